@@ -1,0 +1,101 @@
+use std::cell::OnceCell;
+
+use serde::Deserialize;
+
+use crate::{Failure, platform};
+
+/// A Kafka header. A null value is distinct from an empty one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    pub name: String,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Header {
+    pub fn new(name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.into(), value: Some(value.into()) }
+    }
+}
+
+/// Where a record was first read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+}
+
+/// One attempt at one Kafka record. Each part is copied into the plugin only when asked for.
+pub struct Message<'call> {
+    pub(crate) record: platform::Record<'call>,
+    key: OnceCell<Option<Vec<u8>>>,
+    value: OnceCell<Option<Vec<u8>>>,
+}
+
+impl<'call> Message<'call> {
+    pub(crate) fn new(record: platform::Record<'call>) -> Self {
+        Self { record, key: OnceCell::new(), value: OnceCell::new() }
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.get_or_init(|| self.record.key()).as_deref()
+    }
+
+    /// `None` for a tombstone.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.get_or_init(|| self.record.value()).as_deref()
+    }
+
+    /// The value as text, or a `corrupt` failure of type `DESERIALIZE`.
+    pub fn text(&self) -> Result<&str, Failure> {
+        str::from_utf8(self.present_value()?).map_err(unreadable)
+    }
+
+    /// The value as JSON, or a `corrupt` failure of type `DESERIALIZE`.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
+        serde_json::from_str(self.text()?).map_err(unreadable)
+    }
+
+    /// The value of the last header of that name.
+    pub fn header(&self, name: &str) -> Option<Vec<u8>> {
+        self.record.header(name)
+    }
+
+    /// The producer's headers, in order.
+    pub fn headers(&self) -> Vec<Header> {
+        self.record.headers()
+    }
+
+    /// The same across retries and redrives.
+    pub fn origin(&self) -> Origin {
+        self.record.origin()
+    }
+
+    /// Counts from 1.
+    pub fn attempt(&self) -> u32 {
+        self.record.attempt()
+    }
+
+    pub fn redrives(&self) -> u32 {
+        self.record.redrives()
+    }
+
+    /// Sends a new record to one of the route's outputs, if this attempt succeeds.
+    pub fn emit(&self, output: &str, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) {
+        self.record.emit(output, key, value, headers);
+    }
+
+    /// Sends the original record to one of the route's outputs, if this attempt succeeds.
+    pub fn forward(&self, output: &str) {
+        self.record.forward(output);
+    }
+
+    fn present_value(&self) -> Result<&[u8], Failure> {
+        self.value().ok_or_else(|| unreadable("the record is a tombstone: it has no value"))
+    }
+}
+
+fn unreadable(cause: impl ToString) -> Failure {
+    Failure::corrupt("DESERIALIZE", cause)
+}

@@ -1,0 +1,9 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: moves to the checkout and names the cache, which outlives it.
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+cache=${NIXIE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nixie}
+kafka_version=${NIXIE_KAFKA_VERSION:-4.3.0}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
+export NIXIE_KAFKA_JARS=$cache/kafka-$kafka_version
+export PATH=$PATH:$cache/tools/bin
+mkdir -p "$cache"
