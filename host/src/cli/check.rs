@@ -1,0 +1,45 @@
+//! `nixie check`. It changes nothing.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Misconfigured, print, print_json};
+use crate::config::Config;
+use crate::kafka::{Cluster, Settings};
+use crate::plugin::{Plugins, Runtime};
+use crate::setup::{self, Severity, Survey};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print each finding as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
+    let (runtime, mut plugins) = (Runtime::new()?, Vec::new());
+    for route in config.routes.values() {
+        // Kept, so that routes which share a component compile it once.
+        plugins.push(Plugins::load(&runtime, route).await.map_err(Misconfigured)?);
+    }
+    let cluster = Cluster::new(settings)?;
+    let survey = Survey::take(&cluster, &config).await?;
+
+    let mut findings = setup::of_config(&config);
+    findings.extend(setup::of_cluster(&cluster, &config, &survey, config.kafka.create_topics));
+    findings.extend(setup::of_groups(&cluster, &config, &survey)?);
+    findings.sort_by_key(|finding| finding.severity);
+    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+
+    if options.json {
+        findings.iter().try_for_each(print_json)?;
+    } else {
+        for finding in &findings {
+            print(format_args!("{}: {finding}", ["error", "warning", "note"][finding.severity as usize]))?;
+        }
+        let (routes, errors, warnings) = (config.routes.len(), count(Severity::Error), count(Severity::Warning));
+        print(format_args!("routes checked: {routes}, errors: {errors}, warnings: {warnings}"))?;
+    }
+    Ok(if count(Severity::Error) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,161 @@
+//! `nixie demo`: a lending library's loans, through the real engine. All that it prints is observed.
+
+mod fates;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
+
+use super::run::prepare;
+use super::{Misconfigured, print, table};
+use crate::config::{Config, PluginConfig, Route};
+use crate::kafka::{Cluster, Embedded, Landed, Producer, Settings};
+use crate::plugin::Runtime;
+use crate::record::{Content, Header};
+use crate::route::{self, Swapper};
+use fates::Fates;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The first ones are shown in full; of a later letter, only these.
+const VERDICT_HEADERS: [&str; 4] = ["x-retry-count", "x-failure-class", "x-retry-due-at", "x-classifier"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Use this cluster, and create the topics `library.loan.created*` on it
+    #[arg(long, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+}
+
+struct Demo {
+    cluster: Cluster,
+    route: Arc<Route>,
+    producer: Producer,
+    fates: Arc<Fates>,
+}
+
+pub async fn demo(options: Options) -> Result<()> {
+    let brokers = [("BROKERS".into(), options.brokers.clone().unwrap_or_else(|| "embedded".into()))];
+    let config = Config::parse(include_str!("library.toml"), Path::new("library.toml"), &brokers.into())
+        .map_err(Misconfigured)?;
+    let cluster = match options.brokers {
+        Some(_) => Cluster::new(Settings::new(&config.kafka)?)?,
+        None => Cluster::embedded(Embedded::start()?)?,
+    };
+    let route = Arc::new(config.routes["inventory"].clone());
+    let swapper = Swapper::load(&Runtime::new()?, &route).await?;
+    let survey = prepare(&cluster, &config, true).await?;
+    let producer = Producer::new(cluster.settings(), &route.name, None);
+    let demo = Demo { cluster, route, producer, fates: Arc::default() };
+
+    let stop = watch::Sender::new(());
+    let running =
+        route::start(demo.cluster.settings(), &survey, &demo.route, &swapper, demo.fates.clone(), stop.subscribe())?;
+    let running = tokio::spawn(running);
+    let played = demo.play(&swapper).await;
+    stop.send_replace(());
+    running.await?.and(played)
+}
+
+impl Demo {
+    async fn play(&self, swapper: &Swapper) -> Result<()> {
+        let (source, group) = (self.source(), self.route.group());
+        let (dlt, retry_topic) = (self.route.dead_letter_topic(source), self.route.retry_topic(source, 1));
+        let kind = if self.cluster.is_embedded() { "an embedded broker" } else { "Kafka" };
+        print(format_args!(
+            "nixie reads {source} on {kind} at {}, with builtin:library.",
+            self.cluster.settings().brokers()
+        ))?;
+
+        print("\n1. Nine loans arrive. One has a bad payload, and no classifier says why it fails.\n")?;
+        let from = self.ends(&dlt)?;
+        self.lend((0..9).map(|book| (book, if book == 4 { "bad-payload" } else { "ok" }))).await?;
+        print(format_args!("\n2. The letter, read back from {dlt}: the original, with its evidence appended."))?;
+        self.show(&dlt, &from, |_| true)?;
+        print(format_args!("\n3. The commits of {group}. The bad record held up no other.\n"))?;
+        self.show_commits().await?;
+
+        let classifier = PluginConfig { plugin: "builtin:library-classifier".into(), ..self.route.processor.clone() };
+        swapper.swap("classifier", &classifier).await?;
+        let label = swapper.current().classifier_label().map(String::from).unwrap_or_default();
+        print(format_args!("\n4. A classifier is swapped in while the route runs:\n   {label}"))?;
+        print("   A book that is out of stock is now parked at once, and an unknown member gets time.\n")?;
+        let from = [self.ends(&dlt)?, self.ends(&retry_topic)?];
+        self.lend([(9, "out-of-stock"), (10, "bad-payload")].into_iter()).await?;
+        for (topic, from) in [&dlt, &retry_topic].into_iter().zip(from) {
+            self.show(topic, &from, |name| VERDICT_HEADERS.contains(&name))?;
+        }
+        Ok(())
+    }
+
+    /// Produces loans, and prints the fate of each.
+    async fn lend(&self, loans: impl Iterator<Item = (u32, &str)>) -> Result<()> {
+        let mut sent = Vec::new();
+        for (book, payload) in loans {
+            let (key, value) = (format!("book-{book}"), format!("loan-created member=M-{book:03} payload={payload}"));
+            let trace_id = format!("{:032x}", fastrand::u128(1..));
+            let header = Header { name: b"trace-id", value: Some(trace_id.as_bytes()) };
+            let receipt = self
+                .producer
+                .send(self.source(), &Content::new(Some(key.as_bytes()), Some(value.as_bytes()), [header]));
+            sent.push((key, value, receipt));
+        }
+        let mut rows = Vec::new();
+        for (key, value, receipt) in sent {
+            let landed = tokio::time::timeout(PATIENCE, receipt)
+                .await
+                .ok()
+                .context("Kafka does not take the loans; see the brokers' logs")?;
+            let Landed { partition, offset } = landed?;
+            let fate = self.fates.of((partition, offset)).await?;
+            rows.push([
+                key,
+                value,
+                format!("{partition}:{offset}"),
+                fate.attempts.to_string(),
+                fate.ending.unwrap_or_default(),
+            ]);
+        }
+        print(table(["KEY", "VALUE", "AT", "ATTEMPTS", "FATE"], rows))
+    }
+
+    fn show(&self, topic: &str, from: &[i64], is_shown: impl Fn(&str) -> bool) -> Result<()> {
+        let mut records = Vec::new();
+        self.cluster.scan(self.route.group(), topic, from, |origin, content| records.push((origin, content)))?;
+        let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+        for (origin, content) in records {
+            let own = [["(key)".into(), text(content.key())], ["(value)".into(), text(content.value())]];
+            let headers = content.headers().map(|header| [text(Some(header.name)), text(header.value)]);
+            let rows = own.into_iter().chain(headers.filter(|[name, _]| is_shown(name)));
+            print(format_args!("\n{}", table([&origin.to_string(), ""], rows)))?;
+        }
+        Ok(())
+    }
+
+    async fn show_commits(&self) -> Result<()> {
+        let (ends, commits) = (self.ends(self.source())?, self.cluster.commits(self.route.group())?);
+        let deadline = Instant::now() + PATIENCE;
+        let offsets = loop {
+            let offsets = commits.of(self.source(), ends.len())?;
+            if offsets.iter().zip(&ends).all(|(offset, end)| *offset >= Some(*end)) {
+                break offsets;
+            }
+            ensure!(Instant::now() < deadline, "the commits do not catch up; stop any other demo on this cluster");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        };
+        let rows = (0..)
+            .zip(offsets.into_iter().flatten().zip(ends))
+            .map(|(partition, (offset, end))| [partition, offset, end].map(|number| number.to_string()));
+        print(table(["PARTITION", "COMMIT", "END"], rows))
+    }
+
+    fn ends(&self, topic: &str) -> Result<Vec<i64>> {
+        Ok(self.cluster.logs(topic)?.iter().map(|log| log.end).collect())
+    }
+
+    fn source(&self) -> &str {
+        &self.route.topics[0]
+    }
+}

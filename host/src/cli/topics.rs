@@ -1,0 +1,108 @@
+//! `nixie topics`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{print, print_json, refuse_errors, table};
+use crate::config::Config;
+use crate::kafka::{Cluster, Found, Settings};
+use crate::setup::{self, Purpose, Survey};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Create those of nixie's own topics that are missing
+    #[arg(long)]
+    create: bool,
+    /// Print each topic and group as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "resource", rename = "topic")]
+struct Topic {
+    name: String,
+    purpose: Purpose,
+    state: &'static str,
+    /// With `replicas` and `config`: how to make it, for nixie's own topics.
+    partitions: Option<i32>,
+    replicas: Option<i32>,
+    config: BTreeMap<&'static str, String>,
+    acls: BTreeSet<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "resource", rename = "group")]
+struct Group<'a> {
+    name: &'a str,
+    acls: [&'static str; 1],
+}
+
+pub async fn topics((config, settings): (Config, Settings), options: Options) -> Result<()> {
+    let cluster = Cluster::new(settings)?;
+    let mut survey = Survey::take(&cluster, &config).await?;
+    let mut created = Vec::new();
+    if options.create {
+        refuse_errors(&setup::of_cluster(&cluster, &config, &survey, true))?;
+        created = survey.create_missing(&cluster, &config).await?;
+    }
+    let topics = list(&config, &survey, &created);
+    let groups: Vec<_> = config.routes.values().map(|route| Group { name: route.group(), acls: ["Read"] }).collect();
+    if options.json {
+        topics.iter().try_for_each(print_json)?;
+        return groups.iter().try_for_each(print_json);
+    }
+
+    let number = |number: Option<i32>| number.map(|number| number.to_string()).unwrap_or_default();
+    let rows = topics.iter().map(|topic| {
+        let config: Vec<_> = topic.config.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        [
+            topic.name.clone(),
+            topic.purpose.name().into(),
+            topic.state.into(),
+            number(topic.partitions),
+            number(topic.replicas),
+            config.join(" "),
+        ]
+    });
+    print(table(["TOPIC", "PURPOSE", "STATE", "PARTITIONS", "REPLICAS", "CONFIG"], rows))?;
+    let on_topics =
+        topics.iter().map(|topic| ["topic".into(), topic.name.clone(), Vec::from_iter(topic.acls.clone()).join(" ")]);
+    let on_groups = groups.iter().map(|group| ["group".into(), group.name.into(), group.acls.join(" ")]);
+    print(format_args!("\n{}", table(["ACL ON", "NAME", "OPERATIONS"], on_topics.chain(on_groups))))
+}
+
+fn list(config: &Config, survey: &Survey, created: &[String]) -> Vec<Topic> {
+    let (specs, mut topics) = (survey.specs(config), Vec::<Topic>::new());
+    for need in config.routes.values().flat_map(|route| survey.needs(route)) {
+        let acls = [
+            ("DescribeConfigs", true),
+            ("Read", need.purpose.is_read()),
+            ("Write", need.purpose != Purpose::Source),
+            ("Create", need.purpose.is_own() && config.kafka.create_topics),
+        ];
+        let acls = acls.into_iter().filter_map(|(operation, is_needed)| is_needed.then_some(operation));
+        if let Some(shared) = topics.iter_mut().find(|topic| topic.name == need.topic) {
+            shared.acls.extend(acls);
+            continue;
+        }
+        let spec = specs.get(&need.topic);
+        topics.push(Topic {
+            purpose: need.purpose,
+            state: match survey.found(&need.topic) {
+                Found::Topic(_) if created.contains(&need.topic) => "created",
+                Found::Topic(_) => "exists",
+                Found::Nothing => "missing",
+                Found::Forbidden => "forbidden",
+            },
+            partitions: spec.map(|spec| spec.partitions),
+            replicas: spec.map(|spec| spec.replicas),
+            config: spec.map(|spec| spec.config()).unwrap_or_default(),
+            acls: acls.collect(),
+            name: need.topic,
+        });
+    }
+    topics
+}

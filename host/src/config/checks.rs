@@ -1,0 +1,200 @@
+//! What no single value can tell: ranges, and how keys fit together.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::Value;
+
+use super::explain::suggest;
+use super::{Config, HttpOrigin, PluginConfig, Route};
+use crate::record::Then;
+
+const MAX_CONCURRENCY: usize = 4096;
+const MAX_FLOOD_WINDOW: usize = 1_000_000;
+pub const MAX_RETRY_TOPICS: usize = 64;
+const MAX_NAME_BYTES: usize = 249;
+
+pub fn check(config: &Config) -> Result<()> {
+    ensure!(!config.routes.is_empty(), "`routes` is empty; add a [routes.NAME] table");
+    let mut groups = BTreeMap::new();
+    for (name, route) in &config.routes {
+        check_route(route).map_err(|(key, problem)| anyhow!("`routes.{name}.{key}`: {problem}"))?;
+        if let Some(other) = groups.insert(route.group(), name) {
+            bail!(
+                "`routes.{name}.group`: the route `{other}` also has the group `{}`; give each its own",
+                route.group()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The key at fault, and the problem with its mend.
+type Checked = Result<(), (String, String)>;
+
+macro_rules! require {
+    ($condition:expr, $key:expr, $($problem:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(($key.to_string(), format!($($problem)+)));
+        }
+    };
+}
+
+fn check_route(route: &Route) -> Checked {
+    require!(
+        (1..=MAX_CONCURRENCY).contains(&route.concurrency),
+        "concurrency",
+        "write a number from 1 to {MAX_CONCURRENCY}"
+    );
+    require!(
+        route.rate_limit.is_none_or(|rate| rate > 0.0),
+        "rate_limit",
+        "write more than 0, or remove it for no limit"
+    );
+    require!(
+        route.owner.as_ref().is_none_or(|owner| owner.len() <= MAX_NAME_BYTES),
+        "owner",
+        "write at most {MAX_NAME_BYTES} bytes"
+    );
+    require!(
+        route.retry.backoff <= route.retry.max_backoff,
+        "retry.backoff",
+        "it is longer than `max_backoff`; raise that too"
+    );
+    require!(route.delays().len() <= MAX_RETRY_TOPICS, "retry.delays", "write at most {MAX_RETRY_TOPICS}");
+    require!(
+        route.delays().iter().all(|delay| *delay > 0),
+        "retry.delays",
+        "write delays of 1ms or more, or [] for none"
+    );
+    require!(route.breaker.failures > 0, "breaker.failures", "write 1 or more");
+    require!(route.breaker.probe.millis() > 0, "breaker.probe", "write 1ms or more");
+    if let Some(flood) = route.flood {
+        require!(flood.window <= MAX_FLOOD_WINDOW, "flood.window", "write at most {MAX_FLOOD_WINDOW}");
+        require!(flood.max < flood.window, "flood.max", "it could never be passed; write less than `window`");
+    }
+    for name in route.outputs.keys() {
+        let is_free = Then::from(name.clone()).output().is_some();
+        require!(is_free, format!("outputs.{name}"), "`{name}` is a word of `then`; give the output another name");
+    }
+    for (class, rule) in &route.on {
+        let key = |name| format!("on.{}.{name}", class.name());
+        require!(rule.attempts != Some(0), key("attempts"), "write 1 or more");
+        if let Some(output) = rule.then.as_ref().and_then(Then::output) {
+            let mut known = vec!["dead-letter", "quarantine", "skip", "hold"];
+            known.extend(route.outputs.keys().map(String::as_str));
+            require!(
+                known.contains(&output),
+                key("then"),
+                "`{output}` is not among the route's `outputs`; {}",
+                suggest(output, &known)
+            );
+        }
+    }
+    for (role, plugin) in route.plugins() {
+        check_plugin(route, plugin).map_err(|(key, problem)| (format!("{role}.{key}"), problem))?;
+    }
+    check_topics(route)
+}
+
+fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
+    let timeouts = Duration::from_millis(1)..=Duration::from_secs(3600);
+    require!(timeouts.contains(&plugin.timeout.0), "timeout", "write a time from 1ms to 1h");
+
+    // The built-in plugins cannot see their grants, and would find out one record at a time.
+    let settings = &plugin.settings;
+    if plugin.builtin() == Some("http")
+        && let Some(url) = settings.get("url").and_then(Value::as_str)
+    {
+        let Some(origin) = url.parse().ok().as_ref().and_then(HttpOrigin::of) else {
+            return Err((
+                "settings.url".into(),
+                "write a URL like http://host:port/path, with credentials in `headers`".into(),
+            ));
+        };
+        require!(
+            plugin.allow_http.contains(&origin),
+            "allow_http",
+            r#"the plugin may not reach its `url`; add allow_http = ["{}"]"#,
+            origin.as_str()
+        );
+    }
+    let in_rows = |list: &str, field: &'static str| {
+        settings.get(list).and_then(Value::as_array).into_iter().flatten().filter_map(move |row| row.get(field))
+    };
+    let named: Vec<_> = match plugin.builtin() {
+        Some("json") => {
+            settings.get("output").into_iter().chain(in_rows("routes", "output")).filter_map(Value::as_str).collect()
+        }
+        Some("rules") => in_rows("rules", "destination")
+            .filter_map(Value::as_str)
+            .filter(|name| Then::from(name.to_string()).output().is_some())
+            .collect(),
+        _ => Vec::new(),
+    };
+    for output in named {
+        require!(
+            route.outputs.contains_key(output),
+            "settings",
+            r#"there is no output `{output}`; add {output} = "TOPIC" under [routes.{}.outputs]"#,
+            route.name
+        );
+    }
+    Ok(())
+}
+
+fn check_topics(route: &Route) -> Checked {
+    require!(!route.topics.is_empty(), "topics", "name at least one topic");
+    require!(
+        is_topic_name(route.group()),
+        "group",
+        "`{}` cannot be part of a topic's name; {LEGAL_NAME}",
+        route.group()
+    );
+    let rungs = route.delays().len();
+    require!(
+        rungs < 2 || route.retry.topic.contains("{n}"),
+        "retry.topic",
+        "each delay needs its own topic; add {{n}}"
+    );
+
+    let mut names: Vec<(String, String)> = route.topics.iter().map(|topic| ("topics".into(), topic.clone())).collect();
+    for source in &route.topics {
+        names.extend((1..=rungs).map(|rung| ("retry.topic".into(), route.retry_topic(source, rung))));
+        let parked = [route.dead_letter_topic(source), route.audit_topic(source), route.overflow_topic(source)];
+        names.extend(parked.map(|topic| ("dead_letter.topic".into(), topic)));
+        names.push(("dead_letter.quarantine".into(), route.quarantine_topic(source)));
+    }
+    names.extend(route.outputs.iter().map(|(name, topic)| (format!("outputs.{name}"), topic.to_string())));
+
+    // A topic that the route reads may have no second use, or records would go round for ever.
+    let is_read = |key: &str| key == "topics" || key == "retry.topic";
+    let mut uses = BTreeMap::new();
+    for (key, topic) in &names {
+        require!(
+            !topic.contains('{'),
+            key,
+            "`{topic}` has an unknown placeholder; templates know {{topic}}, {{group}} and, for retry topics, {{n}}"
+        );
+        require!(is_topic_name(topic), key, "`{topic}` is not a topic's name; {LEGAL_NAME}");
+        if let Some(first) = uses.insert(topic, key) {
+            let is_shared_retry_topic = first == key && key == "retry.topic";
+            require!(
+                is_shared_retry_topic || !(is_read(first) || is_read(key)),
+                key,
+                "the route already uses `{topic}` in `{first}`; name another topic"
+            );
+        }
+    }
+    Ok(())
+}
+
+const LEGAL_NAME: &str = "use at most 249 letters, digits, `.`, `_` and `-`";
+
+fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}

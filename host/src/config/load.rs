@@ -1,0 +1,118 @@
+//! From a file and the environment to a checked [`Config`].
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use figment::Figment;
+use figment::providers::{Format, Serialized, Toml, Yaml};
+use serde_json::Value;
+
+use super::{Config, checks, explain};
+
+pub type Environment = BTreeMap<String, String>;
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            anyhow!("cannot read {}: {error}; name a UTF-8 TOML or YAML file with --config", path.display())
+        })?;
+        let environment = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        Self::parse(&text, path, &environment).with_context(|| path.display().to_string())
+    }
+
+    pub fn parse(text: &str, path: &Path, environment: &Environment) -> Result<Self> {
+        let is_yaml =
+            path.extension().is_some_and(|ending| ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)));
+        // The YAML parser takes a byte order mark for the start of another document.
+        let text = text.trim_start_matches('\u{feff}');
+        let file = if is_yaml { Figment::from(Yaml::string(text)) } else { Figment::from(Toml::string(text)) };
+        let mut tree: Value = file.extract().map_err(explain::syntax)?;
+        expand_variables(&mut tree, "", environment)?;
+        for (name, text) in environment {
+            // Kubernetes sets NIXIE_PORT and the like for a service of that name.
+            if let Some(key) = name.strip_prefix("NIXIE_").filter(|key| key.contains("__")) {
+                override_key(&mut tree, key, text).with_context(|| format!("the variable {name}"))?;
+            }
+        }
+
+        // Lossy, so that a variable's text can stand for a number or a boolean.
+        let mut config: Self = Figment::from(Serialized::defaults(tree)).extract_lossy().map_err(explain::bad_key)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        for (name, route) in &mut config.routes {
+            route.name.clone_from(name);
+            for plugin in [&mut route.processor].into_iter().chain(&mut route.classifier) {
+                if plugin.builtin().is_none() {
+                    plugin.plugin = folder.join(&plugin.plugin).to_string_lossy().into_owned();
+                }
+                plugin.http_ca = plugin.http_ca.take().map(|file| folder.join(file));
+            }
+        }
+        for (name, value) in &mut config.kafka.properties {
+            // `ssl.ca.location = "probe"` is a word of librdkafka's.
+            if name.ends_with(".location") && value != "probe" {
+                *value = folder.join(&value).to_string_lossy().into_owned();
+            }
+        }
+        checks::check(&config)?;
+        Ok(config)
+    }
+}
+
+/// Replaces each `${VAR}` in a string; `$${` stands for `${`.
+fn expand_variables(value: &mut Value, key: &str, environment: &Environment) -> Result<()> {
+    match value {
+        Value::Object(table) => table.iter_mut().try_for_each(|(name, value)| {
+            expand_variables(value, format!("{key}.{name}").trim_start_matches('.'), environment)
+        }),
+        Value::Array(items) => items.iter_mut().try_for_each(|item| expand_variables(item, key, environment)),
+        Value::String(text) => {
+            let (mut expanded, mut rest) = (String::new(), text.as_str());
+            while let Some((before, after)) = rest.split_once("${") {
+                if let Some(before) = before.strip_suffix('$') {
+                    expanded.extend([before, "${"]);
+                    rest = after;
+                    continue;
+                }
+                let Some((name, after)) = after.split_once('}') else {
+                    bail!("`{key}`: a `${{` is never closed; add `}}`, or write `$${{` for the characters themselves");
+                };
+                let Some(secret) = environment.get(name) else {
+                    bail!(
+                        "`{key}`: the environment variable {name} is not set; set it, or write the value in the file"
+                    );
+                };
+                expanded.extend([before, secret]);
+                rest = after;
+            }
+            *text = expanded + rest;
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// figment's own provider guesses types, which would turn the password `007` into 7.
+fn override_key(tree: &mut Value, key: &str, text: &str) -> Result<()> {
+    let key = key.to_lowercase();
+    let (is_property, segments) = match key.strip_prefix("kafka__properties__") {
+        Some(name) => (true, vec!["kafka".into(), "properties".into(), name.replace("__", ".").replace('_', ".")]),
+        None => (false, key.split("__").map(String::from).collect()),
+    };
+    let spelling = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
+    let mut place = tree;
+    for segment in segments {
+        if place.is_null() {
+            *place = Value::Object(Default::default());
+        }
+        let table =
+            place.as_object_mut().context("it names a key below one that is not a table; correct or unset it")?;
+        let existing = table.keys().find(|name| spelling(name) == spelling(&segment)).cloned();
+        place = table.entry(existing.unwrap_or(segment)).or_insert(Value::Null);
+    }
+    let is_text = is_property || place.is_string() || (place.is_null() && !text.starts_with(['[', '{']));
+    *place = if is_text { text.into() } else { serde_json::to_value(text.parse::<figment::value::Value>()?)? };
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! Starting attempts, and acting on how they end.
+
+use super::entry::{Slot, State};
+use super::policy::{Standing, Step};
+use super::schedule::Timer;
+use super::{Action, Evidence, Machine, Ticket, Write};
+use crate::record::{Judgement, Millis, Output};
+
+/// The attempt whose failure is being acted on.
+pub(super) struct FailedAttempt {
+    pub began_at: Millis,
+    pub should_step_aside: bool,
+    /// When it began, the service had worked since the record's first failure. An attempt that began
+    /// during an outage may fail only after the recovery.
+    pub follows_success: bool,
+    pub judgement: Box<Judgement>,
+}
+
+impl Machine {
+    /// `None` while no call can start until something else happens.
+    pub(super) fn next_call_at(&self) -> Option<Millis> {
+        let limit = if self.breaker.is_open() { 1 } else { self.policy.concurrency };
+        let may_call = self.calls_in_flight < limit
+            && self.schedule.ready_count() > 0
+            && self.write_bytes < self.policy.max_pending
+            && !self.flood.is_holding();
+        may_call.then(|| self.pace.next_at().max(self.breaker.next_probe_at().unwrap_or(0)))
+    }
+
+    pub(super) fn start_call(&mut self, now: Millis) -> Option<Action> {
+        self.next_call_at().filter(|at| *at <= now)?;
+        let is_probe = self.breaker.is_open();
+        loop {
+            let slot = if is_probe { self.schedule.pop_probe() } else { self.schedule.pop_in_turn() }?;
+            let follows_success =
+                self.entries[slot].progress.first_failure_at.is_some_and(|at| self.breaker.has_worked_since(at));
+            let (entry, partition) = self.entry_and_partition(slot);
+            if partition.is_draining {
+                continue;
+            }
+            partition.in_flight += 1;
+            entry.state = State::Calling { since: now, is_probe, follows_success };
+            let job = entry.job(slot, entry.progress.attempts.saturating_add(1));
+            self.calls_in_flight += 1;
+            self.pace.spend(now);
+            return Some(Action::Call(job));
+        }
+    }
+
+    /// Must follow every [`Action::Call`], once, also if its partition has gone.
+    pub fn call_finished(&mut self, now: Millis, ticket: Ticket, result: Result<Vec<Output>, Box<Judgement>>) {
+        self.calls_in_flight -= 1;
+        let Some(slot) = self.slot_of(ticket) else { return };
+        let (entry, partition) = self.entry_and_partition(slot);
+        let State::Calling { since, is_probe, follows_success } = entry.state else { return };
+        entry.state = State::Waiting;
+        partition.in_flight -= 1;
+
+        match result {
+            Ok(outputs) => {
+                self.breaker.succeeded(since);
+                self.count_outcome(slot, false);
+                if outputs.is_empty() {
+                    self.finish(slot);
+                } else {
+                    // Also while draining: without its outputs the finished work would be repeated.
+                    self.start_write(now, slot, Write::Outputs(outputs));
+                }
+            }
+            Err(judgement) => {
+                let should_step_aside = is_probe && judgement.class().may_be_outage();
+                self.failed(
+                    now,
+                    slot,
+                    FailedAttempt { began_at: since, should_step_aside, follows_success, judgement },
+                );
+            }
+        }
+    }
+
+    pub(super) fn failed(&mut self, now: Millis, slot: Slot, attempt: FailedAttempt) {
+        let FailedAttempt { began_at, should_step_aside, follows_success, judgement } = attempt;
+        let (entry, partition) = self.entry_and_partition(slot);
+        if partition.is_draining {
+            return;
+        }
+        let mut progress = entry.progress;
+        progress.attempts = progress.attempts.saturating_add(1);
+        let first_failure_at = *progress.first_failure_at.get_or_insert(began_at);
+
+        self.breaker.failed(now, judgement.class(), progress.attempts == 1);
+        let is_at_fault = now.saturating_sub(first_failure_at) >= self.policy.give_up_after
+            && follows_success
+            && self.breaker.is_clear();
+        let step = self.policy.next_step(&judgement, &Standing { progress, should_step_aside, is_at_fault });
+
+        if matches!(step, Step::Park(_) | Step::Skip) {
+            // Calls that were in flight when the flood limit was reached must not add to it.
+            if self.flood.is_holding() {
+                return self.make_ready(slot);
+            }
+            self.count_outcome(slot, true);
+        }
+        self.entries[slot].progress = progress;
+        self.entries[slot].is_stranded = step == Step::Strand;
+        let evidence = |judgement| Evidence { judgement, attempts: progress.attempts, first_failure_at };
+        match step {
+            Step::Wait | Step::Strand => self.wait_in_place(now, slot, &judgement),
+            Step::RetryTopic { rung } => {
+                let due_at = now + self.policy.delays[rung - 1];
+                self.start_write(now, slot, Write::Retry { rung, due_at, evidence: evidence(judgement) });
+            }
+            Step::Park(place) => self.start_write(now, slot, Write::Park(place, evidence(judgement))),
+            Step::Skip => self.start_write(now, slot, Write::Skip(evidence(judgement))),
+        }
+    }
+
+    fn wait_in_place(&mut self, now: Millis, slot: Slot, judgement: &Judgement) {
+        let backoff = &self.policy.backoff;
+        let wait = match judgement.retry_after() {
+            Some(asked) => asked.min(backoff.max),
+            None => backoff.after(self.entries[slot].progress.attempts, &mut self.random),
+        };
+        // Never 0, or a held record would spin.
+        self.schedule.set_timer(now + wait.max(1), Timer::Due(slot));
+    }
+
+    fn count_outcome(&mut self, slot: Slot, was_given_up: bool) {
+        if self.entries[slot].record.redrive.is_none() {
+            self.flood.count(was_given_up);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The delivery state machine of one route: events in, actions out, one next deadline.
+//!
+//! It does no I/O and reads no clock. Each record is an `Entry` from when it is fetched until it is
+//! settled. `assignment` lets partitions and records in, `calls` runs attempts, `writes` waits for
+//! Kafka, and `obstacles` says what is in the way.
+
+mod assignment;
+mod backoff;
+mod breaker;
+mod calls;
+mod checkpoint;
+mod entry;
+mod flood;
+mod lanes;
+mod ledger;
+mod obstacles;
+mod pace;
+mod partition;
+mod policy;
+mod schedule;
+#[cfg(test)]
+mod simulator;
+#[cfg(test)]
+mod tests;
+mod writes;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use slab::Slab;
+
+pub use backoff::Backoff;
+pub use checkpoint::Checkpoint;
+pub use flood::FloodLimit;
+pub use obstacles::{Hold, Obstacle, Trouble};
+pub use policy::{Ordering, Policy, Rule};
+pub use writes::{Evidence, Write, Written};
+
+use crate::record::{Millis, Record};
+use breaker::Breaker;
+use entry::{Entry, Slot};
+use flood::Flood;
+use pace::Pace;
+use partition::Partition;
+use schedule::{Schedule, Timer};
+
+/// A partition of one of the topics that the route reads, which the driver numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionId {
+    pub topic: usize,
+    pub index: i32,
+}
+
+/// Names one record in one assignment. Once its partition has gone, a result that bears it is dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    serial: u64,
+    slot: Slot,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Run the plugins, then tell [`Machine::call_finished`].
+    Call(Job),
+    /// Send it, in the order given, then tell [`Machine::write_finished`].
+    Write(Job, Arc<Write>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub ticket: Ticket,
+    pub partition: PartitionId,
+    pub record: Arc<Record>,
+    /// The attempt to make, or the one whose result is to be written.
+    pub attempt: u32,
+}
+
+pub struct Machine {
+    policy: Policy,
+    random: fastrand::Rng,
+    partitions: BTreeMap<PartitionId, Partition>,
+    entries: Slab<Entry>,
+    next_serial: u64,
+    schedule: Schedule,
+    unsent: VecDeque<Action>,
+    breaker: Breaker,
+    flood: Flood,
+    pace: Pace,
+    calls_in_flight: usize,
+    /// Of unsettled records and their writes.
+    pending_bytes: usize,
+    /// Of writes alone, which can outweigh their records many times.
+    write_bytes: usize,
+}
+
+impl Machine {
+    pub fn new(policy: Policy, seed: u64) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            partitions: BTreeMap::new(),
+            entries: Slab::new(),
+            next_serial: 0,
+            schedule: Schedule::default(),
+            unsent: VecDeque::new(),
+            breaker: Breaker::new(policy.breaker_failures, policy.breaker_probe),
+            flood: Flood::new(policy.flood),
+            pace: Pace::new(policy.rate_limit),
+            calls_in_flight: 0,
+            pending_bytes: 0,
+            write_bytes: 0,
+            policy,
+        }
+    }
+
+    /// The next thing to do. Call it until `None` after every event, and at [`Self::next_deadline`].
+    pub fn next_action(&mut self, now: Millis) -> Option<Action> {
+        while let Some(timer) = self.schedule.pop_expired(now) {
+            match timer {
+                Timer::Due(slot) => self.make_ready(slot),
+                Timer::Resend(partition) => self.resend_first_failed_write(partition),
+            }
+        }
+        self.unsent.pop_front().or_else(|| self.start_call(now))
+    }
+
+    /// When there will be something to do even if nothing happens.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.schedule.next_timer().into_iter().chain(self.next_call_at()).min()
+    }
+
+    /// A new plugin may well cure what flooded the route.
+    pub fn plugin_swapped(&mut self) {
+        self.flood.clear();
+    }
+
+    fn slot_of(&self, ticket: Ticket) -> Option<Slot> {
+        self.entries.get(ticket.slot).filter(|entry| entry.serial == ticket.serial).map(|_| ticket.slot)
+    }
+
+    fn entry_and_partition(&mut self, slot: Slot) -> (&mut Entry, &mut Partition) {
+        let entry = &mut self.entries[slot];
+        let partition = self.partitions.get_mut(&entry.partition).expect("entries go with their partition");
+        (entry, partition)
+    }
+}

@@ -1,0 +1,68 @@
+//! What keeps a route from moving, for whoever reports it.
+
+use std::sync::Arc;
+
+use super::entry::{Slot, State};
+use super::partition::Partition;
+use super::{Machine, PartitionId, Write};
+use crate::record::{Millis, Record};
+
+/// A partition counts as blocked once a write has failed this often, or gone unanswered this long.
+const BLOCKED_AFTER_FAILURES: u32 = 5;
+const BLOCKED_AFTER: Millis = 10_000;
+
+/// Why the whole route is held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Breaker,
+    Flood,
+}
+
+#[derive(Debug)]
+pub struct Obstacle {
+    pub partition: PartitionId,
+    pub record: Arc<Record>,
+    pub trouble: Trouble,
+}
+
+#[derive(Debug)]
+pub enum Trouble {
+    /// Its write does not get through. With no cause, Kafka has not answered.
+    Blocked { write: Arc<Write>, cause: Option<String> },
+    /// It keeps failing, and can neither be parked nor step aside.
+    Stranded,
+    /// It is failing, and the records behind it have filled `max_pending`.
+    FillsMemory,
+}
+
+impl Machine {
+    pub fn hold(&self) -> Option<Hold> {
+        self.flood.is_holding().then_some(Hold::Flood).or(self.breaker.is_open().then_some(Hold::Breaker))
+    }
+
+    /// At most one for each partition. This reads every unsettled record, so ask seldom.
+    pub fn obstacles(&self, now: Millis) -> Vec<Obstacle> {
+        let obstacle = |(id, partition): (&PartitionId, &Partition)| {
+            let unsettled = || partition.ledger.unsettled();
+            let (slot, trouble) = unsettled()
+                .find_map(|slot| Some((slot, self.blockage(now, slot)?)))
+                .or_else(|| unsettled().next().and_then(|head| Some((head, self.head_trouble(partition, head)?))))?;
+            Some(Obstacle { partition: *id, record: self.entries[slot].record.clone(), trouble })
+        };
+        self.partitions.iter().filter_map(obstacle).collect()
+    }
+
+    fn blockage(&self, now: Millis, slot: Slot) -> Option<Trouble> {
+        let State::Writing(pending) = &self.entries[slot].state else { return None };
+        (pending.failures >= BLOCKED_AFTER_FAILURES || now - pending.since >= BLOCKED_AFTER)
+            .then(|| Trouble::Blocked { write: pending.write.clone(), cause: pending.last_error.clone() })
+    }
+
+    fn head_trouble(&self, partition: &Partition, head: Slot) -> Option<Trouble> {
+        let entry = &self.entries[head];
+        if partition.is_paused && entry.progress.attempts > entry.record.progress.attempts {
+            return Some(Trouble::FillsMemory);
+        }
+        entry.is_stranded.then_some(Trouble::Stranded)
+    }
+}

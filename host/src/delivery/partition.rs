@@ -1,0 +1,31 @@
+//! What the machine keeps for one assigned partition. It all ends with the assignment.
+
+use std::collections::BTreeSet;
+
+use super::entry::Slot;
+use super::lanes::Lanes;
+use super::ledger::Ledger;
+
+#[derive(Default)]
+pub struct Partition {
+    pub ledger: Ledger,
+    pub lanes: Lanes,
+    pub pending_bytes: usize,
+    /// Calls and writes.
+    pub in_flight: usize,
+    /// It is being given up: what is in flight may finish, and nothing else starts.
+    pub is_draining: bool,
+    pub is_paused: bool,
+    /// By offset, so that they are sent again in order.
+    pub failed_writes: BTreeSet<(i64, Slot)>,
+    pub resend: Resend,
+}
+
+/// Only the first failed write is tried again; the rest follow when it gets through.
+#[derive(Default, PartialEq, Eq)]
+pub enum Resend {
+    #[default]
+    Idle,
+    Scheduled,
+    InFlight(Slot),
+}

@@ -1,0 +1,93 @@
+//! What a seed decides before the run begins.
+
+use std::ops::Range;
+
+use crate::delivery::{Backoff, Ordering, Policy, Rule};
+use crate::record::{Class, Millis};
+
+/// Faults and the first traffic end here.
+pub const STORM_ENDS: Millis = 60_000;
+
+/// Planted around the machine, to show that the checkers notice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bug {
+    TrustsUnsentLetters,
+    CallsOutageADefect,
+    IgnoresOrder,
+    ForgetsFailedWrites,
+}
+
+/// What the service makes of a record while it is up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Nature {
+    Good { has_output: bool },
+    Bad(Class),
+}
+
+pub struct Scenario {
+    pub random: fastrand::Rng,
+    pub bug: Option<Bug>,
+    pub policy: Policy,
+    pub instances: usize,
+    pub partitions: i32,
+    pub keys: u32,
+    pub arrival_gap: Millis,
+    pub fault_gap: Millis,
+    /// One, and unbroken: that is what is promised. It far outlasts the retry topics and `give_up_after`.
+    pub outage: Range<Millis>,
+    pub writes_fail: Range<Millis>,
+    pub metadata_bytes: usize,
+    bad_share: f64,
+}
+
+impl Scenario {
+    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let policy = Policy {
+            ordering: pick(&mut random, [Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
+            concurrency: pick(&mut random, [1, 4, 64]),
+            max_pending: pick(&mut random, [20_000, 64 << 20]),
+            rate_limit: pick(&mut random, [None, None, Some(200.0)]),
+            rules: Class::ALL.map(Rule::default_for),
+            backoff: Backoff { initial: 20, max: 200, jitter: 0.2 },
+            delays: pick(&mut random, [vec![], vec![300], vec![300, 1500]]),
+            give_up_after: pick(&mut random, [0, 3000]),
+            breaker_failures: pick(&mut random, [1, 5, 20]),
+            breaker_probe: 100,
+            flood: None,
+        };
+        let mut window = |longest| {
+            let start = random.i64(0..STORM_ENDS - longest);
+            start..start + random.i64(0..longest)
+        };
+        Self {
+            outage: window(40_000),
+            writes_fail: window(15_000),
+            instances: random.usize(1..=3),
+            partitions: random.i32(1..=4),
+            keys: pick(&mut random, [1, 8, 500]),
+            arrival_gap: pick(&mut random, [60, 400, 6000]),
+            fault_gap: pick(&mut random, [1500, 8000, 60_000]),
+            metadata_bytes: pick(&mut random, [20, 4096]),
+            bad_share: pick(&mut random, [0.0, 0.05, 0.4]),
+            random,
+            bug,
+            policy,
+        }
+    }
+
+    pub fn next_nature(&mut self) -> Nature {
+        let class = pick(&mut self.random, Class::ALL);
+        // With no retry topic, such a record at the head cannot be told from an outage, and rightly stays.
+        let could_strand = class.may_be_outage() && self.policy.delays.is_empty();
+        if self.random.f64() < self.bad_share && !could_strand {
+            Nature::Bad(class)
+        } else {
+            Nature::Good { has_output: self.random.bool() }
+        }
+    }
+}
+
+pub fn pick<T, const N: usize>(random: &mut fastrand::Rng, choices: [T; N]) -> T {
+    random.choice(choices).expect("there are choices")
+}

@@ -1,0 +1,364 @@
+//! The machine's rules, one at a time. The simulator mixes them with faults.
+
+use super::*;
+use crate::record::{Class, Content, Failure, Judgement, Origin, Output, Place, Progress, Then, Verdict};
+
+const SOURCE: PartitionId = PartitionId { topic: 0, index: 0 };
+const RETRY: PartitionId = PartitionId { topic: 1, index: 0 };
+
+struct Rig {
+    machine: Machine,
+    now: Millis,
+}
+
+impl Rig {
+    fn new(adjust: impl FnOnce(&mut Policy)) -> Self {
+        let mut policy = Policy {
+            ordering: Ordering::Key,
+            concurrency: 64,
+            max_pending: 64 << 20,
+            rate_limit: None,
+            rules: Class::ALL.map(Rule::default_for),
+            backoff: Backoff { initial: 200, max: 5000, jitter: 0.0 },
+            delays: vec![10_000, 300_000],
+            give_up_after: 3_600_000,
+            breaker_failures: 20,
+            breaker_probe: 1000,
+            flood: None,
+        };
+        adjust(&mut policy);
+        let mut machine = Machine::new(policy, 1);
+        [SOURCE, RETRY].into_iter().for_each(|id| machine.assign(id, None));
+        Self { machine, now: 1000 }
+    }
+
+    /// One record for each letter, which is its key.
+    fn fetch(&mut self, first: i64, keys: &str) {
+        (first..).zip(keys.bytes()).for_each(|(offset, key)| self.machine.fetched(SOURCE, record(offset, key)));
+    }
+
+    fn fetch_retried(&mut self, offset: i64, progress: Progress) {
+        self.machine.fetched(RETRY, Record { progress, ..record(offset, b'r') });
+    }
+
+    fn calls(&mut self) -> Vec<Job> {
+        let job = |action| match action {
+            Action::Call(job) => job,
+            Action::Write(_, write) => panic!("{write:?} is not a call"),
+        };
+        std::iter::from_fn(|| self.machine.next_action(self.now)).map(job).collect()
+    }
+
+    /// Waits for it if need be.
+    fn next(&mut self) -> Action {
+        (0..10)
+            .find_map(|_| {
+                let action = self.machine.next_action(self.now);
+                if action.is_none() {
+                    self.now = self.machine.next_deadline().expect("something is due");
+                }
+                action
+            })
+            .expect("an action follows")
+    }
+
+    fn call(&mut self) -> Job {
+        let Action::Call(job) = self.next() else { panic!("a write came first") };
+        job
+    }
+
+    fn write(&mut self) -> (Job, Arc<Write>) {
+        let Action::Write(job, write) = self.next() else { panic!("a call came first") };
+        (job, write)
+    }
+
+    fn succeed(&mut self, job: &Job) {
+        self.machine.call_finished(self.now, job.ticket, Ok(Vec::new()));
+    }
+
+    fn fail(&mut self, job: &Job, judgement: &Judgement) {
+        self.machine.call_finished(self.now, job.ticket, Err(Box::new(judgement.clone())));
+    }
+
+    /// Fails one record until it leaves, and says where it went.
+    fn fail_until_written(&mut self, judgement: &Judgement) -> String {
+        loop {
+            match self.next() {
+                Action::Call(job) => self.fail(&job, judgement),
+                Action::Write(job, write) => {
+                    self.machine.write_finished(self.now, job.ticket, Written::Acknowledged);
+                    return format!("{} after {}", destination(&write), job.attempt);
+                }
+            }
+        }
+    }
+
+    fn commit(&self) -> i64 {
+        self.machine.partitions[&SOURCE].ledger.checkpoint().unwrap().offset
+    }
+}
+
+fn record(offset: i64, key: u8) -> Record {
+    Record::fresh(
+        Origin { topic: "t".into(), partition: 0, offset, timestamp: None },
+        Content::new(Some(&[key]), None, []),
+    )
+}
+
+fn hinted(class: Class) -> Judgement {
+    Judgement { failure: Failure { hint: Some(class), ..Failure::default() }, ..Judgement::default() }
+}
+
+fn destination(write: &Write) -> String {
+    match write {
+        Write::Outputs(_) => "outputs".into(),
+        Write::Retry { rung, .. } => format!("retry {rung}"),
+        Write::Park(place, _) => Then::Park(place.clone()).name().into(),
+        Write::Skip(_) => "skip".into(),
+    }
+}
+
+fn offsets(jobs: &[Job]) -> Vec<i64> {
+    jobs.iter().map(|job| job.record.offset).collect()
+}
+
+fn fate(adjust: impl FnOnce(&mut Policy), judgement: &Judgement) -> String {
+    let mut rig = Rig::new(adjust);
+    rig.fetch(0, "a");
+    rig.fail_until_written(judgement)
+}
+
+#[test]
+fn each_class_goes_where_the_table_says() {
+    let fates = Class::ALL.map(|class| fate(|_| {}, &hinted(class)));
+    let table = [
+        "retry 1 after 3",
+        "retry 1 after 1",
+        "dead-letter after 1",
+        "quarantine after 1",
+        "dead-letter after 3",
+        "skip after 1",
+    ];
+    assert_eq!(fates, table);
+    assert_eq!(fate(|_| {}, &Judgement::default()), "dead-letter after 3");
+}
+
+#[test]
+fn a_rule_overrides_the_table_and_a_verdict_overrides_both() {
+    let refunds = Rule { attempts: 2, retry_topics: false, then: Then::Park(Place::Output("refunds".into())) };
+    let overridden = |policy: &mut Policy| policy.rules[Class::Rejected as usize] = refunds.clone();
+    assert_eq!(fate(overridden, &hinted(Class::Rejected)), "refunds after 2");
+
+    let verdict =
+        Verdict { class: Class::Rejected, retry_after: None, destination: Some(Then::Skip), details: Vec::new() };
+    assert_eq!(fate(overridden, &Judgement { verdict: Some(verdict), ..hinted(Class::Corrupt) }), "skip after 2");
+}
+
+#[test]
+fn retry_after_sets_the_wait_or_picks_the_retry_topic() {
+    let asking = |wait| Judgement {
+        failure: Failure { retry_after: Some(wait), ..hinted(Class::Transient).failure },
+        ..Judgement::default()
+    };
+    let fates = [5001, 10_000, 10_001, Millis::MAX].map(|wait| fate(|_| {}, &asking(wait)));
+    assert_eq!(fates, ["retry 1 after 1", "retry 1 after 1", "retry 2 after 1", "retry 2 after 1"]);
+
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    let job = rig.call();
+    rig.fail(&job, &asking(5000));
+    assert_eq!(rig.machine.next_deadline(), Some(rig.now + 5000));
+}
+
+#[test]
+fn a_backoff_holds_its_own_key_only() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "aab");
+    let jobs = rig.calls();
+    assert_eq!(offsets(&jobs), [0, 2]);
+    rig.fail(&jobs[0], &hinted(Class::Transient));
+    rig.succeed(&jobs[1]);
+    rig.fetch(3, "b");
+    assert_eq!(offsets(&rig.calls()), [3]);
+    let again = rig.call();
+    assert_eq!((again.record.offset, again.attempt, rig.now), (0, 2, 1200));
+}
+
+#[test]
+fn the_ordering_and_the_concurrency_decide_what_runs_together() {
+    let together = |ordering, concurrency| {
+        let mut rig = Rig::new(|policy| (policy.ordering, policy.concurrency) = (ordering, concurrency));
+        rig.fetch(0, "aabc");
+        offsets(&rig.calls())
+    };
+    assert_eq!(together(Ordering::Partition, 64), [0]);
+    assert_eq!(together(Ordering::None, 64), [0, 1, 2, 3]);
+    assert_eq!(together(Ordering::Key, 2), [0, 2]);
+}
+
+#[test]
+fn the_rate_limit_spaces_calls() {
+    let mut rig = Rig::new(|policy| (policy.ordering, policy.rate_limit) = (Ordering::None, Some(4.0)));
+    rig.fetch(0, "aaaaa");
+    (0..5).for_each(|_| drop(rig.call()));
+    assert_eq!(rig.now, 1990);
+}
+
+#[test]
+fn failed_dead_letter_write_holds_the_commit() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "ab");
+    let jobs = rig.calls();
+    rig.fail(&jobs[0], &hinted(Class::Rejected));
+    rig.succeed(&jobs[1]);
+    for _ in 0..5 {
+        assert!(rig.machine.obstacles(rig.now).is_empty());
+        let (job, _) = rig.write();
+        rig.machine.write_finished(rig.now, job.ticket, Written::Failed("refused".into()));
+    }
+    let obstacles = rig.machine.obstacles(rig.now);
+    assert!(
+        matches!(&obstacles[..], [Obstacle { trouble: Trouble::Blocked { cause: Some(_), .. }, record, .. }] if record.offset == 0)
+    );
+    assert_eq!(rig.commit(), 0);
+
+    let (job, _) = rig.write();
+    rig.machine.write_finished(rig.now, job.ticket, Written::Acknowledged);
+    assert_eq!(rig.commit(), 2);
+}
+
+#[test]
+fn an_open_breaker_probes_one_fresh_record_at_a_time_until_a_success() {
+    let mut rig = Rig::new(|policy| policy.breaker_failures = 2);
+    rig.fetch(0, "ab");
+    rig.calls().iter().for_each(|job| rig.fail(job, &hinted(Class::Transient)));
+    assert_eq!(rig.machine.hold(), Some(Hold::Breaker));
+
+    rig.fetch(2, "cde");
+    assert_eq!((rig.fail_until_written(&hinted(Class::Transient)).as_str(), rig.now), ("retry 1 after 1", 2000));
+    assert_eq!((rig.fail_until_written(&hinted(Class::Rejected)).as_str(), rig.now), ("dead-letter after 1", 3000));
+    let probes = rig.calls();
+    assert_eq!(offsets(&probes), [4]);
+    rig.succeed(&probes[0]);
+    assert_eq!(offsets(&rig.calls()), [0, 1]);
+}
+
+const ON_LAST_RUNG: Progress = Progress { attempts: 4, rung: 2, first_failure_at: Some(0) };
+
+#[test]
+fn a_transient_record_is_parked_only_after_its_time_and_a_success() {
+    let mut rig = Rig::new(|_| {});
+    let next_fate = |rig: &mut Rig, offset| {
+        rig.fetch_retried(offset, ON_LAST_RUNG);
+        rig.fail_until_written(&hinted(Class::Transient))
+    };
+    let succeed = |rig: &mut Rig, offset| {
+        rig.fetch(offset, "a");
+        let job = rig.call();
+        rig.succeed(&job);
+    };
+    succeed(&mut rig, 0);
+    assert_eq!(next_fate(&mut rig, 0), "retry 2 after 5", "too soon");
+    rig.now = 3_600_000;
+    rig.machine.assign(PartitionId { topic: 0, index: 1 }, None);
+    assert_eq!(next_fate(&mut rig, 1), "retry 2 after 5", "no success since the rebalance");
+    succeed(&mut rig, 1);
+    assert_eq!(next_fate(&mut rig, 2), "dead-letter after 5");
+}
+
+#[test]
+fn an_attempt_from_the_end_of_an_outage_proves_nothing() {
+    let mut rig = Rig::new(|policy| policy.give_up_after = 0);
+    rig.fetch_retried(0, ON_LAST_RUNG);
+    let hanging = rig.call();
+    rig.now += 10;
+    rig.fetch(0, "a");
+    let after_recovery = rig.call();
+    rig.succeed(&after_recovery);
+    rig.fail(&hanging, &hinted(Class::Transient));
+    assert_eq!(destination(&rig.write().1), "retry 2");
+}
+
+#[test]
+fn a_held_record_is_never_parked_and_is_named_when_it_fills_memory() {
+    let mut rig = Rig::new(|policy| {
+        policy.max_pending = 10_000;
+        policy.rules[Class::Rejected as usize].then = Then::Hold;
+    });
+    rig.fetch(0, "a");
+    for _ in 0..100 {
+        let job = rig.call();
+        rig.fail(&job, &hinted(Class::Rejected));
+    }
+    assert!(matches!(rig.machine.obstacles(rig.now)[..], [Obstacle { trouble: Trouble::Stranded, .. }]));
+    rig.fetch(1, &"a".repeat(20));
+    assert_eq!(rig.machine.take_flow_changes(), [(SOURCE, true)]);
+    assert!(matches!(rig.machine.obstacles(rig.now)[..], [Obstacle { trouble: Trouble::FillsMemory, .. }]));
+
+    for _ in 0..21 {
+        let job = rig.call();
+        rig.succeed(&job);
+    }
+    assert_eq!((rig.machine.take_flow_changes(), rig.commit()), (vec![(SOURCE, false)], 21));
+}
+
+#[test]
+fn the_flood_limit_holds_the_route_until_a_swap() {
+    let mut rig = Rig::new(|policy| (policy.concurrency, policy.flood) = (1, Some(FloodLimit { max: 2, window: 10 })));
+    rig.fetch(0, "abcd");
+    (0..3).for_each(|_| drop(rig.fail_until_written(&hinted(Class::Rejected))));
+    assert_eq!((rig.machine.hold(), rig.calls().len(), rig.machine.next_deadline()), (Some(Hold::Flood), 0, None));
+    rig.machine.plugin_swapped();
+    assert_eq!(offsets(&rig.calls()), [3]);
+}
+
+#[test]
+fn a_revoke_lets_successes_settle_and_starts_no_letter() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "aba");
+    let jobs = rig.calls();
+    rig.machine.drain(&[SOURCE]);
+    rig.succeed(&jobs[0]);
+    assert!(!rig.machine.is_drained(&[SOURCE]));
+    rig.fail(&jobs[1], &hinted(Class::Rejected));
+    assert!(rig.calls().is_empty() && rig.machine.is_drained(&[SOURCE]));
+    assert_eq!(rig.machine.release(&[SOURCE]), [(SOURCE, Checkpoint { offset: 1, settled: Vec::new() })]);
+    assert_eq!((rig.machine.entries.len(), rig.machine.pending_bytes), (0, 0));
+}
+
+#[test]
+fn a_result_from_an_earlier_assignment_is_dropped() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(5, "a");
+    let stale = rig.call();
+    rig.machine.assign(SOURCE, None);
+    rig.fetch(5, "a");
+    rig.succeed(&stale);
+    assert_eq!((rig.commit(), offsets(&rig.calls())), (5, vec![5]));
+}
+
+#[test]
+fn a_record_too_large_for_its_retry_topic_waits_in_place() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    let job = rig.call();
+    rig.fail(&job, &hinted(Class::Systemic));
+    let (job, _) = rig.write();
+    rig.machine.write_finished(rig.now, job.ticket, Written::TooLargeToRetry);
+    assert_eq!(rig.commit(), 0);
+    assert_eq!((rig.fail_until_written(&hinted(Class::Systemic)).as_str(), rig.now), ("retry 2 after 2", 11_000));
+}
+
+#[test]
+fn a_refused_output_fails_its_attempt() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    for attempt in 1..=3 {
+        let job = rig.call();
+        assert_eq!(job.attempt, attempt);
+        rig.machine.call_finished(rig.now, job.ticket, Ok(vec![Output { topic: "out".into(), content: None }]));
+        let (job, _) = rig.write();
+        rig.machine.write_finished(rig.now, job.ticket, Written::OutputRefused(Box::default()));
+    }
+    assert_eq!(destination(&rig.write().1), "dead-letter");
+}

@@ -1,0 +1,187 @@
+//! Topics and groups, for starting up and for commands. These calls block, each for a bounded time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::reporter::{self, Reporter};
+use super::{Embedded, Settings, raw};
+use crate::record::Millis;
+
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+
+pub struct Cluster {
+    pub(super) settings: Settings,
+    /// In no group. Unlike the admin client's, its errors can be collected.
+    pub(super) client: BaseConsumer<Reporter>,
+    admin: Admin,
+}
+
+enum Admin {
+    Real(AdminClient<Reporter>),
+    Embedded(Embedded),
+}
+
+#[derive(Debug, Clone)]
+pub enum Found {
+    Topic(TopicFacts),
+    Nothing,
+    /// We may not know whether it exists.
+    Forbidden,
+}
+
+#[derive(Debug, Clone)]
+pub struct TopicFacts {
+    pub partitions: i32,
+    pub replicas: i32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct TopicConfig {
+    pub max_message_bytes: usize,
+    /// [`Millis::MAX`] for ever.
+    pub retention: Millis,
+    pub has_size_retention: bool,
+    pub is_compacted: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct TopicSpec {
+    pub partitions: i32,
+    pub replicas: i32,
+    pub max_message_bytes: usize,
+    pub retention: Millis,
+}
+
+impl TopicSpec {
+    pub fn config(&self) -> BTreeMap<&'static str, String> {
+        let retention = if self.retention == Millis::MAX { -1 } else { self.retention };
+        BTreeMap::from([
+            ("cleanup.policy", "delete".into()),
+            ("max.message.bytes", self.max_message_bytes.min(i32::MAX as usize).to_string()),
+            ("retention.bytes", "-1".into()),
+            ("retention.ms", retention.to_string()),
+        ])
+    }
+}
+
+impl Cluster {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let admin = Admin::Real(settings.admin().create_with_context(Reporter::quiet())?);
+        Self::with(settings, admin)
+    }
+
+    pub fn embedded(broker: Embedded) -> Result<Self> {
+        Self::with(broker.settings(), Admin::Embedded(broker))
+    }
+
+    fn with(settings: Settings, admin: Admin) -> Result<Self> {
+        Ok(Self { client: settings.admin().create_with_context(Reporter::quiet())?, settings, admin })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        matches!(self.admin, Admin::Embedded(_))
+    }
+
+    /// Those that the broker tells, in one request.
+    pub async fn configs(&self, topics: &[&str]) -> BTreeMap<String, TopicConfig> {
+        let Admin::Real(admin) = &self.admin else { return BTreeMap::new() };
+        let wanted: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let described = admin.describe_configs(&wanted, &options()).await.unwrap_or_default();
+        described.iter().flatten().filter_map(read_config).collect()
+    }
+
+    pub fn topic(&self, name: &str) -> Result<Found> {
+        let metadata = self
+            .client
+            .fetch_metadata(Some(name), PATIENCE)
+            .map_err(|error| self.unreachable(reporter::code(&error)))?;
+        let Some(topic) = metadata.topics().first() else { return Ok(Found::Nothing) };
+        match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
+            (None, partitions @ [first, ..]) => {
+                let (partitions, replicas) = (partitions.len() as i32, first.replicas().len() as i32);
+                Ok(Found::Topic(TopicFacts { partitions, replicas }))
+            }
+            (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => Ok(Found::Nothing),
+            (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => Ok(Found::Forbidden),
+            (Some(code), _) => bail!("cannot look up the topic `{name}`: {code}; {}", reporter::mend(code)),
+        }
+    }
+
+    /// Returns once the topic can be seen. Another instance may have made it first.
+    pub async fn create_topic(&self, name: &str, spec: &TopicSpec) -> Result<()> {
+        let admin = match &self.admin {
+            Admin::Real(admin) => admin,
+            Admin::Embedded(broker) => return broker.create_topic(name, spec.partitions),
+        };
+        let config = spec.config();
+        let topic = NewTopic::new(name, spec.partitions, TopicReplication::Fixed(spec.replicas));
+        let topic = config.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
+        let options = options().operation_timeout(Some(PATIENCE));
+        let results =
+            admin.create_topics([&topic], &options).await.map_err(|error| self.unreachable(reporter::code(&error)))?;
+        if let Some(Err((_, code))) = results.first()
+            && *code != RDKafkaErrorCode::TopicAlreadyExists
+        {
+            bail!(
+                "cannot create the topic `{name}`: {code}; grant the ACLs that `nixie topics` lists, or have the topics made as it says"
+            );
+        }
+        let deadline = Instant::now() + PATIENCE;
+        while !matches!(self.topic(name)?, Found::Topic(_)) {
+            ensure!(
+                Instant::now() < deadline,
+                "the topic `{name}` was created but does not appear; see the brokers' logs"
+            );
+            tokio::time::sleep(ASK_AGAIN_AFTER).await;
+        }
+        Ok(())
+    }
+
+    /// The client ids of a group's live members.
+    pub fn members(&self, group: &str) -> Result<Vec<String>> {
+        match raw::member_client_ids(self.client.client(), group, PATIENCE) {
+            Ok(ids) => Ok(ids),
+            Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
+            Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", reporter::mend(code)),
+        }
+    }
+
+    /// A timeout says little; the connection's last error says why.
+    pub(super) fn unreachable(&self, code: RDKafkaErrorCode) -> anyhow::Error {
+        let deadline = Instant::now() + 2 * ASK_AGAIN_AFTER;
+        while Instant::now() < deadline {
+            self.client.poll(ASK_AGAIN_AFTER);
+        }
+        let (code, reason) = self.client.context().last_error().unwrap_or((code, code.to_string()));
+        anyhow!("cannot reach Kafka at {}: {reason}; {}", self.settings.brokers(), reporter::mend(code))
+    }
+}
+
+fn read_config(described: &ConfigResource) -> Option<(String, TopicConfig)> {
+    let OwnedResourceSpecifier::Topic(topic) = &described.specifier else { return None };
+    let text = |name| described.get(name)?.value.as_deref();
+    let limit = |name| text(name)?.parse::<i64>().ok().map(|limit| if limit < 0 { i64::MAX } else { limit });
+    let config = TopicConfig {
+        max_message_bytes: text("max.message.bytes")?.parse().ok()?,
+        retention: limit("retention.ms")?,
+        has_size_retention: limit("retention.bytes").is_some_and(|bytes| bytes < i64::MAX),
+        is_compacted: text("cleanup.policy")?.contains("compact"),
+    };
+    Some((topic.clone(), config))
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE))
+}

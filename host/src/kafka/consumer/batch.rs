@@ -1,0 +1,72 @@
+//! Records on their way to the route's thread. They share one buffer, so that each record's own
+//! allocation is made and freed on one thread.
+
+use crate::delivery::PartitionId;
+use crate::kafka::raw::Message;
+use crate::record::{Content, Timestamp};
+
+const MAX_ITEMS: usize = 512;
+const MAX_BYTES: usize = 256 * 1024;
+
+#[derive(Default)]
+pub struct Batch {
+    items: Vec<Item>,
+    bytes: Vec<u8>,
+}
+
+struct Item {
+    partition: PartitionId,
+    offset: i64,
+    timestamp: Option<Timestamp>,
+    /// Of the key, the value and the headers. `None` marks the partition's end.
+    lengths: Option<[Option<usize>; 3]>,
+}
+
+pub enum Fetched {
+    Record {
+        offset: i64,
+        timestamp: Option<Timestamp>,
+        content: Content,
+    },
+    /// There is nothing more below `next`.
+    End {
+        next: i64,
+    },
+}
+
+impl Batch {
+    pub(super) fn push(&mut self, partition: PartitionId, message: &Message) {
+        let fields = [message.key, message.value, Some(message.headers)];
+        fields.iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
+        let lengths = Some(fields.map(|field| field.map(<[u8]>::len)));
+        self.items.push(Item { partition, offset: message.offset, timestamp: message.timestamp, lengths });
+    }
+
+    pub(super) fn push_end(&mut self, partition: PartitionId, next: i64) {
+        self.items.push(Item { partition, offset: next, timestamp: None, lengths: None });
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.items.len() >= MAX_ITEMS || self.bytes.len() >= MAX_BYTES
+    }
+
+    /// Leaves an empty batch with room for as much again.
+    pub(super) fn take(&mut self) -> Self {
+        let items = Vec::with_capacity(self.items.len());
+        std::mem::replace(self, Self { items, bytes: Vec::with_capacity(self.bytes.len().min(MAX_BYTES)) })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PartitionId, Fetched)> {
+        let mut rest = self.bytes.as_slice();
+        self.items.iter().map(move |&Item { partition, offset, timestamp, lengths }| {
+            let Some(lengths) = lengths else { return (partition, Fetched::End { next: offset }) };
+            let [key, value, headers] = lengths.map(|length| rest.split_off(..length?));
+            let content = Content::with_encoded_headers(key, value, headers.unwrap_or_default());
+            (partition, Fetched::Record { offset, timestamp, content })
+        })
+    }
+}

@@ -1,0 +1,247 @@
+//! The poll loop: one member of the group, from joining to leaving.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use rdkafka::ClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use tokio::sync::mpsc::Sender;
+
+use super::commits::Committer;
+use super::{Batch, Command, Event, Subscription};
+use crate::delivery::PartitionId;
+use crate::kafka::offsets;
+use crate::kafka::raw::{Notice, Position, Queue};
+use crate::kafka::reporter::{self, Reporter};
+
+/// Also the longest that a command waits while no record comes.
+const POLL_WAIT: Duration = Duration::from_millis(100);
+pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+/// The route bounds its drain well below this.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Member<'a> {
+    pub client: &'a BaseConsumer<Reporter>,
+    pub subscription: &'a Subscription,
+    pub committer: Committer<'a>,
+    /// Given by the group, which waits until we have found where to start.
+    pub offered: Option<Vec<PartitionId>>,
+    /// Partitions whose position the broker has refused, with that position.
+    pub misplaced: Vec<(PartitionId, i64)>,
+    queue: Queue<'a>,
+    batch: Batch,
+    events: &'a Sender<Event>,
+    commands: &'a Receiver<Command>,
+    is_closing: bool,
+}
+
+pub fn serve(
+    client: BaseConsumer<Reporter>,
+    subscription: &Subscription,
+    events: &Sender<Event>,
+    commands: &Receiver<Command>,
+) {
+    let mut member = Member {
+        client: &client,
+        subscription,
+        committer: Committer::new(&client, subscription),
+        offered: None,
+        misplaced: Vec::new(),
+        queue: Queue::of_consumer(client.client()),
+        batch: Batch::default(),
+        events,
+        commands,
+        is_closing: false,
+    };
+    if let Err(error) = member.run() {
+        member.emit(Event::Failed(error));
+        while !member.is_closing {
+            member.await_release();
+        }
+    }
+    let committed = member.commit_last();
+    let has_left = member.leave();
+    drop(member);
+    // Dropping a consumer waits for the broker without a deadline.
+    if has_left {
+        drop(client)
+    } else {
+        std::mem::forget(client)
+    }
+    let _ = events.blocking_send(Event::Closed(committed));
+}
+
+impl Member<'_> {
+    fn run(&mut self) -> Result<()> {
+        loop {
+            self.take_commands();
+            if self.is_closing {
+                return Ok(());
+            }
+            self.committer.go_on();
+            self.place_partitions()?;
+
+            let mut wait = POLL_WAIT;
+            while let Some(mut event) = self.queue.poll(std::mem::take(&mut wait)) {
+                if !self.handle(event.notice())? {
+                    break;
+                }
+            }
+            self.send_batch();
+        }
+    }
+
+    /// Whether the batch can go on.
+    fn handle(&mut self, notice: Notice) -> Result<bool> {
+        match notice {
+            Notice::Record(message) => {
+                if let Some(id) = self.subscription.id(message.topic, message.partition) {
+                    self.batch.push(id, &message);
+                }
+                return Ok(!self.batch.is_full());
+            }
+            Notice::Assign(partitions) => self.offered = Some(self.ids(&partitions)),
+            Notice::Revoke(partitions) => self.revoke(self.ids(&partitions))?,
+            Notice::Error { code, reason, at } => self.error(code, &reason, at)?,
+            Notice::Log { level, facility, line } => self.client.context().log(level, &facility, &line),
+            Notice::Committed(..) | Notice::Other => {}
+        }
+        Ok(false)
+    }
+
+    fn error(&mut self, code: RDKafkaErrorCode, reason: &str, at: Option<Position>) -> Result<()> {
+        use RDKafkaErrorCode::*;
+        if let Some((code, reason)) = self.client.client().fatal_error() {
+            bail!("the consumer cannot go on: {reason}; {}", reporter::mend(code));
+        }
+        let at = at.and_then(|at| Some((self.subscription.id(at.topic.as_bytes(), at.partition)?, at.offset)));
+        match (code, at) {
+            (PartitionEOF, Some((id, next))) if next >= 0 => self.batch.push_end(id, next),
+            (AutoOffsetReset | LogTruncation, Some(at)) => self.misplaced.push(at),
+            // librdkafka would read on behind the batch, and the commit would pass it.
+            (BadMessage | BadCompression | NotImplemented, Some((id, offset))) => {
+                let (topic, partition) = self.subscription.name(id);
+                bail!(
+                    "{topic}:{partition}:{offset} cannot be read: {reason}; restore the partition from a sound replica, or move the group's offset past it"
+                );
+            }
+            _ => self.client.context().trouble(code, reason),
+        }
+        Ok(())
+    }
+
+    fn revoke(&mut self, partitions: Vec<PartitionId>) -> Result<()> {
+        if !self.is_closing {
+            let are_lost = self.client.assignment_lost();
+            self.emit(Event::Revoking { partitions: partitions.clone(), are_lost });
+            self.await_release();
+            if let (Err(error), false) = (self.commit_last(), are_lost) {
+                tracing::warn!(route = self.subscription.route, "{error}");
+            }
+        }
+        self.committer.forget(&partitions);
+        self.misplaced.retain(|(id, _)| !partitions.contains(id));
+        // A pause would outlive the assignment.
+        let list = self.list(&partitions);
+        self.client.resume(&list)?;
+        Ok(self.client.incremental_unassign(&list)?)
+    }
+
+    fn commit_last(&mut self) -> Result<()> {
+        let is_committed = self.committer.flush(COMMIT_PATIENCE);
+        ensure!(is_committed, anyhow!("the last commit did not get through, so some records will be processed again"));
+        Ok(())
+    }
+
+    /// Whether the group was left in time.
+    fn leave(&mut self) -> bool {
+        let deadline = Instant::now() + LEAVE_PATIENCE;
+        if self.client.close_queue().is_err() {
+            return false;
+        }
+        while !self.client.closed() && Instant::now() < deadline {
+            if self.offered.take().is_some() {
+                // The group must have its answer. A consumer that is closing takes nothing.
+                let _ = self.client.incremental_assign(&self.list(&[]));
+            }
+            if let Some(mut event) = self.queue.poll(POLL_WAIT / 10)
+                && let notice @ (Notice::Assign(_) | Notice::Revoke(_)) = event.notice()
+            {
+                let _ = self.handle(notice);
+            }
+        }
+        self.client.closed()
+    }
+
+    fn take_commands(&mut self) {
+        loop {
+            match self.commands.try_recv() {
+                Ok(command) => self.obey(command),
+                Err(error) => return self.is_closing |= error == TryRecvError::Disconnected,
+            }
+        }
+    }
+
+    fn await_release(&mut self) {
+        let deadline = Instant::now() + RELEASE_PATIENCE;
+        loop {
+            let command = match self.commands.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(command) => command,
+                Err(error) => return self.is_closing |= error == RecvTimeoutError::Disconnected,
+            };
+            let is_answer = matches!(command, Command::Release(_) | Command::Close(_));
+            self.obey(command);
+            if is_answer {
+                return;
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        self.is_closing |= matches!(command, Command::Close(_));
+        match command {
+            Command::Commit(checkpoints) | Command::Release(checkpoints) | Command::Close(checkpoints) => {
+                self.committer.add(checkpoints)
+            }
+            Command::Pause(changes) => {
+                let those = |wanted| {
+                    offsets::list(
+                        changes.iter().filter(|(_, pause)| *pause == wanted).map(|(id, _)| self.subscription.name(*id)),
+                    )
+                };
+                if let Err(error) = self.client.pause(&those(true)).and_then(|()| self.client.resume(&those(false))) {
+                    self.client.context().trouble(reporter::code(&error), &error.to_string());
+                }
+            }
+        }
+    }
+
+    /// After the records that came before it.
+    pub fn emit(&mut self, event: Event) {
+        self.send_batch();
+        self.send(event);
+    }
+
+    fn send_batch(&mut self) {
+        if !self.batch.is_empty() {
+            let batch = self.batch.take();
+            self.send(Event::Batch(batch));
+        }
+    }
+
+    /// The route takes an event at least every few dozen milliseconds, however busy it is.
+    fn send(&mut self, event: Event) {
+        self.is_closing |= self.events.blocking_send(event).is_err();
+    }
+
+    pub fn list(&self, partitions: &[PartitionId]) -> rdkafka::TopicPartitionList {
+        offsets::list(partitions.iter().map(|id| self.subscription.name(*id)))
+    }
+
+    fn ids(&self, partitions: &[Position]) -> Vec<PartitionId> {
+        partitions.iter().filter_map(|at| self.subscription.id(at.topic.as_bytes(), at.partition)).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! Where reading starts: at an assignment, and after the broker has refused a position.
+//!
+//! nixie decides this itself. librdkafka's `auto.offset.reset` cannot tell a new group from lost records.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::Event;
+use super::member::{COMMIT_PATIENCE, Member};
+use crate::config::{OutOfRange, Start};
+use crate::delivery::{Checkpoint, PartitionId};
+use crate::kafka::{Gap, offsets, reporter};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+type Asked<T> = Result<T, RDKafkaErrorCode>;
+
+impl Member<'_> {
+    /// What the broker does not answer now is asked again after the next poll.
+    pub fn place_partitions(&mut self) -> Result<()> {
+        let client = self.client;
+        let report = |code| client.context().trouble(code, &format!("cannot find where to start reading: {code}"));
+        if let Some(partitions) = self.offered.clone() {
+            match self.starts(&partitions) {
+                Ok(starts) => self.accept(starts)?,
+                Err(code) => report(code),
+            }
+        } else if let Some(&(id, position)) = self.misplaced.last() {
+            match self.log(id) {
+                Ok(log) => {
+                    self.misplaced.pop();
+                    let (topic, partition) = self.subscription.name(id);
+                    self.reposition(id, Gap { topic: topic.into(), partition, position, log })?;
+                }
+                Err(code) => report(code),
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, starts: Vec<(PartitionId, Option<Checkpoint>)>) -> Result<()> {
+        self.offered = None;
+        self.assign(starts.iter().map(|(id, commit)| (*id, commit.as_ref().map(|commit| commit.offset))))?;
+        let partitions: Vec<_> = starts.iter().map(|(id, _)| *id).collect();
+        self.client.resume(&self.list(&partitions))?;
+        self.emit(Event::Assigned(starts));
+        Ok(())
+    }
+
+    fn reposition(&mut self, partition: PartitionId, gap: Gap) -> Result<()> {
+        let is_in_log = (gap.log.start..=gap.log.end).contains(&gap.position);
+        let earliest_unread = if is_in_log { gap.position } else { gap.log.start };
+        let new_position = (self.subscription.out_of_range == OutOfRange::Earliest).then_some(earliest_unread);
+        if new_position.is_some() {
+            // A partition that has stopped on this error cannot seek.
+            self.client.incremental_unassign(&self.list(&[partition]))?;
+            self.assign([(partition, new_position)].into_iter())?;
+        }
+        self.emit(Event::OutOfRange { partition, gap, new_position });
+        Ok(())
+    }
+
+    fn assign(&self, starts: impl Iterator<Item = (PartitionId, Option<i64>)>) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (id, start) in starts {
+            let (topic, partition) = self.subscription.name(id);
+            list.add_partition_offset(topic, partition, start.map_or(Offset::Beginning, Offset::Offset))?;
+        }
+        Ok(self.client.incremental_assign(&list)?)
+    }
+
+    fn starts(&mut self, partitions: &[PartitionId]) -> Asked<Vec<(PartitionId, Option<Checkpoint>)>> {
+        let starts = self.commits(partitions)?;
+        let uncommitted = starts.iter().filter(|(_, commit)| commit.is_none()).map(|(id, _)| id.topic);
+        let from_latest: BTreeSet<_> =
+            uncommitted.filter(|topic| self.subscription.topics[*topic].1 == Start::Latest).collect();
+        if from_latest.is_empty() {
+            return Ok(starts);
+        }
+        from_latest.into_iter().try_for_each(|topic| self.anchor_if_new(topic))?;
+        self.commits(partitions)
+    }
+
+    /// `start = "latest"` holds once, for the whole topic. A partition that then has no commit was added
+    /// later, and is read from its beginning.
+    fn anchor_if_new(&mut self, topic: usize) -> Asked<()> {
+        let name = &*self.subscription.topics[topic].0;
+        let metadata = self.client.fetch_metadata(Some(name), PATIENCE).map_err(|error| reporter::code(&error))?;
+        let indexes = metadata.topics().iter().flat_map(|topic| topic.partitions()).map(|partition| partition.id());
+        let all: Vec<_> = indexes.map(|index| PartitionId { topic, index }).collect();
+        if all.is_empty() {
+            return Err(RDKafkaErrorCode::UnknownTopicOrPartition);
+        }
+        if self.commits(&all)?.iter().any(|(_, commit)| commit.is_some()) {
+            return Ok(());
+        }
+        let ends =
+            all.iter().map(|id| Ok((*id, Checkpoint::from_commit(self.log(*id)?.end, &[])))).collect::<Asked<_>>()?;
+        self.committer.add(ends);
+        let is_anchored = self.committer.flush(COMMIT_PATIENCE);
+        self.committer.forget(&all);
+        if is_anchored { Ok(()) } else { Err(RDKafkaErrorCode::OperationTimedOut) }
+    }
+
+    fn commits(&self, partitions: &[PartitionId]) -> Asked<Vec<(PartitionId, Option<Checkpoint>)>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let commits = offsets::committed(self.client, partitions.iter().map(|id| self.subscription.name(*id)))?;
+        let read = commits.iter().filter_map(|at| {
+            let checkpoint = (at.offset >= 0).then(|| Checkpoint::from_commit(at.offset, &at.metadata));
+            Some((self.subscription.id(at.topic.as_bytes(), at.partition)?, checkpoint))
+        });
+        Ok(read.collect())
+    }
+
+    fn log(&self, id: PartitionId) -> Asked<std::ops::Range<i64>> {
+        let (topic, partition) = self.subscription.name(id);
+        let (start, end) =
+            self.client.fetch_watermarks(topic, partition, PATIENCE).map_err(|error| reporter::code(&error))?;
+        Ok(start..end)
+    }
+}

@@ -1,0 +1,17 @@
+//! The only user of rdkafka.
+
+mod cluster;
+mod consumer;
+mod embedded;
+mod offsets;
+mod producer;
+mod raw;
+mod reporter;
+mod settings;
+
+pub use cluster::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
+pub use consumer::{Consumer, Event, Fetched, Subscription};
+pub use embedded::Embedded;
+pub use offsets::Gap;
+pub use producer::{Landed, Producer, Receipt, SendError};
+pub use settings::Settings;

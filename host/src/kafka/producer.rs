@@ -1,0 +1,135 @@
+//! Pipelined writes, each with its acknowledgement.
+
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll};
+
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::{ClientConfig, Message};
+use tokio::sync::oneshot;
+
+use super::reporter::{self, Reporter};
+use super::{Settings, raw};
+use crate::record::Content;
+
+/// librdkafka's own default.
+const MAX_BATCH_BYTES: usize = 1_000_000;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Landed {
+    pub partition: i32,
+    pub offset: i64,
+}
+
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("{}; {}", .0, reporter::mend(*.0))]
+pub struct SendError(RDKafkaErrorCode);
+
+impl SendError {
+    pub fn is_too_large(self) -> bool {
+        matches!(self.0, RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge)
+    }
+
+    /// The broker objects to a record, which may be another of the same batch.
+    pub fn is_refusal(self) -> bool {
+        self.is_too_large()
+            || matches!(self.0, RDKafkaErrorCode::InvalidRecord | RDKafkaErrorCode::InvalidDifferentRecord)
+    }
+}
+
+type Outcome = Result<Landed, SendError>;
+
+/// The record is on its way whether or not this is awaited.
+pub struct Receipt(oneshot::Receiver<Outcome>);
+
+impl Future for Receipt {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
+        Pin::new(&mut self.0)
+            .poll(context)
+            .map(|outcome| outcome.unwrap_or(Err(SendError(RDKafkaErrorCode::PurgeQueue))))
+    }
+}
+
+pub struct Producer {
+    batched: Client,
+    unbatched: Client,
+}
+
+impl Producer {
+    /// Batches stay below `smallest_limit`, so that no topic refuses records that it would take singly.
+    pub fn new(settings: &Settings, route: &str, smallest_limit: Option<usize>) -> Self {
+        let (mut batched, mut unbatched) = (settings.producer(), settings.producer());
+        let wanted = batched.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(MAX_BATCH_BYTES);
+        batched.set("batch.size", smallest_limit.map_or(wanted, |limit| wanted.min(limit * 9 / 10)).max(1).to_string());
+        unbatched.set("batch.num.messages", "1");
+        let client = |config| Client { config, route: route.into(), running: Mutex::default() };
+        Self { batched: client(batched), unbatched: client(unbatched) }
+    }
+
+    /// Records of one key and topic land in the order of these calls.
+    pub fn send(&self, topic: &str, content: &Content) -> Receipt {
+        self.batched.send(topic, content)
+    }
+
+    /// In a batch of its own, so that a refusal is about this record.
+    pub fn send_alone(&self, topic: &str, content: &Content) -> Receipt {
+        self.unbatched.send(topic, content)
+    }
+
+    /// Fails every write that has not left yet.
+    pub fn withdraw_unsent(&self) {
+        for client in [&self.batched, &self.unbatched] {
+            if let Some(running) = &*client.running.lock().unwrap_or_else(PoisonError::into_inner) {
+                running.purge(PurgeConfig::default().queue().non_blocking());
+            }
+        }
+    }
+}
+
+/// Made at its first write, and again after a fatal error.
+struct Client {
+    config: ClientConfig,
+    route: String,
+    running: Mutex<Option<ThreadedProducer<Reporter>>>,
+}
+
+impl Client {
+    fn send(&self, topic: &str, content: &Content) -> Receipt {
+        let (answer, receipt) = oneshot::channel();
+        let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new(answer));
+        (record.key, record.payload, record.headers) =
+            (content.key(), content.value(), raw::headers(content.headers()));
+
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        let producer =
+            running.take().map_or_else(|| self.config.create_with_context(Reporter::for_route(&self.route)), Ok);
+        let sent = match producer {
+            Ok(producer) => running.insert(producer).send(record),
+            Err(error) => Err((error, record)),
+        };
+        if let Err((error, record)) = sent {
+            let code = reporter::code(&error);
+            if let Some(broken) = running.take_if(|_| code == RDKafkaErrorCode::Fatal) {
+                tracing::warn!(route = self.route, "the producer had a fatal error, and is made anew");
+                tokio::task::spawn_blocking(move || drop(broken));
+            }
+            let _ = record.delivery_opaque.send(Err(SendError(code)));
+        }
+        Receipt(receipt)
+    }
+}
+
+impl ProducerContext for Reporter {
+    type DeliveryOpaque = Box<oneshot::Sender<Outcome>>;
+
+    fn delivery(&self, result: &DeliveryResult, answer: Self::DeliveryOpaque) {
+        // Nobody listens once the route has ended.
+        let _ = answer.send(match result {
+            Ok(message) => Ok(Landed { partition: message.partition(), offset: message.offset() }),
+            Err((error, _)) => Err(SendError(reporter::code(error))),
+        });
+    }
+}

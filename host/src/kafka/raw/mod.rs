@@ -1,0 +1,105 @@
+//! What the rdkafka crate lacks, through librdkafka's C API. All of nixie's `unsafe` is here.
+//!
+//! The crate panics on a header name or on commit metadata that is not UTF-8, does not say which topic an
+//! error is about, and can only commit with no deadline or with no result.
+#![allow(unsafe_code)]
+
+mod group;
+mod message;
+mod queue;
+
+use std::ffi::{CStr, c_char};
+
+use rdkafka::client::Client;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::{BorrowedHeaders, OwnedHeaders};
+use rdkafka::{ClientContext, TopicPartitionList, bindings};
+
+pub use group::member_client_ids;
+pub use message::Message;
+pub use queue::{Notice, Queue};
+
+use crate::record::Header;
+
+/// One element of a list of partitions.
+pub struct Position {
+    pub topic: String,
+    pub partition: i32,
+    /// Negative for none.
+    pub offset: i64,
+    pub metadata: Vec<u8>,
+    pub error: RDKafkaErrorCode,
+}
+
+impl Position {
+    /// # Safety
+    /// `element` is one that librdkafka made.
+    unsafe fn read(element: &bindings::rd_kafka_topic_partition_t) -> Self {
+        // SAFETY: an element owns its topic's name and `metadata_size` bytes of metadata.
+        let (topic, metadata) = unsafe { (text(element.topic), bytes(element.metadata.cast(), element.metadata_size)) };
+        let metadata = metadata.unwrap_or_default().to_vec();
+        Self { topic, partition: element.partition, offset: element.offset, metadata, error: element.err.into() }
+    }
+
+    /// # Safety
+    /// `list` is null, or a live list.
+    unsafe fn read_all(list: *const bindings::rd_kafka_topic_partition_list_t) -> Vec<Self> {
+        // SAFETY: a list has `cnt` elements.
+        unsafe {
+            let Some(list) = list.as_ref() else { return Vec::new() };
+            (0..list.cnt as usize).map(|index| Self::read(&*list.elems.add(index))).collect()
+        }
+    }
+}
+
+pub fn positions(list: &TopicPartitionList) -> Vec<Position> {
+    // SAFETY: the list is borrowed.
+    unsafe { Position::read_all(list.ptr()) }
+}
+
+/// Names are taken as bytes.
+pub fn headers<'a>(headers: impl Iterator<Item = Header<'a>>) -> Option<OwnedHeaders> {
+    let mut owned = None;
+    for Header { name, value } in headers {
+        let list = owned.get_or_insert_with(OwnedHeaders::new).as_borrowed();
+        let (value, length) = value.map_or((std::ptr::null(), 0), |value| (value.as_ptr(), value.len()));
+        // SAFETY: a `&BorrowedHeaders` is the C list's address, and nobody else has this list. The call
+        // copies both slices, and cannot fail on a list of our own.
+        unsafe {
+            let list = std::ptr::from_ref::<BorrowedHeaders>(list).cast_mut().cast();
+            bindings::rd_kafka_header_add(
+                list,
+                name.as_ptr().cast(),
+                name.len() as isize,
+                value.cast(),
+                length as isize,
+            );
+        }
+    }
+    owned
+}
+
+/// A mock cluster otherwise keeps a group's first member waiting for 3 s.
+pub fn let_mock_groups_form_at_once(client: &Client<impl ClientContext>) {
+    // SAFETY: the client is borrowed, and owns its mock cluster if it has one.
+    unsafe {
+        let cluster = bindings::rd_kafka_handle_mock_cluster(client.native_ptr());
+        if !cluster.is_null() {
+            bindings::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
+        }
+    }
+}
+
+/// # Safety
+/// `start` is null, or has `length` bytes that live for `'a`.
+unsafe fn bytes<'a>(start: *const u8, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, length) })
+}
+
+/// # Safety
+/// `start` is null, or a C string.
+unsafe fn text(start: *const c_char) -> String {
+    // SAFETY: as the caller promises.
+    if start.is_null() { String::new() } else { unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned() }
+}

@@ -1,0 +1,95 @@
+//! What librdkafka has to say, as log lines with the mend.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+/// A broker that is down gives the same error several times a second.
+const REPEAT_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Reporter {
+    /// With none, trouble is only remembered, for the one message that a command ends with.
+    route: Option<String>,
+    last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
+    warned: Mutex<Vec<(RDKafkaErrorCode, Instant)>>,
+}
+
+impl Reporter {
+    pub fn quiet() -> Self {
+        Self { route: None, last_error: Mutex::default(), warned: Mutex::default() }
+    }
+
+    pub fn for_route(route: &str) -> Self {
+        Self { route: Some(route.into()), ..Self::quiet() }
+    }
+
+    pub fn last_error(&self) -> Option<(RDKafkaErrorCode, String)> {
+        self.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn trouble(&self, code: RDKafkaErrorCode, reason: &str) {
+        // It follows each error that says why.
+        if code == RDKafkaErrorCode::AllBrokersDown {
+            return;
+        }
+        *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some((code, reason.into()));
+        let Some(route) = &self.route else { return };
+        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        warned.retain(|(_, at)| at.elapsed() < REPEAT_AFTER);
+        if warned.iter().all(|(earlier, _)| *earlier != code) {
+            warned.push((code, Instant::now()));
+            tracing::warn!(route, cause = reason, mend = mend(code), "trouble with Kafka");
+        }
+    }
+}
+
+impl ClientContext for Reporter {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        // CONFWARN is about a consumer's property on a producer. FAIL also comes as an error.
+        let is_news = level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "CONFWARN" | "FAIL");
+        match &self.route {
+            Some(route) if is_news => tracing::warn!(route, facility, line, "librdkafka says"),
+            route => tracing::debug!(route, facility, line, "librdkafka says"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.trouble(code(&error), reason);
+    }
+}
+
+impl ConsumerContext for Reporter {}
+
+pub fn code(error: &KafkaError) -> RDKafkaErrorCode {
+    match error {
+        KafkaError::AdminOp(code) => *code,
+        _ => error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail),
+    }
+}
+
+pub fn mend(code: RDKafkaErrorCode) -> &'static str {
+    use RDKafkaErrorCode::*;
+    match code {
+        BrokerTransportFailure | Resolve | OperationTimedOut | RequestTimedOut | WaitingForCoordinator => {
+            "check `kafka.brokers`, that the brokers run, and `security.protocol` under [kafka.properties]"
+        }
+        Authentication | SaslAuthenticationFailed => "check the `sasl.*` properties",
+        SSL => "check `security.protocol` and the `ssl.*` properties",
+        TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+            "grant the ACLs that `nixie topics` lists"
+        }
+        UnknownTopic | UnknownTopicOrPartition | UnknownPartition => {
+            "create the topic; `nixie topics --create` makes nixie's own"
+        }
+        MessageSizeTooLarge | MessageBatchTooLarge => "raise the topic's `max.message.bytes`",
+        InvalidRecord => "set the topic's `cleanup.policy` to `delete`",
+        NotEnoughReplicas | NotEnoughReplicasAfterAppend => "bring the topic's replicas back in sync",
+        InconsistentGroupProtocol => "stop the group's other consumers, or give the route another `group`",
+        FencedInstanceId | UnreleasedInstanceId => "give each instance its own `group.instance.id`",
+        _ => "see the brokers' logs",
+    }
+}

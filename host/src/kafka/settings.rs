@@ -1,0 +1,191 @@
+//! librdkafka's properties: nixie's defaults, then the user's, then those that the promises rest on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::BaseProducer;
+
+use super::reporter::Reporter;
+use crate::config::Kafka;
+
+type Properties = &'static [(&'static str, &'static str)];
+
+const CLIENT_ID: &str = "nixie";
+
+const CONSUMER_DEFAULTS: Properties = &[
+    ("check.crcs", "true"),
+    // librdkafka's 1 s would leave a fast route idle each time it has emptied the queue.
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "100"),
+    // What is fetched ahead comes on top of `max_pending`.
+    ("queued.max.messages.kbytes", "16384"),
+    ("fetch.max.bytes", "8388608"),
+    // How soon a new partition is noticed.
+    ("topic.metadata.refresh.interval.ms", "15000"),
+];
+const CONSUMER_FIXED: Properties = &[
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    ("enable.partition.eof", "true"),
+];
+const PRODUCER_DEFAULTS: Properties = &[
+    ("partitioner", "murmur2_random"),
+    ("compression.codec", "lz4"),
+    // The limit is on the record before compression; the topic's own limit is the one that counts.
+    ("message.max.bytes", "100000000"),
+    // `max_pending` bounds the queue.
+    ("queue.buffering.max.messages", "0"),
+    ("queue.buffering.max.kbytes", "2147483647"),
+    // How soon a missing topic is reported, and found once it is back.
+    ("topic.metadata.propagation.max.ms", "3000"),
+    ("topic.metadata.refresh.interval.ms", "5000"),
+];
+/// A write that timed out would leave a gap before later ones, and might have been stored after all.
+const PRODUCER_FIXED: Properties = &[("enable.idempotence", "true"), ("message.timeout.ms", "0")];
+
+/// A property's names, the values that it may have, and why it may have no other.
+const GUARDED: &[(&[&str], &[&str], &str)] = &[
+    (&["bootstrap.servers", "metadata.broker.list"], &[], "`kafka.brokers` names the brokers"),
+    (&["group.id"], &[], "each route names its `group`"),
+    (&["enable.auto.commit", "auto.commit.enable"], &["false"], "it would commit records that are not settled"),
+    (&["enable.auto.offset.store"], &["false"], "it would commit records that are not settled"),
+    (&["auto.offset.reset"], &["error"], "it would skip records unseen; a route has `start` and `out_of_range`"),
+    (&["enable.partition.eof"], &["true"], "commits would stop short of transaction markers"),
+    (&["partition.assignment.strategy"], &["cooperative-sticky"], "nixie rebalances cooperatively"),
+    (&["acks", "request.required.acks"], &["all", "-1"], "an acknowledged letter could be lost"),
+    (&["enable.idempotence"], &["true"], "writes could change their order"),
+    (&["retries", "message.send.max.retries"], &[], "writes could change their order"),
+    (&["message.timeout.ms", "delivery.timeout.ms"], &["0"], "writes could change their order"),
+    (&["delivery.report.only.error"], &["false"], "no write would be acknowledged"),
+    (&["transactional.id"], &[], "nixie does not write in transactions"),
+    (&["allow.auto.create.topics"], &["false"], "a topic made by the broker may not keep letters"),
+    (&["test.mock.num.brokers"], &[], "`run --embedded` gives a mock cluster"),
+];
+
+/// Not `Debug`: it holds secrets.
+#[derive(Clone)]
+pub struct Settings {
+    brokers: String,
+    properties: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn new(kafka: &Kafka) -> Result<Self> {
+        let mut properties = BTreeMap::new();
+        for (name, value) in &kafka.properties {
+            check_property(name, value).map_err(|error| anyhow!("`kafka.properties.\"{name}\"`: {error}"))?;
+            // Under the name of our default, which it must replace.
+            let name = if name == "compression.type" { "compression.codec" } else { name };
+            properties.insert(name.to_owned(), value.clone());
+        }
+        let settings = Self { brokers: kafka.brokers.clone(), properties };
+
+        // Some properties are only wrong together, or name a file. With no broker, nothing is contacted.
+        let offline = |mut config: ClientConfig| {
+            config.remove("bootstrap.servers");
+            config
+        };
+        let consumer = offline(settings.consumer(CLIENT_ID));
+        let trial = consumer.create_native_config().and_then(|native| {
+            rdkafka::client::Client::new(
+                &consumer,
+                native,
+                rdkafka::types::RDKafkaType::RD_KAFKA_CONSUMER,
+                Reporter::quiet(),
+            )?;
+            offline(settings.producer()).create_with_context::<_, BaseProducer<_>>(Reporter::quiet())
+        });
+        match trial {
+            Ok(_) => Ok(settings),
+            Err(KafkaError::ClientCreation(reason)) => {
+                bail!("`kafka.properties`: {}; correct the property", reason.trim_end_matches('.'))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A mock cluster answers an empty fetch only when its whole wait is over.
+    pub(super) fn for_mock(brokers: String) -> Self {
+        Self { brokers, properties: [("fetch.wait.max.ms".into(), "10".into())].into() }
+    }
+
+    pub fn brokers(&self) -> &str {
+        &self.brokers
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.get("client.id").unwrap_or(CLIENT_ID)
+    }
+
+    pub fn principal(&self) -> Option<&str> {
+        self.get("sasl.username")
+    }
+
+    pub fn max_poll_interval(&self) -> Duration {
+        Duration::from_millis(
+            self.get("max.poll.interval.ms").and_then(|millis| millis.parse().ok()).unwrap_or(300_000),
+        )
+    }
+
+    pub(super) fn consumer(&self, group: &str) -> ClientConfig {
+        let mut config = self.layered(CONSUMER_DEFAULTS, CONSUMER_FIXED);
+        config.set("group.id", group);
+        if !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
+            config.set("group.protocol", "classic").set("partition.assignment.strategy", "cooperative-sticky");
+        }
+        config
+    }
+
+    pub(super) fn producer(&self) -> ClientConfig {
+        self.layered(PRODUCER_DEFAULTS, PRODUCER_FIXED)
+    }
+
+    pub(super) fn admin(&self) -> ClientConfig {
+        self.layered(&[], &[])
+    }
+
+    fn layered(&self, defaults: Properties, fixed: Properties) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", &self.brokers)
+            .set("client.id", CLIENT_ID)
+            .set("allow.auto.create.topics", "false");
+        let own = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in defaults.iter().copied().chain(own).chain(fixed.iter().copied()) {
+            config.set(name, value);
+        }
+        config.set_log_level(if self.get("debug").is_some() {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
+        config
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(String::as_str)
+    }
+}
+
+fn check_property(name: &str, value: &str) -> Result<()> {
+    // librdkafka takes a topic property with this prefix too.
+    let bare = name.strip_prefix("topic.").unwrap_or(name);
+    if let Some((_, allowed, why)) = GUARDED.iter().find(|(names, ..)| names.contains(&bare))
+        && !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value))
+    {
+        bail!("{why}; remove it");
+    }
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => Ok(()),
+        // The error's own text ends with the value. Its reason quotes only numbers and words of a fixed set.
+        Err(KafkaError::ClientConfig(_, reason, ..)) => {
+            bail!("{reason}; see librdkafka's CONFIGURATION.md for names and values")
+        }
+        Err(_) => bail!("it holds a NUL character; remove that"),
+    }
+}

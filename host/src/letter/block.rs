@@ -1,0 +1,121 @@
+//! The block of headers that nixie appends: an `x-nixie` marker, then as many headers as it counts.
+
+use std::ops::Range;
+
+use crate::record::{Content, Header};
+
+const MARKER: &str = "x-nixie";
+const VERSION: &str = "1";
+
+pub const ORIGINAL_TOPIC: &str = "kafka_dlt-original-topic";
+pub const ORIGINAL_PARTITION: &str = "kafka_dlt-original-partition";
+pub const ORIGINAL_OFFSET: &str = "kafka_dlt-original-offset";
+pub const ORIGINAL_TIMESTAMP: &str = "kafka_dlt-original-timestamp";
+pub const TIMESTAMP_TYPE: &str = "kafka_dlt-original-timestamp-type";
+pub const GROUP: &str = "kafka_dlt-original-consumer-group";
+pub const ATTEMPTS: &str = "x-retry-count";
+pub const FIRST_FAILURE_AT: &str = "x-first-failure-at";
+pub const DUE_AT: &str = "x-retry-due-at";
+pub const REDRIVE: &str = "x-redrive";
+pub const REDRIVE_BATCH: &str = "x-redrive-batch";
+pub const REDRIVE_OPERATOR: &str = "x-redrive-operator";
+
+pub const LOG_APPEND_TIME: &str = "LogAppendTime";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Retry,
+    Letter,
+    Redrive,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Retry => "retry",
+            Self::Letter => "letter",
+            Self::Redrive => "redrive",
+        }
+    }
+}
+
+/// A block being written.
+pub struct Block<'a> {
+    kind: Kind,
+    topic: &'a str,
+    fields: Vec<(&'static str, Vec<u8>)>,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(kind: Kind, topic: &'a str) -> Self {
+        Self { kind, topic, fields: Vec::with_capacity(20) }
+    }
+
+    pub fn push(&mut self, name: &'static str, text: impl ToString) {
+        self.push_bytes(name, text.to_string());
+    }
+
+    pub fn push_if_some(&mut self, name: &'static str, text: Option<impl ToString>) {
+        text.into_iter().for_each(|text| self.push(name, text));
+    }
+
+    pub fn push_bytes(&mut self, name: &'static str, bytes: impl Into<Vec<u8>>) {
+        self.fields.push((name, bytes.into()));
+    }
+
+    pub fn appended_to<'h>(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl IntoIterator<Item = Header<'h>>,
+    ) -> Content {
+        let marker =
+            format!("version={VERSION},kind={},topic={},count={}", self.kind.name(), self.topic, self.fields.len());
+        let fields = self.fields.iter().map(|(name, value)| (*name, value.as_slice()));
+        let block = [(MARKER, marker.as_bytes())].into_iter().chain(fields);
+        let block = block.map(|(name, value)| Header { name: name.as_bytes(), value: Some(value) });
+        // Shortens the lifetime of the record's headers to that of the block's.
+        let own = headers.into_iter().map(|Header { name, value }| Header { name, value });
+        Content::new(key, value, own.chain(block))
+    }
+}
+
+/// The last block of a record.
+pub struct Found<'a> {
+    pub kind: Kind,
+    pub topic: &'a str,
+    /// Which of the record's headers it is, the marker included.
+    pub span: Range<usize>,
+    fields: Vec<Header<'a>>,
+}
+
+impl<'a> Found<'a> {
+    pub fn last_in(content: &'a Content) -> Option<Self> {
+        let (start, marker) =
+            content.headers().enumerate().filter(|(_, header)| header.name == MARKER.as_bytes()).last()?;
+        let marker = str::from_utf8(marker.value?).ok()?;
+        let property = |name| marker.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        property("version").filter(|version| *version == VERSION)?;
+        let kind = [Kind::Retry, Kind::Letter, Kind::Redrive]
+            .into_iter()
+            .find(|kind| property("kind") == Some(kind.name()))?;
+        let count = property("count")?.parse::<u8>().ok()?.into();
+        let fields: Vec<_> = content.headers().skip(start + 1).take(count).collect();
+        (fields.len() == count).then_some(Self {
+            kind,
+            topic: property("topic")?,
+            span: start..start + 1 + count,
+            fields,
+        })
+    }
+
+    /// `None` for a header that is absent, null, empty or not UTF-8.
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        let value = self.fields.iter().find(|header| header.name == name.as_bytes())?.value?;
+        str::from_utf8(value).ok().filter(|text| !text.is_empty())
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.parse().ok()
+    }
+}

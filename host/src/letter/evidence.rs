@@ -1,0 +1,95 @@
+//! A failure, written out as headers.
+
+use serde::Serialize;
+
+use super::Format;
+use super::block::{self, Block, Kind};
+use crate::delivery::Evidence;
+use crate::record::{Class, Millis, Record};
+
+/// A failed record with all that is known of it. Texts from plugins are capped when they leave the sandbox.
+pub struct Case<'a> {
+    pub record: &'a Record,
+    pub evidence: &'a Evidence,
+    pub group: &'a str,
+    pub owner: Option<&'a str>,
+}
+
+/// What the other headers leave out of the failure and the verdict.
+#[derive(Serialize)]
+pub(super) struct Details<'a> {
+    hint: Option<Class>,
+    retry_after_ms: Option<Millis>,
+    details: &'a [(String, String)],
+    verdict: Option<VerdictDetails<'a>>,
+}
+
+#[derive(Serialize)]
+struct VerdictDetails<'a> {
+    class: Class,
+    retry_after_ms: Option<Millis>,
+    destination: Option<&'a str>,
+    details: &'a [(String, String)],
+}
+
+impl Case<'_> {
+    pub(super) fn block<'t>(&self, kind: Kind, topic: &'t str, format: Format) -> Block<'t> {
+        let (origin, judgement) = (&self.record.origin, &self.evidence.judgement);
+        let number = |big_endian: &[u8], decimal: i64| match format {
+            Format::Spring => big_endian.to_vec(),
+            Format::Text | Format::Envelope => decimal.to_string().into_bytes(),
+        };
+        let mut block = Block::new(kind, topic);
+
+        block.push(block::ORIGINAL_TOPIC, &origin.topic);
+        block.push_bytes(block::ORIGINAL_PARTITION, number(&origin.partition.to_be_bytes(), origin.partition.into()));
+        block.push_bytes(block::ORIGINAL_OFFSET, number(&origin.offset.to_be_bytes(), origin.offset));
+        if let Some(timestamp) = origin.timestamp {
+            block.push_bytes(block::ORIGINAL_TIMESTAMP, number(&timestamp.millis.to_be_bytes(), timestamp.millis));
+            block.push(block::TIMESTAMP_TYPE, if timestamp.log_append { block::LOG_APPEND_TIME } else { "CreateTime" });
+        }
+        block.push(block::GROUP, self.group);
+        block.push("x-failed-by", self.group);
+
+        block.push("kafka_dlt-exception-fqcn", &judgement.failure.error_type);
+        block.push("kafka_dlt-exception-message", &judgement.failure.message);
+        block.push_if_some("kafka_dlt-exception-stacktrace", judgement.failure.backtrace.as_ref());
+        block.push(block::ATTEMPTS, self.evidence.attempts);
+        block.push(block::FIRST_FAILURE_AT, self.evidence.first_failure_at);
+        block.push("x-failure-class", judgement.class().name());
+        block.push_if_some("x-owner", self.owner);
+        block.push_bytes("x-failure-details", json(&self.details()));
+        block.push("x-processor", &judgement.processor);
+        block.push_if_some("x-classifier", judgement.classifier.as_ref());
+
+        if let Some(redrive) = &self.record.redrive {
+            block.push(block::REDRIVE, redrive.count);
+            block.push_if_some(block::REDRIVE_BATCH, redrive.batch.as_ref());
+            block.push_if_some(block::REDRIVE_OPERATOR, redrive.operator.as_ref());
+        }
+        if format == Format::Envelope {
+            block.push("dlq_reason", &judgement.failure.error_type);
+            block.push("dlq_src_offset", origin.offset);
+        }
+        block
+    }
+
+    pub(super) fn details(&self) -> Details<'_> {
+        let judgement = &self.evidence.judgement;
+        Details {
+            hint: judgement.failure.hint,
+            retry_after_ms: judgement.failure.retry_after,
+            details: &judgement.failure.details,
+            verdict: judgement.verdict.as_ref().map(|verdict| VerdictDetails {
+                class: verdict.class,
+                retry_after_ms: verdict.retry_after,
+                destination: verdict.destination.as_ref().map(|then| then.name()),
+                details: &verdict.details,
+            }),
+        }
+    }
+}
+
+pub(super) fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("plain data with text keys")
+}

@@ -1,0 +1,66 @@
+//! What a route believes of a record's block.
+
+use super::block::{self, Found, Kind};
+use crate::record::{Content, Millis, Origin, Progress, Record, Redrive, Timestamp};
+
+const MAX_NAME_BYTES: usize = 249;
+
+/// Who reads a record, and from what.
+pub struct Reading<'a> {
+    pub group: &'a str,
+    /// The number of the retry topic; 0 for a source.
+    pub rung: usize,
+    /// The longest that a record may wait on this topic.
+    pub delay: Millis,
+    pub now: Millis,
+}
+
+/// The record that was found at `here`, or `None` if it is addressed to another group.
+///
+/// A block that is not for this topic, or that cannot be read, is among the user's headers.
+pub fn read(here: Origin, content: Content, reading: &Reading) -> Option<Record> {
+    let addressed = Found::last_in(&content).filter(|found| found.kind != Kind::Letter && *found.topic == *here.topic);
+    if let Some(found) = addressed
+        && let Some(group) = found.text(block::GROUP)
+    {
+        if group != reading.group {
+            return None;
+        }
+        if let Some(record) = with_past(&here, &content, &found, reading) {
+            return Some(record);
+        }
+    }
+    Some(Record::fresh(here, content))
+}
+
+fn with_past(here: &Origin, content: &Content, found: &Found, reading: &Reading) -> Option<Record> {
+    let is_topic_name = |name: &&str| name.len() <= MAX_NAME_BYTES && name.bytes().all(|byte| byte.is_ascii_graphic());
+    let log_append = found.text(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME);
+    let origin = Origin {
+        topic: found.text(block::ORIGINAL_TOPIC).filter(is_topic_name)?.into(),
+        partition: found.number(block::ORIGINAL_PARTITION)?,
+        offset: found.number(block::ORIGINAL_OFFSET)?,
+        timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
+    };
+    let (progress, due_at) = if found.kind == Kind::Retry {
+        let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
+        let progress = Progress {
+            attempts: found.number(block::ATTEMPTS)?,
+            rung: reading.rung,
+            // One in the future would keep the record from ever being parked.
+            first_failure_at: found.number(block::FIRST_FAILURE_AT).map(|at: Millis| at.min(reading.now)),
+        };
+        let latest = written_at.saturating_add(reading.delay);
+        (progress, found.number(block::DUE_AT).map(|due_at: Millis| due_at.min(latest)))
+    } else {
+        (Progress::default(), None)
+    };
+    let name = |header| found.text(header).map(|text| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned());
+    let redrive = found.number(block::REDRIVE).map(|count| {
+        Box::new(Redrive { count, batch: name(block::REDRIVE_BATCH), operator: name(block::REDRIVE_OPERATOR) })
+    });
+
+    let own = content.headers().enumerate().filter(|(index, _)| !found.span.contains(index)).map(|(_, header)| header);
+    let content = Content::new(content.key(), content.value(), own);
+    Some(Record { offset: here.offset, content, origin, progress, due_at, redrive })
+}

@@ -1,0 +1,188 @@
+//! The frozen samples are what version 1 stores. They must never be edited: add a version instead.
+
+use super::overflow::{Spilled, chunks, sha256};
+use super::*;
+use crate::delivery::Evidence;
+use crate::record::{Class, Failure, Header, Judgement, Origin, Progress, Record, Redrive, Then, Timestamp, Verdict};
+
+const READING: Reading = Reading { group: "billing", rung: 1, delay: 10_000, now: 1_700_000_005_000 };
+
+fn origin(topic: &str, partition: i32, offset: i64) -> Origin {
+    Origin {
+        topic: topic.into(),
+        partition,
+        offset,
+        timestamp: Some(Timestamp { millis: 1_700_000_000_000, log_append: false }),
+    }
+}
+
+fn record() -> Record {
+    let headers = [Header { name: b"trace-id", value: Some(b"t-1") }, Header { name: b"\xff\0", value: None }];
+    let redrive = Redrive { count: 1, batch: Some("fix-1".into()), operator: Some("on-call".into()) };
+    let content = Content::new(Some(b"k\xff"), Some(b"v\xfe"), headers);
+    Record { redrive: Some(Box::new(redrive)), ..Record::fresh(origin("orders", 5, 258), content) }
+}
+
+fn evidence() -> Evidence {
+    let failure = Failure {
+        error_type: "http.404".into(),
+        message: "no such member".into(),
+        hint: Some(Class::Rejected),
+        retry_after: Some(30),
+        details: vec![("status".into(), "404".into())],
+        backtrace: Some("0: process".into()),
+    };
+    let verdict =
+        Verdict { class: Class::Transient, retry_after: None, destination: Some(Then::Skip), details: Vec::new() };
+    let judgement = Judgement {
+        failure,
+        verdict: Some(verdict),
+        processor: "p@sha256:aa".into(),
+        classifier: Some("c@sha256:bb".into()),
+    };
+    Evidence { judgement: Box::new(judgement), attempts: 3, first_failure_at: 1_700_000_001_000 }
+}
+
+fn case<'a>(record: &'a Record, evidence: &'a Evidence) -> Case<'a> {
+    Case { record, evidence, group: "billing", owner: Some("payments") }
+}
+
+/// One line for each field: its name, a tab, and its bytes, both percent-encoded where they are not plain.
+fn to_sample(content: &Content) -> String {
+    let encode = |bytes: &[u8]| -> String {
+        bytes
+            .iter()
+            .map(|&byte| {
+                if matches!(byte, b' '..=b'~') && byte != b'%' {
+                    char::from(byte).into()
+                } else {
+                    format!("%{byte:02x}")
+                }
+            })
+            .collect()
+    };
+    let own = [Header { name: b"(key)", value: content.key() }, Header { name: b"(value)", value: content.value() }];
+    let line = |Header { name, value }| format!("{}\t{}\n", encode(name), value.map_or("(null)".into(), encode));
+    own.into_iter().chain(content.headers()).map(line).collect()
+}
+
+fn from_sample(sample: &str) -> Content {
+    let decode = |text: &str| {
+        let mut pieces = text.split('%');
+        let start = pieces.next().unwrap().bytes();
+        start
+            .chain(pieces.flat_map(|piece| hex::decode(&piece[..2]).unwrap().into_iter().chain(piece[2..].bytes())))
+            .collect::<Vec<_>>()
+    };
+    let field = |(name, value)| (decode(name), (value != "(null)").then(|| decode(value)));
+    let fields: Vec<_> = sample.lines().map(|line| field(line.split_once('\t').unwrap())).collect();
+    let headers = fields[2..].iter().map(|(name, value)| Header { name, value: value.as_deref() });
+    Content::new(fields[0].1.as_deref(), fields[1].1.as_deref(), headers)
+}
+
+const RETRY_SAMPLE: &str = include_str!("samples/v1-retry.txt");
+
+#[test]
+fn version_1_is_frozen() {
+    let (record, evidence) = (record(), evidence());
+    let case = case(&record, &evidence);
+    let spilled = |offset, bytes: &[u8]| Spilled {
+        at: format!("orders.DLT.overflow:0:{offset}"),
+        length: bytes.len(),
+        sha256: sha256(bytes),
+    };
+    let head = record.content.encoded_key_and_headers();
+    let (value_at, head_at) = (spilled(7, b"v\xfe"), spilled(8, &head));
+    for (written, sample) in [
+        (case.retry("orders.retry.1", 1_700_000_009_000), RETRY_SAMPLE),
+        (case.letter("orders.DLT", Format::Text), include_str!("samples/v1-text.txt")),
+        (case.letter("orders.DLT", Format::Spring), include_str!("samples/v1-spring.txt")),
+        (case.letter("orders.DLT", Format::Envelope), include_str!("samples/v1-envelope.txt")),
+        (
+            case.overflow_letter("orders.DLT", Format::Text, Some(&value_at), None),
+            include_str!("samples/v1-overflow.txt"),
+        ),
+        (
+            case.overflow_letter("orders.DLT", Format::Text, Some(&value_at), Some(&head_at)),
+            include_str!("samples/v1-overflow-head.txt"),
+        ),
+        (chunks(&head, &head_at.sha256, 16).nth(1).unwrap(), include_str!("samples/v1-chunk.txt")),
+        (case.skip_event(1_700_000_002_000, Some("nixie"), true), include_str!("samples/v1-skip.txt")),
+    ] {
+        assert_eq!(to_sample(&written), sample);
+    }
+}
+
+#[test]
+fn a_frozen_retry_opens_as_the_original_with_its_past() {
+    let (found, original) =
+        (read(origin("orders.retry.1", 0, 9), from_sample(RETRY_SAMPLE), &READING).unwrap(), record());
+    assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
+    assert_eq!(found.progress, Progress { attempts: 3, rung: 1, first_failure_at: Some(1_700_000_001_000) });
+    assert_eq!((found.offset, found.due_at), (9, Some(1_700_000_009_000)));
+}
+
+#[test]
+fn fifty_hops_leave_one_block_and_the_first_origin() {
+    let (mut travelling, evidence, mut sizes) = (record(), evidence(), Vec::new());
+    for hop in 0..50 {
+        let written = case(&travelling, &evidence).retry("orders.retry.1", 0);
+        sizes.push(written.size());
+        travelling = read(origin("orders.retry.1", 0, hop), written, &READING).unwrap();
+    }
+    assert_eq!(sizes, [sizes[0]; 50]);
+    assert_eq!((travelling.content, travelling.origin), (record().content, record().origin));
+}
+
+#[test]
+fn another_groups_retry_is_passed_over() {
+    assert!(
+        read(origin("orders.retry.1", 0, 0), from_sample(RETRY_SAMPLE), &Reading { group: "other", ..READING })
+            .is_none()
+    );
+}
+
+#[test]
+fn a_block_for_another_topic_or_of_a_letter_is_the_users() {
+    let letter = case(&record(), &evidence()).letter("orders.DLT", Format::Text);
+    for (topic, content) in [("elsewhere", from_sample(RETRY_SAMPLE)), ("orders.DLT", letter)] {
+        let found = read(origin(topic, 0, 0), content.clone(), &Reading { group: "other", ..READING }).unwrap();
+        assert_eq!((found.content, found.origin, found.progress), (content, origin(topic, 0, 0), Progress::default()));
+    }
+}
+
+#[test]
+fn a_due_time_in_a_century_is_clamped_to_the_topics_delay() {
+    let written = case(&record(), &evidence()).retry("orders.retry.1", 5_000_000_000_000);
+    assert_eq!(read(origin("orders.retry.1", 0, 0), written, &READING).unwrap().due_at, Some(1_700_000_010_000));
+}
+
+#[test]
+fn garbage_in_any_header_of_the_block_loses_no_byte_of_the_original() {
+    let sample = from_sample(RETRY_SAMPLE);
+    let garbage =
+        [None, Some(&b""[..]), Some(b"\xff\xfe"), Some(b"-9223372036854775808"), Some(b"9223372036854775807")];
+    for (broken, value) in (2..sample.headers().count()).flat_map(|index| garbage.map(|value| (index, value))) {
+        let headers = sample
+            .headers()
+            .enumerate()
+            .map(|(index, header)| if index == broken { Header { value, ..header } } else { header });
+        let content = Content::new(sample.key(), sample.value(), headers);
+        let is_readdressed = sample.headers().nth(broken).unwrap().name == block::GROUP.as_bytes();
+        match read(origin("orders.retry.1", 0, 0), content.clone(), &READING) {
+            Some(found) => {
+                assert!(found.content == record().content || found.content == content);
+                assert!(found.due_at <= Some(READING.now + READING.delay));
+            }
+            None => assert!(is_readdressed),
+        }
+    }
+}
+
+#[test]
+fn an_audit_event_without_values_has_hashes_only() {
+    let event = case(&record(), &evidence()).skip_event(0, None, false);
+    let event: serde_json::Value = serde_json::from_slice(event.value().unwrap()).unwrap();
+    assert!(event["value_base64"].is_null() && event["original_key"].is_null());
+    assert_eq!(event["value_sha256"], sha256(b"v\xfe"));
+}

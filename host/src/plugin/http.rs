@@ -1,0 +1,99 @@
+//! `wasi:http`: one pooled client for each plugin, to its allowed origins only. It follows no redirect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::BodyExt;
+use hyper::{Request, Response};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::time::{Instant, timeout_at};
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+
+use super::state::Call;
+use crate::config::{HttpOrigin, PluginConfig};
+use crate::telemetry;
+
+/// A request times out this long before its call does, so that the plugin can say what happened.
+const MAX_HEAD_START: Duration = Duration::from_millis(200);
+
+pub struct Outbound {
+    allowed: Vec<HttpOrigin>,
+    client: Client<HttpsConnector<HttpConnector>, WasiBody>,
+}
+
+impl Outbound {
+    /// `None` for a plugin that may reach nothing.
+    pub fn new(config: &PluginConfig) -> Result<Option<Self>> {
+        if config.allow_http.is_empty() {
+            return Ok(None);
+        }
+        let mut roots = rustls::RootCertStore::empty();
+        if let Some(path) = &config.http_ca {
+            let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            let mend = || format!("`http_ca` {} gives no certificate; name a PEM file", path.display());
+            ensure!(roots.add_parsable_certificates(certificates.with_context(mend)?).0 > 0, mend());
+        }
+        if config.allow_http.iter().any(HttpOrigin::is_tls) {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            ensure!(!roots.is_empty(), "this system trusts no certificate; install ca-certificates, or set `http_ca`");
+        }
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, but adds no third crypto library to the build"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        Ok(Some(Self { allowed: config.allow_http.clone(), client }))
+    }
+}
+
+type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+impl WasiHttpHooks for Call {
+    fn send_request(
+        &mut self,
+        mut request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: Done,
+    ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Done), Error>> + Send> {
+        let origin = HttpOrigin::of(request.uri());
+        let outbound = self
+            .grants
+            .http
+            .as_ref()
+            .filter(|outbound| origin.is_some_and(|origin| outbound.allowed.contains(&origin)));
+        let Some(Outbound { client, .. }) = outbound else {
+            return Box::new(async { Err(Error::HttpRequestDenied) });
+        };
+        if let Some(record) = &self.record {
+            telemetry::pass_on_trace(&record.content, request.headers_mut());
+        }
+
+        let ours = self.deadline - (self.grants.timeout / 10).min(MAX_HEAD_START);
+        let theirs = options.and_then(|options| Instant::now().checked_add(options.first_byte_timeout?));
+        let response = timeout_at(theirs.map_or(ours, |theirs| theirs.min(ours)), client.request(request));
+        Box::new(async move {
+            let response = response.await.map_err(|_| Error::HttpResponseTimeout)?.map_err(|error| {
+                let error = anyhow::Error::new(error);
+                Error::InternalError(Some(error.root_cause().to_string()))
+            })?;
+            let response = response.map(|body| body.map_err(|_| Error::HttpResponseIncomplete).boxed_unsync());
+            Ok((response, Box::new(async { Ok(()) }) as Done))
+        })
+    }
+}

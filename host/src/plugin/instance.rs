@@ -1,0 +1,147 @@
+//! One running copy of a plugin. After any error it must be dropped: a trap poisons its store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, Resource, TypedFunc};
+use wasmtime::{Result, Store, format_err};
+
+use super::bindings::{self, Failure, Message, Verdict};
+use super::deadline::Stopwatch;
+use super::runtime::Compiled;
+use super::state::{Grants, State};
+use crate::record::{Output, Record};
+
+/// A short `timeout` is meant for records, not for a language runtime that starts up.
+const MIN_START_TIMEOUT: Duration = Duration::from_secs(1);
+/// At least one whole tick, so that a quick call never yields.
+const FIRST_YIELD_TICKS: u64 = 2;
+
+type Process = TypedFunc<(Resource<Message>,), (Result<(), Failure>,)>;
+type Classify = TypedFunc<(Resource<Message>, Failure), (Option<Verdict>,)>;
+type Configure = TypedFunc<(String,), (Result<(), String>,)>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it refuses its settings: {0}")]
+pub struct SettingsRefused(String);
+
+pub struct Exports {
+    pub process: Option<ComponentExportIndex>,
+    pub classify: Option<ComponentExportIndex>,
+    pub configure: Option<ComponentExportIndex>,
+}
+
+impl Exports {
+    pub fn of(compiled: &Compiled) -> Self {
+        let component = compiled.component();
+        let find = |(interface, function): (&str, &str)| {
+            component.get_export_index(Some(&component.get_export_index(None, interface)?), function)
+        };
+        Self {
+            process: find(bindings::PROCESS),
+            classify: find(bindings::CLASSIFY),
+            configure: find(bindings::CONFIGURE),
+        }
+    }
+}
+
+pub enum Processed {
+    Done(Vec<Output>),
+    Failed(Failure),
+    UndeclaredOutput(String),
+}
+
+pub struct Instance {
+    store: Store<State>,
+    stopwatch: Stopwatch,
+    process: Option<Process>,
+    classify: Option<Classify>,
+}
+
+impl Instance {
+    pub async fn start(
+        compiled: &Compiled,
+        exports: &Exports,
+        grants: &Arc<Grants>,
+        settings: &str,
+    ) -> Result<Box<Self>> {
+        let timeout = grants.timeout.max(MIN_START_TIMEOUT);
+        let deadline = Instant::now() + timeout;
+        let mut store = Store::new(compiled.engine(), State::new(grants.clone(), deadline));
+        store.limiter(|state| &mut state.budget);
+        store.set_hostcall_fuel(grants.memory);
+        store.set_epoch_deadline(FIRST_YIELD_TICKS);
+        let stopwatch = Stopwatch::attach(&mut store);
+
+        let start = async {
+            let instance = compiled.instantiate_async(&mut store).await?;
+            let configure: Option<Configure> =
+                exports.configure.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
+            let process = exports.process.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
+            let classify = exports.classify.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
+            if let Some(configure) = configure {
+                let (answer,) = configure.call_async(&mut store, (settings.into(),)).await?;
+                answer.map_err(|reason| SettingsRefused(super::outcome::cap(reason, 2048)))?;
+            }
+            Ok((process, classify))
+        };
+        match stopwatch.within(deadline, timeout, start).await {
+            Ok((process, classify)) => Ok(Box::new(Self { store, stopwatch, process, classify })),
+            Err(error) => Err(with_panic(error, &store)),
+        }
+    }
+
+    pub async fn process(&mut self, record: &Arc<Record>, attempt: u32) -> Result<Processed> {
+        let process = self.process.ok_or_else(|| format_err!("the plugin has no processor"))?;
+        self.store.data_mut().call.outputs = Some(Vec::new());
+        let (result,) = self.call(process, record, attempt, (Resource::new_borrow(0),)).await?;
+
+        let state = self.store.data_mut();
+        state.budget.clear_outputs();
+        let outputs = state.call.outputs.take().unwrap_or_default();
+        Ok(match (result, state.call.undeclared_output.take()) {
+            (Err(failure), _) => Processed::Failed(failure),
+            (Ok(()), Some(name)) => Processed::UndeclaredOutput(name),
+            (Ok(()), None) => Processed::Done(outputs),
+        })
+    }
+
+    pub async fn classify(&mut self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Result<Option<Verdict>> {
+        let classify = self.classify.ok_or_else(|| format_err!("the plugin has no classifier"))?;
+        Ok(self.call(classify, record, attempt, (Resource::new_borrow(0), failure)).await?.0)
+    }
+
+    async fn call<P, R>(
+        &mut self,
+        function: TypedFunc<P, R>,
+        record: &Arc<Record>,
+        attempt: u32,
+        arguments: P,
+    ) -> Result<R>
+    where
+        P: ComponentNamedList + Lower + Send + Sync,
+        R: ComponentNamedList + Lift + Send + Sync + 'static,
+    {
+        let call = &mut self.store.data_mut().call;
+        let timeout = call.grants.timeout;
+        let deadline = Instant::now() + timeout;
+        (call.record, call.attempt, call.deadline) = (Some(record.clone()), attempt, deadline);
+        self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
+        let result = self.stopwatch.within(deadline, timeout, function.call_async(&mut self.store, arguments)).await;
+        self.store.data_mut().call.record = None;
+        result.map_err(|error| with_panic(error, &self.store))
+    }
+}
+
+/// What the plugin said before it trapped.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Panic(String);
+
+fn with_panic(error: wasmtime::Error, store: &Store<State>) -> wasmtime::Error {
+    match store.data().stderr.last_panic() {
+        Some(message) => error.context(Panic(message)),
+        None => error,
+    }
+}

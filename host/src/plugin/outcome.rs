@@ -1,0 +1,105 @@
+//! Failures and verdicts as they cross the sandbox's wall. Whatever a plugin says is capped here.
+
+use wasmtime::WasmBacktrace;
+
+use super::bindings;
+use super::deadline::Overrun;
+use super::instance::Panic;
+use super::limits::OutOfMemory;
+use crate::record::{Class, Failure, Millis, Then, Verdict};
+
+const NAME_BYTES: usize = 256;
+const MESSAGE_BYTES: usize = 4096;
+const BACKTRACE_BYTES: usize = 8192;
+const DETAILS_BYTES: usize = 2048;
+const MAX_DETAILS: usize = 32;
+
+/// In the order of [`Class::ALL`].
+const WIT_CLASSES: [bindings::Class; 6] = {
+    use bindings::Class::*;
+    [Transient, Systemic, Rejected, Corrupt, Defect, Harmless]
+};
+
+pub fn from_plugin(failure: bindings::Failure) -> Failure {
+    let is_reserved = failure.error_type.starts_with("nixie.");
+    Failure {
+        error_type: cap(
+            if is_reserved { format!("plugin.{}", failure.error_type) } else { failure.error_type },
+            NAME_BYTES,
+        ),
+        message: cap(failure.message, MESSAGE_BYTES),
+        hint: failure.hint.map(|class| Class::ALL[class as usize]),
+        retry_after: failure.retry_after_ms.map(millis),
+        details: cap_details(failure.details),
+        backtrace: None,
+    }
+}
+
+pub fn for_plugin(failure: &Failure) -> bindings::Failure {
+    bindings::Failure {
+        error_type: failure.error_type.clone(),
+        message: failure.message.clone(),
+        hint: failure.hint.map(|class| WIT_CLASSES[class as usize]),
+        retry_after_ms: failure.retry_after.map(Millis::unsigned_abs),
+        details: failure.details.clone(),
+    }
+}
+
+pub fn verdict(verdict: bindings::Verdict) -> Verdict {
+    Verdict {
+        class: Class::ALL[verdict.class as usize],
+        retry_after: verdict.retry_after_ms.map(millis),
+        destination: verdict.destination.map(|name| Then::from(cap(name, NAME_BYTES))),
+        details: cap_details(verdict.details),
+    }
+}
+
+/// The failure of a call that did not return.
+pub fn from_error(error: &wasmtime::Error) -> Failure {
+    let (error_type, hint) = match error.downcast_ref() {
+        Some(Overrun::Waiting(_)) => ("nixie.timeout", Some(Class::Transient)),
+        Some(Overrun::Computing(_)) => ("nixie.cpu-limit", None),
+        None if error.is::<OutOfMemory>() => ("nixie.out-of-memory", None),
+        None => ("nixie.trap", None),
+    };
+    let backtrace = error.downcast_ref::<WasmBacktrace>().map(|frames| cap(frames.to_string(), BACKTRACE_BYTES));
+    Failure { backtrace, ..from_host(error_type, hint, cause(error)) }
+}
+
+/// The record was never tried, so it is not to blame.
+pub fn no_instance(error: &wasmtime::Error) -> Failure {
+    from_host("nixie.no-instance", Some(Class::Systemic), format!("the plugin could not start: {}", cause(error)))
+}
+
+pub fn output_refused(reason: String) -> Failure {
+    from_host("nixie.output-refused", None, reason)
+}
+
+pub fn cause(error: &wasmtime::Error) -> String {
+    error.downcast_ref::<Panic>().map_or_else(|| error.root_cause().to_string(), Panic::to_string)
+}
+
+fn from_host(error_type: &str, hint: Option<Class>, message: String) -> Failure {
+    Failure { error_type: error_type.into(), message: cap(message, MESSAGE_BYTES), hint, ..Failure::default() }
+}
+
+pub fn cap(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text.shrink_to_fit();
+    text
+}
+
+fn cap_details(details: Vec<(String, String)>) -> Vec<(String, String)> {
+    let (mut room, mut capped) = (DETAILS_BYTES, Vec::new());
+    for (name, value) in details.into_iter().take(MAX_DETAILS) {
+        let Some(rest) = room.checked_sub(name.len()) else { break };
+        let value = cap(value, rest);
+        room = rest - value.len();
+        capped.push((name, value));
+    }
+    capped
+}
+
+fn millis(wait: u64) -> Millis {
+    wait.try_into().unwrap_or(Millis::MAX)
+}

@@ -1,0 +1,84 @@
+//! What the host keeps beside each instance, and all that a plugin is granted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+
+use super::http::Outbound;
+use super::limits::Budget;
+use super::log::{LogStream, PluginLog};
+use crate::record::{Output, Record};
+
+const MAX_HANDLES: usize = 1024;
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+
+pub struct Grants {
+    pub timeout: Duration,
+    pub memory: usize,
+    /// Topics, by the output's name.
+    pub outputs: BTreeMap<String, Arc<str>>,
+    pub http: Option<Outbound>,
+    pub log: Arc<PluginLog>,
+}
+
+pub struct State {
+    wasi: WasiCtx,
+    http: WasiHttpCtx,
+    table: ResourceTable,
+    pub budget: Budget,
+    pub stderr: LogStream,
+    pub call: Call,
+}
+
+/// The call in progress.
+pub struct Call {
+    pub grants: Arc<Grants>,
+    pub deadline: Instant,
+    /// None in `configure`.
+    pub record: Option<Arc<Record>>,
+    pub attempt: u32,
+    /// None where outputs are ignored.
+    pub outputs: Option<Vec<Output>>,
+    pub undeclared_output: Option<String>,
+}
+
+impl State {
+    pub fn new(grants: Arc<Grants>, deadline: Instant) -> Self {
+        let stderr = LogStream::new(grants.log.clone());
+        // The builder's defaults give no files, environment or network.
+        let wasi = WasiCtx::builder()
+            .stdout(LogStream::new(grants.log.clone()))
+            .stderr(stderr.clone())
+            .allow_tcp(false)
+            .allow_udp(false)
+            .max_random_size(MAX_RANDOM_BYTES)
+            .build();
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_HANDLES);
+        Self {
+            wasi,
+            http: WasiHttpCtx::new(),
+            table,
+            budget: Budget::new(grants.memory),
+            stderr,
+            call: Call { grants, deadline, record: None, attempt: 0, outputs: None, undeclared_output: None },
+        }
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.table, hooks: &mut self.call }
+    }
+}

@@ -1,0 +1,120 @@
+//! Why an attempt failed, and what was made of it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    Transient,
+    Systemic,
+    Rejected,
+    Corrupt,
+    Defect,
+    Harmless,
+}
+
+impl Class {
+    pub const ALL: [Self; 6] =
+        [Self::Transient, Self::Systemic, Self::Rejected, Self::Corrupt, Self::Defect, Self::Harmless];
+
+    pub fn name(self) -> &'static str {
+        ["transient", "systemic", "rejected", "corrupt", "defect", "harmless"][self as usize]
+    }
+
+    /// A good record fails this way during an outage.
+    pub fn may_be_outage(self) -> bool {
+        matches!(self, Self::Transient | Self::Systemic)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Failure {
+    pub error_type: String,
+    pub message: String,
+    pub hint: Option<Class>,
+    pub retry_after: Option<Millis>,
+    pub details: Vec<(String, String)>,
+    /// Of a trap.
+    pub backtrace: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    pub class: Class,
+    pub retry_after: Option<Millis>,
+    pub destination: Option<Then>,
+    pub details: Vec<(String, String)>,
+}
+
+/// A failure with its verdict, and the plugins that gave them, as `name@sha256:…`.
+#[derive(Debug, Clone, Default)]
+pub struct Judgement {
+    pub failure: Failure,
+    pub verdict: Option<Verdict>,
+    pub processor: Arc<str>,
+    pub classifier: Option<Arc<str>>,
+}
+
+impl Judgement {
+    pub fn class(&self) -> Class {
+        self.verdict.as_ref().map(|verdict| verdict.class).or(self.failure.hint).unwrap_or(Class::Defect)
+    }
+
+    pub fn retry_after(&self) -> Option<Millis> {
+        self.verdict.as_ref().and_then(|verdict| verdict.retry_after).or(self.failure.retry_after)
+    }
+
+    pub fn destination(&self) -> Option<&Then> {
+        self.verdict.as_ref()?.destination.as_ref()
+    }
+}
+
+/// What becomes of a record that has run out of attempts.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
+pub enum Then {
+    Park(Place),
+    Skip,
+    Hold,
+}
+
+/// Where a letter goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Place {
+    DeadLetter,
+    Quarantine,
+    /// One of the route's outputs, by name.
+    Output(String),
+}
+
+impl Then {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Park(Place::DeadLetter) => "dead-letter",
+            Self::Park(Place::Quarantine) => "quarantine",
+            Self::Park(Place::Output(name)) => name,
+            Self::Skip => "skip",
+            Self::Hold => "hold",
+        }
+    }
+
+    pub fn output(&self) -> Option<&str> {
+        match self {
+            Self::Park(Place::Output(name)) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl From<String> for Then {
+    fn from(name: String) -> Self {
+        [Self::Park(Place::DeadLetter), Self::Park(Place::Quarantine), Self::Skip, Self::Hold]
+            .into_iter()
+            .find(|then| then.name() == name)
+            .unwrap_or(Self::Park(Place::Output(name)))
+    }
+}

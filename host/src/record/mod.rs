@@ -1,0 +1,89 @@
+//! The words that every layer shares.
+
+mod content;
+mod failure;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use content::{Content, Header};
+pub use failure::{Class, Failure, Judgement, Place, Then, Verdict};
+
+/// A time since the Unix epoch, or a span of time.
+pub type Millis = i64;
+
+/// A record as a route read it, without the block of headers that told its past.
+#[derive(Debug)]
+pub struct Record {
+    /// On the partition that it was read from, which may be a retry topic's.
+    pub offset: i64,
+    pub content: Content,
+    pub origin: Origin,
+    pub progress: Progress,
+    pub due_at: Option<Millis>,
+    pub redrive: Option<Box<Redrive>>,
+}
+
+impl Record {
+    /// A record with no past.
+    pub fn fresh(origin: Origin, content: Content) -> Self {
+        Self { offset: origin.offset, content, origin, progress: Progress::default(), due_at: None, redrive: None }
+    }
+
+    pub fn redrives(&self) -> u32 {
+        self.redrive.as_ref().map_or(0, |redrive| redrive.count)
+    }
+}
+
+/// Where a record was first read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<Timestamp>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}:{}", self.topic, self.partition, self.offset)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timestamp {
+    pub millis: Millis,
+    /// The broker stamped it, not the producer.
+    pub log_append: bool,
+}
+
+/// How far a record has come through its retries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub attempts: u32,
+    /// The number of the retry topic that it has reached; 0 on the source.
+    pub rung: usize,
+    /// When its first failed attempt began.
+    pub first_failure_at: Option<Millis>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Redrive {
+    pub count: u32,
+    pub batch: Option<String>,
+    pub operator: Option<String>,
+}
+
+/// A record that a processor wants sent.
+#[derive(Debug)]
+pub struct Output {
+    pub topic: Arc<str>,
+    /// `None` forwards the original.
+    pub content: Option<Content>,
+}
+
+impl Output {
+    pub fn content_for<'a>(&'a self, original: &'a Record) -> &'a Content {
+        self.content.as_ref().unwrap_or(&original.content)
+    }
+}

@@ -1,0 +1,45 @@
+//! The topics that a route reads, numbered as in a `PartitionId`.
+
+use std::sync::Arc;
+
+use crate::config::{Route, Start};
+use crate::kafka::Subscription;
+use crate::record::Millis;
+use crate::setup::Survey;
+
+pub struct Input {
+    pub topic: Arc<str>,
+    pub source: Arc<str>,
+    /// The number of the retry topic; 0 for a source.
+    pub rung: usize,
+    /// The longest that a record may wait on it.
+    pub delay: Millis,
+}
+
+pub fn of(route: &Route, survey: &Survey) -> Vec<Input> {
+    let delays = route.delays();
+    let longest = delays.iter().copied().max().unwrap_or(0);
+    let mut inputs = Vec::<Input>::new();
+    for source in &route.topics {
+        let source = Arc::<str>::from(source.as_str());
+        inputs.push(Input { topic: source.clone(), source: source.clone(), rung: 0, delay: 0 });
+        for (index, topic) in survey.retry_topics(route, &source).into_iter().enumerate() {
+            // Sources may share their retry topics.
+            if inputs.iter().all(|input| *input.topic != *topic) {
+                let delay = delays.get(index).copied().unwrap_or(longest);
+                inputs.push(Input { topic: topic.into(), source: source.clone(), rung: index + 1, delay });
+            }
+        }
+    }
+    inputs
+}
+
+pub fn subscription(route: &Route, inputs: &[Input]) -> Subscription {
+    let start = |input: &Input| if input.rung == 0 { route.start } else { Start::Earliest };
+    Subscription {
+        route: route.name.clone(),
+        group: route.group().into(),
+        topics: inputs.iter().map(|input| (input.topic.clone(), start(input))).collect(),
+        out_of_range: route.out_of_range,
+    }
+}

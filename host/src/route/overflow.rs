@@ -1,0 +1,88 @@
+//! Parks a record that is too large for its letter: first its chunks, then a letter that points to them.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+
+use crate::kafka::{Landed, Producer, SendError};
+use crate::letter::overflow::{Spilled, chunks, sha256};
+use crate::letter::{Case, Format};
+
+const CHUNK_BYTES: usize = 512 * 1024;
+const MIN_CHUNK_BYTES: usize = 1024;
+const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+const MAX_REMEMBERED: usize = 1024;
+
+/// The topic that failed, and why.
+type Failed<'a> = (&'a str, SendError);
+
+#[derive(Default)]
+pub struct Overflow {
+    /// Chunks whose letter has not got through, by topic and hash. Each resend would otherwise add them again.
+    waiting: Mutex<HashMap<(String, String), (Landed, Instant)>>,
+}
+
+impl Overflow {
+    pub async fn park<'a>(
+        &self,
+        producer: &Producer,
+        case: &Case<'_>,
+        format: Format,
+        topic: &'a str,
+        overflow_topic: &'a str,
+    ) -> Result<(), Failed<'a>> {
+        let original = &case.record.content;
+        let value = match original.value() {
+            Some(value) => Some(self.spill(producer, overflow_topic, value).await?),
+            None => None,
+        };
+        let mut head = None;
+        let mut sent = producer.send_alone(topic, &case.overflow_letter(topic, format, value.as_ref(), None)).await;
+        if sent.is_err_and(SendError::is_too_large) {
+            head = Some(self.spill(producer, overflow_topic, &original.encoded_key_and_headers()).await?);
+            sent =
+                producer.send_alone(topic, &case.overflow_letter(topic, format, value.as_ref(), head.as_ref())).await;
+        }
+        sent.map_err(|error| (topic, error))?;
+        for spilled in value.into_iter().chain(head) {
+            self.waiting().remove(&(overflow_topic.into(), spilled.sha256));
+        }
+        Ok(())
+    }
+
+    async fn spill<'a>(&self, producer: &Producer, topic: &'a str, bytes: &[u8]) -> Result<Spilled, Failed<'a>> {
+        let key = (topic.to_owned(), sha256(bytes));
+        let earlier = self.waiting().get(&key).copied().filter(|(_, at)| at.elapsed() < REMEMBERED_FOR);
+        let first = match earlier {
+            Some((first, _)) => first,
+            None => {
+                let first = send_chunks(producer, topic, bytes, &key.1).await.map_err(|error| (topic, error))?;
+                let mut waiting = self.waiting();
+                if waiting.len() >= MAX_REMEMBERED {
+                    waiting.clear();
+                }
+                waiting.insert(key.clone(), (first, Instant::now()));
+                first
+            }
+        };
+        Ok(Spilled { at: format!("{topic}:{}:{}", first.partition, first.offset), length: bytes.len(), sha256: key.1 })
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, HashMap<(String, String), (Landed, Instant)>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Says where the first one landed.
+async fn send_chunks(producer: &Producer, topic: &str, bytes: &[u8], sha256: &str) -> Result<Landed, SendError> {
+    let mut size = CHUNK_BYTES;
+    loop {
+        let receipts: Vec<_> = chunks(bytes, sha256, size).map(|chunk| producer.send_alone(topic, &chunk)).collect();
+        match try_join_all(receipts).await {
+            Err(error) if error.is_too_large() && size > MIN_CHUNK_BYTES => size /= 2,
+            landed => return landed.map(|landed| landed[0]),
+        }
+    }
+}

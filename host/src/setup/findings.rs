@@ -1,0 +1,239 @@
+//! What is amiss, each with its mend.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Need, Purpose, Survey};
+use crate::config::{Config, Route, Start};
+use crate::delivery::Ordering;
+use crate::kafka::{Cluster, Found, Gap, TopicConfig};
+use crate::record::Millis;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The route does not start.
+    Error,
+    Warning,
+    Note,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    /// Stable, for scripts.
+    pub code: &'static str,
+    pub route: Option<String>,
+    pub problem: String,
+    pub mend: String,
+}
+
+impl Finding {
+    pub fn new(
+        severity: Severity,
+        code: &'static str,
+        route: &Route,
+        problem: impl Into<String>,
+        mend: impl Into<String>,
+    ) -> Self {
+        Self { severity, code, route: Some(route.name.clone()), problem: problem.into(), mend: mend.into() }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(route) = &self.route {
+            write!(formatter, "route `{route}`: ")?;
+        }
+        write!(formatter, "{}; {}", self.problem, self.mend)
+    }
+}
+
+use Severity::{Error, Note, Warning};
+
+pub fn of_config(config: &Config) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (table, is_set) in [("admin", config.admin.is_some()), ("tracing", config.tracing.is_some())] {
+        let problem = format!("[{table}] has no effect in this version");
+        findings.extend(is_set.then(|| Finding {
+            severity: Warning,
+            code: "no-effect",
+            route: None,
+            problem,
+            mend: "do not rely on it".into(),
+        }));
+    }
+    for route in config.routes.values() {
+        if route.owner.is_none() {
+            let mend = r#"add owner = "TEAM""#;
+            findings.push(Finding::new(
+                Warning,
+                "no-owner",
+                route,
+                "it has no owner, so its letters will not say whom to tell",
+                mend,
+            ));
+        }
+        let policy = route.policy();
+        if policy.ordering != Ordering::None
+            && !policy.delays.is_empty()
+            && policy.rules.iter().any(|rule| rule.retry_topics)
+        {
+            let unit = if policy.ordering == Ordering::Key { "key" } else { "partition" };
+            let problem = format!("a record on a retry topic may run after later records of its {unit}");
+            findings.push(Finding::new(
+                Warning,
+                "retry-order",
+                route,
+                problem,
+                "if that order must always hold, set retry.delays = []",
+            ));
+        }
+    }
+    findings
+}
+
+/// With `will_create`, a missing topic of nixie's own is no fault.
+pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_create: bool) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for route in config.routes.values() {
+        for need in survey.needs(route) {
+            let (topic, purpose) = (&need.topic, need.purpose.name());
+            let mut add = |severity, code, problem: &str, mend: &str| {
+                let finding =
+                    Finding::new(severity, code, route, format!("the {purpose} topic `{topic}` {problem}"), mend);
+                if !findings.contains(&finding) {
+                    findings.push(finding);
+                }
+            };
+            const GRANT: &str = "grant the ACLs that `nixie topics` lists";
+            match survey.found(topic) {
+                Found::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),
+                Found::Nothing if !need.purpose.is_own() => {
+                    add(Error, "topic-missing", "does not exist", "create it, or correct its name")
+                }
+                // Its source is missing, and that is the fault to mend.
+                Found::Nothing if need.spec.is_none() => {}
+                Found::Nothing if will_create => {
+                    add(Note, "topic-to-create", "does not exist yet", "`nixie run` will create it")
+                }
+                Found::Nothing => add(
+                    Error,
+                    "topic-missing",
+                    "does not exist",
+                    "have it made as `nixie topics` says, or set kafka.create_topics = true",
+                ),
+                Found::Topic(_) => match survey.config(topic) {
+                    Some(actual) => {
+                        judge_topic(route, &need, actual, need.source.and_then(|source| survey.config(source)), add)
+                    }
+                    None if cluster.is_embedded() => {}
+                    None => {
+                        add(Warning, "config-unknown", "does not tell its config, so its limits are not checked", GRANT)
+                    }
+                },
+            }
+        }
+    }
+    findings
+}
+
+fn judge_topic(
+    route: &Route,
+    need: &Need,
+    actual: TopicConfig,
+    source: Option<TopicConfig>,
+    mut add: impl FnMut(Severity, &'static str, &str, &str),
+) {
+    let takes_letters = route
+        .on
+        .values()
+        .filter_map(|rule| route.outputs.get(rule.then.as_ref()?.output()?))
+        .any(|topic| **topic == *need.topic);
+    if actual.is_compacted && (need.purpose.is_own() || takes_letters) {
+        add(
+            Error,
+            "topic-compacted",
+            "is compacted, so a later record of a key would erase an earlier one",
+            "set its cleanup.policy to delete",
+        );
+    }
+    let Some(spec) = need.spec.filter(|_| need.purpose != Purpose::Audit) else { return };
+    if need.purpose != Purpose::Overflow && actual.max_message_bytes < spec.max_message_bytes {
+        let fate = if need.purpose == Purpose::Retry { "wait in place" } else { "go to the overflow topic" };
+        let problem =
+            format!("takes only {} bytes, so the source's largest records would {fate}", actual.max_message_bytes);
+        add(Warning, "size-limit", &problem, &format!("raise its max.message.bytes to {}", spec.max_message_bytes));
+    }
+    let (least, than) = match need.purpose {
+        Purpose::Retry => (2 * route.delays().into_iter().max().unwrap_or(0), "twice the longest delay"),
+        _ if source.is_some_and(|source| source.retention > actual.retention) => (spec.retention, "its source does"),
+        _ => (route.dead_letter.retention.millis(), "`dead_letter.retention`"),
+    };
+    if actual.retention < least {
+        let problem = format!("keeps records for {}, which is less than {than}", span(actual.retention));
+        add(Warning, "retention", &problem, &format!("set its retention.ms to {}", spec.config()["retention.ms"]));
+    }
+    if actual.has_size_retention {
+        add(
+            Warning,
+            "retention",
+            "has a retention.bytes, so a flood would delete its oldest records",
+            "set that to -1",
+        );
+    }
+}
+
+pub fn of_groups(cluster: &Cluster, config: &Config, survey: &Survey) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for route in config.routes.values() {
+        let group = route.group();
+        let mut foreign = cluster.members(group)?;
+        foreign.retain(|id| id != cluster.settings().client_id());
+        if let Some(first) = foreign.first() {
+            let problem = format!(
+                "the group `{group}` has live members that are not nixie, such as {first:?}, which would share its partitions"
+            );
+            findings.push(Finding::new(
+                Warning,
+                "foreign-members",
+                route,
+                problem,
+                "stop them first, or give the route another `group`",
+            ));
+        }
+        let commits = cluster.commits(group)?;
+        for need in
+            survey.needs(route).iter().filter(|need| need.purpose.is_read() && survey.facts(&need.topic).is_some())
+        {
+            let logs = cluster.logs(&need.topic)?;
+            let offsets = commits.of(&need.topic, logs.len())?;
+            if need.purpose == Purpose::Source && offsets.iter().all(Option::is_none) {
+                let backlog: i64 = logs.iter().map(|log| log.end - log.start).sum();
+                let fate = if route.start == Start::Earliest { "process" } else { "pass over" };
+                let problem = format!(
+                    "the group `{group}` has no offsets on `{}`, so it will {fate} the {backlog} records there",
+                    need.topic
+                );
+                findings.push(Finding::new(
+                    Warning,
+                    "no-offsets",
+                    route,
+                    problem,
+                    "if that is not meant, correct `group` or `start`",
+                ));
+            }
+            for gap in Gap::among(&need.topic, &logs, &offsets) {
+                findings.push(Finding::new(Warning, "out-of-range", route, gap.to_string(), route.out_of_range.mend()));
+            }
+        }
+    }
+    Ok(findings)
+}
+
+fn span(millis: Millis) -> impl fmt::Display {
+    humantime::format_duration(Duration::from_millis(millis.unsigned_abs()))
+}

@@ -1,0 +1,110 @@
+//! What a config needs of a cluster, what the cluster has, and what is amiss.
+
+mod findings;
+mod needs;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+pub use findings::{Finding, Severity, of_cluster, of_config, of_groups};
+use needs::Need;
+pub use needs::Purpose;
+
+use crate::config::{Config, MAX_RETRY_TOPICS, Route};
+use crate::kafka::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
+
+/// Every topic that the config names, as the cluster has it.
+#[derive(Default)]
+pub struct Survey {
+    topics: BTreeMap<String, Found>,
+    /// Of the topics whose config the broker tells.
+    configs: BTreeMap<String, TopicConfig>,
+}
+
+impl Survey {
+    pub async fn take(cluster: &Cluster, config: &Config) -> Result<Self> {
+        let mut survey = Self::default();
+        for route in config.routes.values() {
+            for need in survey.needs(route) {
+                survey.look_up(cluster, &need.topic)?;
+            }
+            // Retry topics that were dropped from `delays` may still hold records.
+            for source in &route.topics {
+                for rung in route.delays().len() + 1..=MAX_RETRY_TOPICS {
+                    if !survey.look_up(cluster, &route.retry_topic(source, rung))? {
+                        break;
+                    }
+                }
+            }
+        }
+        let existing = survey.topics.keys().map(String::as_str).filter(|topic| survey.facts(topic).is_some());
+        survey.configs = cluster.configs(&existing.collect::<Vec<_>>()).await;
+        Ok(survey)
+    }
+
+    /// Creates those of nixie's own topics that are missing, and names them.
+    pub async fn create_missing(&mut self, cluster: &Cluster, config: &Config) -> Result<Vec<String>> {
+        let missing = self.specs(config).into_iter().filter(|(topic, _)| matches!(self.found(topic), Found::Nothing));
+        let mut created = Vec::new();
+        for (topic, spec) in missing.collect::<Vec<_>>() {
+            self.create(cluster, &topic, &spec).await?;
+            created.push(topic);
+        }
+        Ok(created)
+    }
+
+    pub async fn create(&mut self, cluster: &Cluster, topic: &str, spec: &TopicSpec) -> Result<()> {
+        cluster.create_topic(topic, spec).await?;
+        self.topics.insert(topic.into(), cluster.topic(topic)?);
+        self.configs.extend(cluster.configs(&[topic]).await);
+        Ok(())
+    }
+
+    /// How to make each of nixie's own topics. One that is shared must suit all who use it.
+    pub fn specs(&self, config: &Config) -> BTreeMap<String, TopicSpec> {
+        let mut specs = BTreeMap::<String, TopicSpec>::new();
+        for need in config.routes.values().flat_map(|route| self.needs(route)) {
+            let Some(spec) = need.spec else { continue };
+            let shared = specs.entry(need.topic).or_insert(spec);
+            shared.partitions = shared.partitions.max(spec.partitions);
+            shared.replicas = shared.replicas.max(spec.replicas);
+            shared.max_message_bytes = shared.max_message_bytes.max(spec.max_message_bytes);
+            shared.retention = shared.retention.max(spec.retention);
+        }
+        specs
+    }
+
+    pub fn found(&self, topic: &str) -> &Found {
+        self.topics.get(topic).unwrap_or(&Found::Nothing)
+    }
+
+    pub fn facts(&self, topic: &str) -> Option<&TopicFacts> {
+        match self.found(topic) {
+            Found::Topic(facts) => Some(facts),
+            Found::Nothing | Found::Forbidden => None,
+        }
+    }
+
+    pub fn config(&self, topic: &str) -> Option<TopicConfig> {
+        self.configs.get(topic).copied()
+    }
+
+    /// The retry topics of a source, in order: those in `delays`, then any more that exist.
+    pub fn retry_topics(&self, route: &Route, source: &str) -> Vec<String> {
+        let topics = (1..=MAX_RETRY_TOPICS).map(|rung| (rung, route.retry_topic(source, rung)));
+        let in_use = topics.take_while(|(rung, topic)| *rung <= route.delays().len() || self.facts(topic).is_some());
+        let mut topics: Vec<_> = in_use.map(|(_, topic)| topic).collect();
+        // A template need not have `{n}`.
+        topics.dedup();
+        topics
+    }
+
+    /// Whether it exists.
+    fn look_up(&mut self, cluster: &Cluster, topic: &str) -> Result<bool> {
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.into(), cluster.topic(topic)?);
+        }
+        Ok(self.facts(topic).is_some())
+    }
+}

@@ -1,0 +1,104 @@
+//! The topics of a route, and how nixie's own are to be made.
+
+use serde::Serialize;
+
+use super::Survey;
+use crate::config::Route;
+use crate::kafka::{TopicConfig, TopicFacts, TopicSpec};
+use crate::letter::{EVIDENCE_ROOM, Format};
+use crate::record::Millis;
+
+/// Kafka's default, for a source whose own is not known.
+pub const USUAL_MAX_MESSAGE_BYTES: usize = 1_048_588;
+/// Chunks are written before their letter, and must not expire before it.
+const OVERFLOW_MARGIN: Millis = 86_400_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    Source,
+    Retry,
+    DeadLetter,
+    Quarantine,
+    Audit,
+    Overflow,
+    Output,
+}
+
+impl Purpose {
+    pub fn name(self) -> &'static str {
+        ["source", "retry", "dead-letter", "quarantine", "audit", "overflow", "output"][self as usize]
+    }
+
+    /// nixie may create it.
+    pub fn is_own(self) -> bool {
+        !matches!(self, Self::Source | Self::Output)
+    }
+
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::Source | Self::Retry)
+    }
+}
+
+pub struct Need<'a> {
+    pub topic: String,
+    pub purpose: Purpose,
+    /// The source that it serves; none for an output.
+    pub source: Option<&'a str>,
+    /// For nixie's own topics, once their source exists.
+    pub spec: Option<TopicSpec>,
+}
+
+impl TopicSpec {
+    /// For a source or an output in a trial, which nixie otherwise never creates.
+    pub fn for_trial(partitions: i32) -> Self {
+        Self { partitions, replicas: 1, max_message_bytes: USUAL_MAX_MESSAGE_BYTES, retention: 7 * 86_400_000 }
+    }
+}
+
+impl Survey {
+    pub fn needs<'a>(&self, route: &'a Route) -> Vec<Need<'a>> {
+        let mut needs = Vec::new();
+        for source in &route.topics {
+            let retries = self.retry_topics(route, source).into_iter().map(|topic| (topic, Purpose::Retry));
+            let parked = [
+                (route.dead_letter_topic(source), Purpose::DeadLetter),
+                (route.quarantine_topic(source), Purpose::Quarantine),
+                (route.audit_topic(source), Purpose::Audit),
+                (route.overflow_topic(source), Purpose::Overflow),
+            ];
+            for (topic, purpose) in [(source.clone(), Purpose::Source)].into_iter().chain(retries).chain(parked) {
+                let spec = self.facts(source).and_then(|facts| spec(route, purpose, facts, self.config(source)));
+                needs.push(Need { topic, purpose, source: Some(source), spec });
+            }
+        }
+        let outputs = route.outputs.values();
+        needs.extend(outputs.map(|topic| Need {
+            topic: topic.to_string(),
+            purpose: Purpose::Output,
+            source: None,
+            spec: None,
+        }));
+        needs
+    }
+}
+
+fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<TopicConfig>) -> Option<TopicSpec> {
+    let largest = config.map_or(USUAL_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
+    let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
+    let (partitions, max_message_bytes, retention) = match purpose {
+        Purpose::Source | Purpose::Output => return None,
+        Purpose::Retry => {
+            let longest_delay = route.delays().into_iter().max().unwrap_or(0);
+            (source.partitions, largest + EVIDENCE_ROOM, retention.max(2 * longest_delay))
+        }
+        // An envelope holds the value in base64, and the evidence a second time.
+        Purpose::DeadLetter | Purpose::Quarantine if route.dead_letter.format == Format::Envelope => {
+            (1, largest.div_ceil(3) * 4 + 2 * EVIDENCE_ROOM, retention)
+        }
+        Purpose::DeadLetter | Purpose::Quarantine => (1, largest + EVIDENCE_ROOM, retention),
+        Purpose::Audit => (1, USUAL_MAX_MESSAGE_BYTES, route.dead_letter.audit_retention.millis().max(retention)),
+        Purpose::Overflow => (1, USUAL_MAX_MESSAGE_BYTES, retention.saturating_add(OVERFLOW_MARGIN)),
+    };
+    Some(TopicSpec { partitions, replicas: source.replicas, max_message_bytes, retention })
+}
