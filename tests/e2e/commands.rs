@@ -1,0 +1,142 @@
+//! `check`, `topics`, and bad input.
+
+use std::fs;
+use std::time::Duration;
+
+use nixie_tests::{Broker, Rig, component, wait_until};
+use rdkafka::consumer::Consumer;
+use serde_json::json;
+
+use crate::*;
+
+#[track_caller]
+fn assert_refused(rig: &Rig, command: &str, status: i32, parts: &[&str]) {
+    let ended = rig.spawn(&[command]).wait().expect_status(status);
+    assert!(ended.stderr.starts_with("error: ") && ended.stderr.lines().count() == 1, "{}", ended.stderr);
+    assert_has(&ended.stderr, parts);
+}
+
+fn codes(rig: &Rig, status: i32) -> Vec<String> {
+    let findings = rig.spawn(&["check", "--json"]).wait().expect_status(status).json_lines();
+    let faults = findings.iter().filter(|finding| finding["severity"] != "note");
+    faults.map(|finding| finding["code"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_wrong_config_or_plugin_gets_one_message_with_the_mend() {
+    let rig = Rig::new("wrong", 1);
+    assert_refused(&rig, "run", 2, &["cannot read nixie.toml", "--config"]);
+    fs::write(rig.path("text.wasm"), "hello").unwrap();
+    fs::write(rig.path("core.wasm"), b"\0asm\x01\0\0\0").unwrap();
+    let spinning =
+        format!("processor = {{ plugin = '{}', settings.spin = true, timeout = '1s' }}", component("probe").display());
+    for (lines, parts) in [
+        (
+            "processor.plugin = 'builtin:json'\nconcurency = 1",
+            ["routes.wrong.concurency", "did you mean `concurrency`?"],
+        ),
+        ("processor.plugin = 'builtin:library'\n[kafka.properties]\nacks = 0", ["acks", "remove it"]),
+        ("processor.plugin = 'absent.wasm'", ["absent.wasm", "name a .wasm file"]),
+        ("processor.plugin = 'builtin:jsn'", ["routes.wrong.processor", "builtin:json"]),
+        ("processor.plugin = 'text.wasm'", ["text.wasm", "not WebAssembly"]),
+        ("processor.plugin = 'core.wasm'", ["core.wasm", "wasm-tools component new"]),
+        ("processor.plugin = 'builtin:library-classifier'", ["does not export", "name a processor"]),
+        (
+            "processor = { plugin = 'builtin:http', settings.uri = 'x' }",
+            ["unknown field `uri`", "correct its `settings`"],
+        ),
+        (&spinning, ["does not start", "still computing"]),
+    ] {
+        rig.configure(lines);
+        ["run", "check"].into_iter().for_each(|command| assert_refused(&rig, command, 2, &parts));
+    }
+    assert_eq!(rig.kafka.partitions("wrong.DLT"), 0);
+}
+
+#[test]
+fn an_unreachable_broker_is_named_with_the_cause() {
+    let [nowhere] = Broker::free_addresses();
+    let rig = Rig::bare(&nowhere, "unreachable");
+    rig.configure_probe("");
+    assert_refused(
+        &rig,
+        "run",
+        1,
+        &[&format!("cannot reach Kafka at {nowhere}"), "Connection refused", "check `kafka.brokers`"],
+    );
+}
+
+#[test]
+fn a_missing_source_or_output_is_refused_and_never_created() {
+    let rig = Rig::bare(&Broker::shared().address, "missing");
+    rig.configure("processor.plugin = 'builtin:library'");
+    assert_refused(&rig, "run", 1, &["the source topic `missing` does not exist", "create it"]);
+    assert_eq!(["missing", "missing.DLT"].map(|topic| rig.kafka.partitions(topic)), [0, 0]);
+    rig.kafka.create("missing", 1, &[]);
+    rig.configure_probe("");
+    assert_refused(&rig, "run", 1, &["the output topic `missing.out` does not exist"]);
+}
+
+#[test]
+fn a_compacted_dlt_is_refused() {
+    let rig = Rig::new("compacted", 1);
+    rig.kafka.create("compacted.DLT", 1, &[("cleanup.policy", "compact,delete")]);
+    rig.configure_probe("");
+    assert_refused(&rig, "run", 1, &["`compacted.DLT` is compacted", "set its cleanup.policy to delete"]);
+    assert_eq!(codes(&rig, 1)[0], "topic-compacted");
+}
+
+#[test]
+fn check_warns_of_each_risk_and_of_none_once_they_are_mended() {
+    let rig = Rig::new("risky", 1);
+    rig.kafka.create("risky.DLT", 1, &[("retention.ms", "3600000")]);
+    rig.configure_probe("");
+    let foreigner = rig.kafka.consumer("risky");
+    foreigner.subscribe(&["risky"]).unwrap();
+    wait_until("the other consumer to join", || {
+        foreigner.poll(Duration::from_millis(50));
+        foreigner.assignment().unwrap().count() > 0
+    });
+    assert_eq!(codes(&rig, 0), ["no-owner", "retry-order", "size-limit", "retention", "foreign-members", "no-offsets"]);
+    assert_eq!(rig.kafka.partitions("risky.quarantine"), 0, "check changes nothing");
+
+    drop(foreigner);
+    rig.kafka.delete("risky.DLT");
+    rig.configure_probe("owner = 'team'\nretry.delays = []");
+    let _nixie = rig.start();
+    rig.wait_for_no_lag();
+    assert_eq!(rig.spawn(&["check"]).wait().expect_status(0).stdout, "routes checked: 1, errors: 0, warnings: 0\n");
+}
+
+#[test]
+fn topics_lists_and_creates_what_the_source_calls_for() {
+    let rig = Rig::bare(&Broker::shared().address, "managed");
+    rig.kafka.create("managed", 4, &[("max.message.bytes", "5000000"), ("retention.ms", "-1")]);
+    rig.configure_whole(
+        "create_topics = false\n[routes.managed]\ntopics = ['managed']\nprocessor.plugin = 'builtin:library'",
+    );
+    assert_has(&rig.spawn(&["run"]).wait().expect_status(1).stderr, &["`managed.DLT` does not exist", "nixie topics"]);
+
+    let listed = rig.spawn(&["topics", "--json"]).wait().expect_status(0).json_lines();
+    let config = json!({"cleanup.policy": "delete", "max.message.bytes": "5065536", "retention.bytes": "-1", "retention.ms": "-1"});
+    let dlt = json!({
+        "resource": "topic", "name": "managed.DLT", "purpose": "dead-letter", "state": "missing",
+        "partitions": 1, "replicas": 1, "config": config, "acls": ["DescribeConfigs", "Write"],
+    });
+    assert!(
+        listed.contains(&dlt) && listed.contains(&json!({"resource": "group", "name": "managed", "acls": ["Read"]})),
+        "{listed:#?}"
+    );
+
+    assert_eq!(rig.spawn(&["topics", "--create"]).wait().expect_status(0).stdout.matches(" created ").count(), 6);
+    assert_eq!(
+        ["retry.1", "retry.2", "DLT", "quarantine", "DLT.audit", "DLT.overflow"]
+            .map(|suffix| rig.kafka.partitions(&rig.topic(suffix))),
+        [4, 4, 1, 1, 1, 1]
+    );
+    assert_eq!(
+        ["max.message.bytes", "retention.ms"].map(|key| rig.kafka.setting("managed.DLT", key)),
+        ["5065536", "-1"]
+    );
+    rig.catch_up();
+}

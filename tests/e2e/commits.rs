@@ -1,0 +1,162 @@
+//! The commit never passes a record that is not settled.
+
+use std::collections::BTreeSet;
+
+use nixie_tests::{Record, Reply, Rig, Service, wait_until};
+use rdkafka::mocking::MockCluster;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+use crate::*;
+
+/// A static member gets its partitions back at once after a kill.
+const STATIC_MEMBER: &str = "\n[kafka.properties]\n'group.instance.id' = 'one'";
+
+#[test]
+fn kill_9_under_load_loses_nothing() {
+    const COUNT: usize = 20_000;
+    let rig = Rig::new("killed", 3);
+    let service = Service::start(|request| {
+        match (request.body.parse::<usize>().unwrap() % 50, request.header("nixie-attempt")) {
+            (0, _) => Reply::after(2, 422),
+            (1, "1") => Reply { header: Some(("retry-after", "1".into())), ..Reply::now(503) },
+            (rest, _) => Reply::after(rest as u64 % 5, 200),
+        }
+    });
+    configure_http(
+        &rig,
+        &service,
+        &format!(
+            "retry = {{ backoff = '5ms', max_backoff = '5ms', delays = ['300ms'] }}\nbreaker.probe = '10ms'{STATIC_MEMBER}"
+        ),
+    );
+    rig.produce(numbered(COUNT, 500));
+
+    let unaccounted = |also_retried: bool| {
+        let retried = if also_retried { rig.kafka.read(&rig.topic("retry.1")) } else { Vec::new() };
+        let written = rig.kafka.read(&rig.topic("DLT")).into_iter().chain(retried).map(|record| record.text());
+        let seen: BTreeSet<_> = service.accepted().into_iter().chain(written).collect();
+        let (source, commits) = (rig.kafka.read(&rig.name), rig.commits());
+        let partitions = source.chunk_by(|a, b| a.partition == b.partition).zip(commits);
+        let committed = partitions.flat_map(|(records, commit)| &records[..commit.max(0) as usize]);
+        committed.map(Record::text).filter(|value| !seen.contains(value)).collect::<Vec<_>>()
+    };
+    for _ in 0..5 {
+        let (calls, nixie) = (service.count(), rig.start());
+        wait_until("more calls", || service.count() > calls + 2500);
+        drop(nixie);
+        assert_eq!(unaccounted(true), [""; 0]);
+    }
+    assert!(rig.commits().iter().sum::<i64>() > 0, "nothing was committed between the kills");
+    rig.catch_up();
+    assert_eq!((unaccounted(false), rig.commits().iter().sum()), (Vec::new(), COUNT as i64));
+    let parked: BTreeSet<_> =
+        sorted_numbers(rig.kafka.read(&rig.topic("DLT")).iter().map(Record::text)).into_iter().collect();
+    assert_eq!(parked, (0..COUNT).step_by(50).collect());
+}
+
+#[test]
+fn what_is_settled_beyond_a_slow_record_is_not_repeated() {
+    let rig = Rig::new("slow", 1);
+    let service = Service::start(|request| match request.body.as_str() {
+        "1" => Reply::never(),
+        "3" => Reply::now(404),
+        _ => Reply::now(200),
+    });
+    configure_http(&rig, &service, &format!("processor.timeout = '1h'{STATIC_MEMBER}"));
+    rig.produce(numbered(6, 6));
+    let nixie = rig.start();
+    wait_until("offsets 2 to 5 in the metadata", || {
+        rig.kafka.commits("slow", "slow", 1) == [(1, "nixie1:1:AQQ".into())]
+    });
+    drop(nixie);
+
+    service.answer(|_| Reply::now(200));
+    rig.catch_up();
+    assert_eq!((service.count(), service.requests()[6].body.as_str(), rig.commits()), (7, "1", vec![6]));
+    rig.expect("DLT", 1);
+}
+
+#[test]
+fn metadata_of_another_client_or_offset_skips_nothing() {
+    for (name, metadata) in [("foreign-metadata", "{\"settled\": true}"), ("stale-metadata", "nixie1:0:AQQ")] {
+        let rig = Rig::new(name, 1);
+        rig.configure_probe("");
+        rig.produce_values(["ok"; 6]);
+        rig.kafka.commit(name, name, 1, metadata);
+        rig.catch_up();
+        rig.expect("out", 5);
+    }
+}
+
+#[test]
+fn a_dlt_that_refuses_writes_blocks_the_partition_until_it_is_mended() {
+    let rig = Rig::new("blocked", 1);
+    rig.kafka.create("blocked.DLT", 1, &[("max.message.bytes", "100")]);
+    rig.configure_probe(&format!("on.defect.attempts = 1{STATIC_MEMBER}"));
+    rig.produce([Record::new("ok"), Record::keyed("MARKER", "panic MARKER"), Record::new("ok")]);
+    for kills in [true, false] {
+        let mut nixie = rig.start();
+        assert_has(
+            &nixie.wait_for_log("partition is blocked"),
+            &["blocked:0:1", "`blocked.DLT`", "raise the topic's `max.message.bytes`"],
+        );
+        assert_eq!(rig.commits(), [1]);
+        if !kills {
+            rig.kafka.alter("blocked.DLT", "max.message.bytes", "1000000");
+            rig.wait_for_no_lag();
+        }
+        assert!(!nixie.log().contains("MARKER"));
+    }
+    assert_eq!(rig.expect("DLT", 1)[0].text(), "panic MARKER");
+    rig.expect("out", 2);
+    // Its value and its key, once for each process and not for each resend.
+    rig.expect("DLT.overflow", 4);
+}
+
+#[test]
+fn a_dlt_that_is_deleted_blocks_the_partition_until_it_is_back() {
+    let rig = Rig::new("deleted-dlt", 1);
+    rig.configure_probe("on.defect.attempts = 1");
+    let mut nixie = rig.start();
+    rig.produce_values(["fail before"]);
+    rig.wait_for_no_lag();
+    rig.kafka.delete("deleted-dlt.DLT");
+    rig.produce_values(["fail meanwhile"]);
+    assert_has(&nixie.wait_for_log("partition is blocked"), &["deleted-dlt:0:1", "`deleted-dlt.DLT`"]);
+    assert_eq!(rig.commits(), [1]);
+    rig.spawn(&["topics", "--create"]).wait().expect_status(0);
+    rig.wait_for_no_lag();
+    assert_eq!(rig.expect("DLT", 1)[0].text(), "fail meanwhile");
+}
+
+#[test]
+fn transaction_markers_leave_no_lag() {
+    let rig = Rig::new("transactions", 1);
+    rig.configure_probe("");
+    for _ in 0..2 {
+        rig.kafka.produce_with(&[("transactional.id", "writer")], "transactions", ["ok"; 3].map(Record::new));
+    }
+    wait_until("the markers", || rig.kafka.ends("transactions") == [8]);
+    rig.catch_up();
+    assert_eq!(rig.commits(), [8]);
+    rig.expect("out", 6);
+}
+
+#[test]
+fn a_fatal_producer_error_and_failing_commits_lose_nothing() {
+    let mock = MockCluster::new(1).unwrap();
+    for suffix in ["", ".out", ".DLT", ".quarantine", ".DLT.audit", ".DLT.overflow"] {
+        mock.create_topic(&format!("fatal{suffix}"), 1, 1).unwrap();
+    }
+    let rig = Rig::bare(&mock.bootstrap_servers(), "fatal");
+    rig.configure_probe("retry.delays = []");
+    rig.produce_values(["fail boom"]);
+    mock.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER]);
+    mock.request_errors(
+        RDKafkaApiKey::OffsetCommit,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE, RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN],
+    );
+    let log = rig.catch_up().stderr;
+    assert_has(&log, &["the producer had a fatal error", "a commit failed"]);
+    assert_eq!((rig.expect("DLT", 1)[0].text().as_str(), rig.commits()), ("fail boom", vec![1]));
+}

@@ -1,0 +1,52 @@
+//! Drives the `nixie` binary against a real Kafka. `tests/run` builds and fetches what that needs.
+
+mod classes;
+mod commands;
+mod commits;
+mod group;
+mod letters;
+mod outages;
+mod positions;
+mod sandbox;
+mod scenarios;
+mod secured;
+mod swaps;
+
+use nixie_tests::{Record, Rig, Service};
+
+fn configure_http(rig: &Rig, service: &Service, lines: &str) {
+    rig.configure(&(Service::processor(&service.origin) + lines));
+}
+
+/// Values that count from 0, over that many keys.
+fn numbered(count: usize, keys: usize) -> impl Iterator<Item = Record> {
+    (0..count).map(move |number| Record::keyed(format!("key-{}", number % keys), number.to_string()))
+}
+
+fn sorted_numbers(texts: impl IntoIterator<Item = String>) -> Vec<usize> {
+    let mut numbers: Vec<_> = texts.into_iter().map(|text| text.parse().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// Each record's value with some of its headers, sorted.
+fn summary(records: &[Record], headers: &[&str]) -> Vec<String> {
+    let line = |record: &Record| {
+        format!("{}: {}", record.text(), headers.iter().map(|name| record.header(name)).collect::<Vec<_>>().join(" "))
+    };
+    let mut lines: Vec<_> = records.iter().map(line).collect();
+    lines.sort();
+    lines
+}
+
+const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";
+const MESSAGE: &str = "kafka_dlt-exception-message";
+const ATTEMPTS: &str = "x-retry-count";
+const CLASS: &str = "x-failure-class";
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in:\n{text}");
+    }
+}

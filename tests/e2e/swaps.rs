@@ -1,0 +1,93 @@
+//! A plugin is replaced when its file changes.
+
+use std::fs;
+
+use nixie_tests::{Record, Rig, component, wait_until};
+use sha2::{Digest, Sha256};
+
+use crate::*;
+
+fn bytes(name: &str) -> Vec<u8> {
+    fs::read(component(name)).unwrap()
+}
+
+fn label(file: &str, bytes: &[u8]) -> String {
+    format!("{file}@sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+#[test]
+fn a_classifier_is_swapped_and_a_bad_file_leaves_the_old_one() {
+    let rig = Rig::new("swap", 1);
+    fs::write(rig.path("judge.wasm"), bytes("probe-classifier")).unwrap();
+    rig.configure("processor.plugin = 'builtin:library'\nclassifier.plugin = 'judge.wasm'\nretry.delays = ['1h']");
+    let mut nixie = rig.start();
+    let new = bytes("library-classifier");
+
+    let bad_files = [
+        (&b"not wasm"[..], "not WebAssembly"),
+        (&new[..new.len() / 2], "cut short"),
+        (&bytes("library"), "does not export"),
+    ];
+    for (index, (file, cause)) in bad_files.into_iter().enumerate() {
+        fs::write(rig.path("judge.wasm"), file).unwrap();
+        assert_has(&nixie.wait_for_nth_log("new plugin refused", index), &[cause]);
+    }
+    rig.produce_values(["member=M-1 payload=bad"]);
+    assert_eq!(rig.expect("DLT", 1)[0].header("x-classifier"), label("judge.wasm", &bytes("probe-classifier")));
+
+    fs::write(rig.path("next.wasm"), &new).unwrap();
+    fs::rename(rig.path("next.wasm"), rig.path("judge.wasm")).unwrap();
+    nixie.wait_for_log("plugin swapped");
+    rig.produce_values(["member=M-1 payload=bad", "member=M-2 payload=out-of-stock"]);
+    assert_eq!(rig.expect("retry.1", 1)[0].header("x-classifier"), label("judge.wasm", &new));
+    assert_eq!(
+        summary(&rig.expect("DLT", 2)[1..], &[CLASS, ATTEMPTS]),
+        ["member=M-2 payload=out-of-stock: rejected 1"]
+    );
+    assert_eq!(nixie.stop().stderr.matches("partitions ").count(), 1, "there was a rebalance");
+}
+
+#[test]
+fn a_processor_is_swapped_under_load_with_no_gap_and_no_repeat() {
+    let rig = Rig::new("swap-load", 3);
+    let versions = [bytes("probe-classifier"), bytes("library")];
+    fs::write(rig.path("plugin.wasm"), &versions[0]).unwrap();
+    // Both park every record, and each letter names its version.
+    let lines = "processor.plugin = 'plugin.wasm'\non.corrupt.then = 'dead-letter'\n";
+    rig.configure(&format!("{lines}rate_limit = 300"));
+    rig.produce(numbered(20_000, 50));
+    let mut nixie = rig.start();
+    for round in 0..4 {
+        fs::write(rig.path("plugin.wasm"), &versions[(round + 1) % 2]).unwrap();
+        nixie.wait_for_nth_log("plugin swapped", round);
+        let parked = rig.kafka.count("swap-load.DLT");
+        wait_until("more letters", || rig.kafka.count("swap-load.DLT") > parked + 100);
+    }
+    nixie.stop();
+    rig.configure(lines);
+    rig.catch_up();
+
+    let letters = rig.expect("DLT", 20_000);
+    assert_eq!(sorted_numbers(letters.iter().map(Record::text)), Vec::from_iter(0..20_000));
+    let mut labels: Vec<_> = letters.iter().map(|letter| letter.header("x-processor")).collect();
+    labels.dedup();
+    assert!(
+        labels.len() >= 4
+            && labels.iter().all(|found| versions.iter().any(|bytes| *found == label("plugin.wasm", bytes))),
+        "{labels:?}"
+    );
+}
+
+#[test]
+fn the_flood_limit_holds_a_bad_release_until_it_is_replaced() {
+    let rig = Rig::new("flood", 1);
+    fs::write(rig.path("plugin.wasm"), bytes("library")).unwrap();
+    rig.configure("processor.plugin = 'plugin.wasm'\noutputs.out = '{name}.out'\nflood = { max = 10, window = 100 }");
+    rig.produce_values(["ok"; 200]);
+    let mut nixie = rig.start();
+    nixie.wait_for_log("flood limit holds the route");
+    rig.expect("quarantine", 11);
+    fs::write(rig.path("plugin.wasm"), bytes("probe")).unwrap();
+    rig.wait_for_no_lag();
+    rig.expect("out", 189);
+}

@@ -1,0 +1,35 @@
+//! What the end-to-end tests and the benchmark stand on. None of it shares code with the host.
+
+mod broker;
+mod client;
+mod record;
+mod rig;
+mod service;
+
+use std::time::{Duration, Instant};
+
+pub use broker::Broker;
+pub use client::Client;
+pub use record::Record;
+pub use rig::{Ended, Nixie, Rig, component, nixie};
+pub use service::{Reply, Request, Service};
+
+/// Far more than anything takes, even on a busy machine. No test measures time.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = found() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(40));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
