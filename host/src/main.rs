@@ -18,6 +18,10 @@ use clap::Parser;
 
 use cli::{Arguments, Misconfigured};
 
+/// Records are allocated on one thread and freed on another, and compiling a plugin leaves much to give back.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

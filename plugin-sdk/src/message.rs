@@ -49,7 +49,7 @@ impl<'call> Message<'call> {
 
     /// The value as text, or a `corrupt` failure of type `DESERIALIZE`.
     pub fn text(&self) -> Result<&str, Failure> {
-        str::from_utf8(self.present_value()?).map_err(unreadable)
+        simdutf8::compat::from_utf8(self.present_value()?).map_err(unreadable)
     }
 
     /// The value as JSON, or a `corrupt` failure of type `DESERIALIZE`.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use nixie_tests::{Record, Reply, Rig, Service, wait_until};
-use rdkafka::mocking::MockCluster;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use crate::*;
@@ -144,12 +143,7 @@ fn transaction_markers_leave_no_lag() {
 
 #[test]
 fn a_fatal_producer_error_and_failing_commits_lose_nothing() {
-    let mock = MockCluster::new(1).unwrap();
-    for suffix in ["", ".out", ".DLT", ".quarantine", ".DLT.audit", ".DLT.overflow"] {
-        mock.create_topic(&format!("fatal{suffix}"), 1, 1).unwrap();
-    }
-    let rig = Rig::bare(&mock.bootstrap_servers(), "fatal");
-    rig.configure_probe("retry.delays = []");
+    let (mock, rig) = on_mock("fatal");
     rig.produce_values(["fail boom"]);
     mock.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER]);
     mock.request_errors(

@@ -13,6 +13,19 @@ mod secured;
 mod swaps;
 
 use nixie_tests::{Record, Rig, Service};
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+
+/// For errors that a real broker cannot be made to give.
+fn on_mock(name: &str) -> (MockCluster<'static, DefaultProducerContext>, Rig) {
+    let mock = MockCluster::new(1).unwrap();
+    for suffix in ["", ".out", ".DLT", ".quarantine", ".DLT.audit", ".DLT.overflow"] {
+        mock.create_topic(&format!("{name}{suffix}"), 1, 1).unwrap();
+    }
+    let rig = Rig::bare(&mock.bootstrap_servers(), name);
+    rig.configure_probe("retry.delays = []");
+    (mock, rig)
+}
 
 fn configure_http(rig: &Rig, service: &Service, lines: &str) {
     rig.configure(&(Service::processor(&service.origin) + lines));

@@ -1,6 +1,7 @@
 //! Where reading starts, and that it never jumps unseen.
 
 use nixie_tests::{Record, Rig};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use crate::*;
 
@@ -71,4 +72,15 @@ fn latest_holds_once_and_not_for_new_partitions_or_retry_topics() {
     rig.produce([Record::new("ok new").on(0), Record::new("ok added").on(1)]);
     rig.catch_up();
     assert_eq!(summary(&rig.expect("out", 3), &[]), ["ok added: ", "ok new: ", "ok waiting: "]);
+}
+
+#[test]
+fn a_new_partition_that_the_broker_does_not_know_yet_is_not_held() {
+    let (mock, rig) = on_mock("too-new");
+    rig.produce(oks(1));
+    mock.request_errors(RDKafkaApiKey::ListOffsets, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART]);
+    let mut nixie = rig.start();
+    nixie.wait_for_log("Failed to query logical offset");
+    rig.wait_for_no_lag();
+    assert!(!nixie.stop().stderr.contains("offsets are missing"));
 }

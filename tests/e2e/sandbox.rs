@@ -144,3 +144,26 @@ fn a_classifier_that_fails_has_no_opinion() {
     assert_eq!(rig.kafka.count("classifier.out"), 0, "a classifier sends nothing");
     assert_has(&log, &["the classifier failed", "unknown destination"]);
 }
+
+#[test]
+fn waiting_for_a_core_is_not_held_against_a_call() {
+    let rig = Rig::new("crowded", 1);
+    rig.configure_probe(&format!("{AT_ONCE}processor.timeout = '2s'\nconcurrency = 256"));
+    // Each takes a small part of its timeout, and all of them together several timeouts.
+    rig.produce_values(["compute 50"; 256]);
+    rig.catch_up();
+    assert_eq!(["DLT", "retry.1"].map(|suffix| rig.kafka.count(&rig.topic(suffix))), [0, 0]);
+}
+
+#[test]
+fn a_verdict_cannot_park_on_a_compacted_output() {
+    let rig = Rig::new("compacted-verdict", 1);
+    rig.kafka.alter("compacted-verdict.out", "cleanup.policy", "compact");
+    rig.configure(&format!(
+        "processor.plugin = '{}'\noutputs.out = '{{name}}.out'",
+        component("probe-classifier").display()
+    ));
+    rig.produce([Record::keyed("k", "out")]);
+    assert_has(&rig.start().wait_for_log("partition is blocked"), &["is compacted"]);
+    assert_eq!((rig.commits(), rig.kafka.count("compacted-verdict.out")), (vec![0], 0));
+}

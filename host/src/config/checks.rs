@@ -121,18 +121,14 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
             origin.as_str()
         );
     }
-    let in_rows = |list: &str, field: &'static str| {
-        settings.get(list).and_then(Value::as_array).into_iter().flatten().filter_map(move |row| row.get(field))
-    };
     let named: Vec<_> = match plugin.builtin() {
-        Some("json") => {
-            settings.get("output").into_iter().chain(in_rows("routes", "output")).filter_map(Value::as_str).collect()
-        }
-        Some("rules") => in_rows("rules", "destination")
-            .filter_map(Value::as_str)
-            .filter(|name| Then::from(name.to_string()).output().is_some())
+        Some("json") => settings
+            .get("output")
+            .and_then(Value::as_str)
+            .into_iter()
+            .chain(plugin.in_rows("routes", "output"))
             .collect(),
-        _ => Vec::new(),
+        _ => plugin.rule_outputs().collect(),
     };
     for output in named {
         require!(

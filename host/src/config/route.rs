@@ -94,6 +94,18 @@ impl PluginConfig {
     pub fn builtin(&self) -> Option<&str> {
         self.plugin.strip_prefix("builtin:")
     }
+
+    /// One field of each table in a list among the settings.
+    pub(super) fn in_rows(&self, list: &str, field: &'static str) -> impl Iterator<Item = &str> + use<'_> {
+        let rows = self.settings.get(list).and_then(serde_json::Value::as_array).into_iter().flatten();
+        rows.filter_map(move |row| row.get(field)?.as_str())
+    }
+
+    /// The outputs on which `builtin:rules` parks records.
+    pub(super) fn rule_outputs(&self) -> impl Iterator<Item = &str> {
+        let is_output = |name: &&str| Then::from(name.to_string()).output().is_some();
+        self.in_rows("rules", "destination").filter(|_| self.builtin() == Some("rules")).filter(is_output)
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -169,6 +181,13 @@ impl Route {
     /// Each with its role, which is its key in the file.
     pub fn plugins(&self) -> impl Iterator<Item = (&'static str, &PluginConfig)> {
         [("processor", &self.processor)].into_iter().chain(self.classifier.iter().map(|config| ("classifier", config)))
+    }
+
+    /// The outputs that are known to take letters. A plugin's verdict can name others.
+    pub fn compensation_topics(&self) -> impl Iterator<Item = &str> {
+        let by_class = self.on.values().filter_map(|rule| rule.then.as_ref()?.output());
+        let by_rule = self.classifier.iter().flat_map(PluginConfig::rule_outputs);
+        by_class.chain(by_rule).filter_map(|name| self.outputs.get(name)).map(|topic| &**topic)
     }
 
     pub fn policy(&self) -> Policy {

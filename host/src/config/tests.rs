@@ -90,7 +90,10 @@ fn a_property_that_would_break_a_promise_is_refused() {
         assert!(message(&with(property)).ends_with("; remove it"), "{property}");
     }
     assert!(message(&with("'sasl.pasword' = 'hunter2'")).contains("No such configuration property"));
-    assert!(parse(&with("acks = 'all'\n'linger.ms' = 1\n'group.protocol' = 'consumer'"), "nixie.toml", &[]).is_ok());
+    assert!(
+        parse(&with("acks = 'all'\n'message.max.bytes' = 50000000\n'group.protocol' = 'consumer'"), "nixie.toml", &[])
+            .is_ok()
+    );
 }
 
 #[test]

@@ -54,8 +54,8 @@ impl Breaker {
     /// The service is known to have worked for others while this record failed.
     ///
     /// Being clear is not enough. The record's first attempt may have been on another instance, or a
-    /// call from before the outage may have returned late, so the success must also be the newer call.
+    /// call from before the outage may have returned late, so the success must have begun after the failure.
     pub fn has_worked_since(&self, first_failure_at: Millis) -> bool {
-        self.worked_at >= Some(first_failure_at)
+        self.worked_at > Some(first_failure_at)
     }
 }

@@ -8,7 +8,6 @@ use crate::record::{Judgement, Millis, Output};
 
 /// The attempt whose failure is being acted on.
 pub(super) struct FailedAttempt {
-    pub began_at: Millis,
     pub should_step_aside: bool,
     /// When it began, the service had worked since the record's first failure. An attempt that began
     /// during an outage may fail only after the recovery.
@@ -69,24 +68,20 @@ impl Machine {
             }
             Err(judgement) => {
                 let should_step_aside = is_probe && judgement.class().may_be_outage();
-                self.failed(
-                    now,
-                    slot,
-                    FailedAttempt { began_at: since, should_step_aside, follows_success, judgement },
-                );
+                self.failed(now, slot, FailedAttempt { should_step_aside, follows_success, judgement });
             }
         }
     }
 
     pub(super) fn failed(&mut self, now: Millis, slot: Slot, attempt: FailedAttempt) {
-        let FailedAttempt { began_at, should_step_aside, follows_success, judgement } = attempt;
+        let FailedAttempt { should_step_aside, follows_success, judgement } = attempt;
         let (entry, partition) = self.entry_and_partition(slot);
         if partition.is_draining {
             return;
         }
         let mut progress = entry.progress;
         progress.attempts = progress.attempts.saturating_add(1);
-        let first_failure_at = *progress.first_failure_at.get_or_insert(began_at);
+        let first_failure_at = *progress.first_failure_at.get_or_insert(now);
 
         self.breaker.failed(now, judgement.class(), progress.attempts == 1);
         let is_at_fault = now.saturating_sub(first_failure_at) >= self.policy.give_up_after

@@ -23,6 +23,9 @@ impl Pace {
     }
 
     pub fn spend(&mut self, now: Millis) {
+        if self.interval == 0.0 {
+            return;
+        }
         let owed = self.remainder + self.interval;
         self.next_at = self.next_at.max(now - CATCH_UP).saturating_add(owed as Millis);
         self.remainder = owed.fract();

@@ -280,6 +280,31 @@ fn an_attempt_from_the_end_of_an_outage_proves_nothing() {
 }
 
 #[test]
+fn a_success_from_the_start_of_an_outage_proves_nothing() {
+    let mut rig = Rig::new(|policy| (policy.delays, policy.give_up_after) = (Vec::new(), 0));
+    rig.fetch(0, "ab");
+    let jobs = rig.calls();
+    rig.fail(&jobs[0], &hinted(Class::Transient));
+    rig.now += 50;
+    rig.succeed(&jobs[1]);
+    for _ in 0..10 {
+        let job = rig.call();
+        rig.fail(&job, &hinted(Class::Transient));
+    }
+    assert_eq!((rig.call().attempt, rig.commit()), (12, 0));
+}
+
+#[test]
+fn a_clock_that_steps_back_stops_no_call() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    rig.call();
+    rig.now -= 500;
+    rig.fetch(1, "b");
+    assert_eq!(offsets(&rig.calls()), [1]);
+}
+
+#[test]
 fn a_held_record_is_never_parked_and_is_named_when_it_fills_memory() {
     let mut rig = Rig::new(|policy| {
         policy.max_pending = 10_000;

@@ -130,8 +130,12 @@ impl Machine {
             }
             (Written::OutputRefused(judgement), Write::Outputs(_)) => {
                 self.hold_lane(slot);
-                let (began_at, should_step_aside) = (pending.since, overtaken);
-                self.failed(now, slot, FailedAttempt { began_at, should_step_aside, follows_success: true, judgement });
+
+                self.failed(
+                    now,
+                    slot,
+                    FailedAttempt { should_step_aside: overtaken, follows_success: true, judgement },
+                );
             }
             (written, write) => unreachable!("{written:?} is no answer to {write:?}"),
         }

@@ -9,6 +9,7 @@ use rdkafka::admin::{
 };
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::metadata::Metadata;
 
 use super::reporter::{self, Reporter};
 use super::{Embedded, Settings, raw};
@@ -95,18 +96,24 @@ impl Cluster {
     }
 
     /// Those that the broker tells, in one request.
-    pub async fn configs(&self, topics: &[&str]) -> BTreeMap<String, TopicConfig> {
-        let Admin::Real(admin) = &self.admin else { return BTreeMap::new() };
+    pub async fn configs(&self, topics: &[&str]) -> Result<BTreeMap<String, TopicConfig>> {
+        let (Admin::Real(admin), Some(first)) = (&self.admin, topics.first()) else { return Ok(BTreeMap::new()) };
+        // Any broker can tell. librdkafka would wait for a controller, which not every cluster names.
+        let broker = self.metadata(first)?.brokers().first().map(|broker| broker.id());
         let wanted: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
-        let described = admin.describe_configs(&wanted, &options()).await.unwrap_or_default();
-        described.iter().flatten().filter_map(read_config).collect()
+        match admin
+            .describe_configs(&wanted, &options().broker_id(broker))
+            .await
+            .map_err(|error| reporter::code(&error))
+        {
+            Ok(described) => Ok(described.iter().flatten().filter_map(read_config).collect()),
+            Err(RDKafkaErrorCode::UnsupportedFeature) => Ok(BTreeMap::new()),
+            Err(code) => Err(self.unreachable(code)),
+        }
     }
 
     pub fn topic(&self, name: &str) -> Result<Found> {
-        let metadata = self
-            .client
-            .fetch_metadata(Some(name), PATIENCE)
-            .map_err(|error| self.unreachable(reporter::code(&error)))?;
+        let metadata = self.metadata(name)?;
         let Some(topic) = metadata.topics().first() else { return Ok(Found::Nothing) };
         match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
             (None, partitions @ [first, ..]) => {
@@ -156,6 +163,10 @@ impl Cluster {
             Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
             Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", reporter::mend(code)),
         }
+    }
+
+    fn metadata(&self, topic: &str) -> Result<Metadata> {
+        self.client.fetch_metadata(Some(topic), PATIENCE).map_err(|error| self.unreachable(reporter::code(&error)))
     }
 
     /// A timeout says little; the connection's last error says why.

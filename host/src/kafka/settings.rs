@@ -22,6 +22,7 @@ const CONSUMER_DEFAULTS: Properties = &[
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "100"),
     // What is fetched ahead comes on top of `max_pending`.
+    ("queued.min.messages", "30000"),
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.max.bytes", "8388608"),
     // How soon a new partition is noticed.
@@ -134,7 +135,8 @@ impl Settings {
 
     pub(super) fn consumer(&self, group: &str) -> ClientConfig {
         let mut config = self.layered(CONSUMER_DEFAULTS, CONSUMER_FIXED);
-        config.set("group.id", group);
+        // That limit is for writing. Here it would only have to stay below `fetch.max.bytes`.
+        config.set("group.id", group).remove("message.max.bytes");
         if !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
             config.set("group.protocol", "classic").set("partition.assignment.strategy", "cooperative-sticky");
         }

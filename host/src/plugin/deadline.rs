@@ -1,9 +1,10 @@
 //! A deadline that holds while a plugin computes and while it waits in a host call.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -18,20 +19,30 @@ pub enum Overrun {
     Computing(Duration),
 }
 
-/// Knows whether a store paused to let others compute, or to wait for I/O.
-pub struct Stopwatch {
-    has_yielded: Arc<AtomicBool>,
+/// Times a store's calls. The time that one waits for a core does not count: with many calls in flight,
+/// a busy host would otherwise blame its own load on their records.
+#[derive(Clone, Default)]
+pub struct Stopwatch(Arc<Pauses>);
+
+#[derive(Default)]
+struct Pauses {
+    /// The pause that is beginning is to let others compute, and not for I/O.
+    has_yielded: AtomicBool,
+    queued_micros: AtomicU64,
 }
 
 impl Stopwatch {
-    pub fn attach<T>(store: &mut Store<T>) -> Self {
-        let has_yielded = Arc::new(AtomicBool::new(false));
-        let flag = has_yielded.clone();
+    pub fn attach<T>(&self, store: &mut Store<T>) {
+        let pauses = self.0.clone();
         store.epoch_deadline_callback(move |_| {
-            flag.store(true, Ordering::Relaxed);
+            pauses.has_yielded.store(true, Relaxed);
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
-        Self { has_yielded }
+    }
+
+    /// How long the call in progress has waited for a core. Its deadline moves by that much.
+    pub fn queued(&self) -> Duration {
+        Duration::from_micros(self.0.queued_micros.load(Relaxed))
     }
 
     /// A call that never pauses sets no timer. After an overrun the store must be dropped.
@@ -42,21 +53,25 @@ impl Stopwatch {
         &self,
         deadline: Instant,
         timeout: Duration,
-        call: impl Future<Output = wasmtime::Result<T>>,
+        mut call: Pin<&mut impl Future<Output = wasmtime::Result<T>>>,
     ) -> wasmtime::Result<T> {
-        let mut call = pin!(call);
-        let (mut timer, mut waiting_since, mut waited) = (None, None::<Instant>, Duration::ZERO);
+        let (mut timer, mut pause, mut waited) = (None, None::<(Instant, bool)>, Duration::ZERO);
+        self.0.queued_micros.store(0, Relaxed);
         poll_fn(|context| {
-            waited += waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
+            match pause.take() {
+                Some((since, true)) => {
+                    self.0.queued_micros.fetch_add(since.elapsed().as_micros() as u64, Relaxed);
+                }
+                Some((since, false)) => waited += since.elapsed(),
+                None => {}
+            }
             if let Poll::Ready(result) = call.as_mut().poll(context) {
                 return Poll::Ready(result);
             }
-            let now = Instant::now();
-            if !self.has_yielded.swap(false, Ordering::Relaxed) {
-                waiting_since = Some(now);
-            }
-            let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-            if now < deadline && timer.as_mut().poll(context).is_pending() {
+            let (now, has_yielded) = *pause.insert((Instant::now(), self.0.has_yielded.swap(false, Relaxed)));
+            let deadline = deadline + self.queued();
+            let mut is_timer_set = || timer.insert(Box::pin(sleep_until(deadline))).as_mut().poll(context).is_pending();
+            if now < deadline && (has_yielded || is_timer_set()) {
                 return Poll::Pending;
             }
             let overrun = if waited * 2 >= timeout { Overrun::Waiting(timeout) } else { Overrun::Computing(timeout) };

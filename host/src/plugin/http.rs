@@ -84,7 +84,7 @@ impl WasiHttpHooks for Call {
             telemetry::pass_on_trace(&record.content, request.headers_mut());
         }
 
-        let ours = self.deadline - (self.grants.timeout / 10).min(MAX_HEAD_START);
+        let ours = self.deadline + self.stopwatch.queued() - (self.grants.timeout / 10).min(MAX_HEAD_START);
         let theirs = options.and_then(|options| Instant::now().checked_add(options.first_byte_timeout?));
         let response = timeout_at(theirs.map_or(ours, |theirs| theirs.min(ours)), client.request(request));
         Box::new(async move {

@@ -1,5 +1,6 @@
 //! One running copy of a plugin. After any error it must be dropped: a trap poisons its store.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,7 +73,8 @@ impl Instance {
         store.limiter(|state| &mut state.budget);
         store.set_hostcall_fuel(grants.memory);
         store.set_epoch_deadline(FIRST_YIELD_TICKS);
-        let stopwatch = Stopwatch::attach(&mut store);
+        let stopwatch = store.data().call.stopwatch.clone();
+        stopwatch.attach(&mut store);
 
         let start = async {
             let instance = compiled.instantiate_async(&mut store).await?;
@@ -86,7 +88,8 @@ impl Instance {
             }
             Ok((process, classify))
         };
-        match stopwatch.within(deadline, timeout, start).await {
+        let started = stopwatch.within(deadline, timeout, pin!(start)).await;
+        match started {
             Ok((process, classify)) => Ok(Box::new(Self { store, stopwatch, process, classify })),
             Err(error) => Err(with_panic(error, &store)),
         }
@@ -128,7 +131,8 @@ impl Instance {
         let deadline = Instant::now() + timeout;
         (call.record, call.attempt, call.deadline) = (Some(record.clone()), attempt, deadline);
         self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
-        let result = self.stopwatch.within(deadline, timeout, function.call_async(&mut self.store, arguments)).await;
+        let result =
+            self.stopwatch.within(deadline, timeout, pin!(function.call_async(&mut self.store, arguments))).await;
         self.store.data_mut().call.record = None;
         result.map_err(|error| with_panic(error, &self.store))
     }

@@ -77,13 +77,8 @@ impl Plugin {
         loop {
             let is_fresh = used.is_none();
             let mut instance = self.or_start(used.take()).await?;
-            let processed = match instance.process(record, attempt).await {
-                Ok(processed) => processed,
-                // Earlier calls may have leaked the memory; only a fresh instance can tell.
-                Err(error) if !is_fresh && error.is::<OutOfMemory>() => continue,
-                Err(error) => return Err(outcome::from_error(&error)),
-            };
-            self.idle().push(instance);
+            let processed = instance.process(record, attempt).await;
+            let Some(processed) = self.put_back(instance, is_fresh, processed)? else { continue };
             return match processed {
                 Processed::Done(outputs) => Ok(outputs),
                 Processed::Failed(failure) => Err(outcome::from_plugin(failure)),
@@ -101,12 +96,33 @@ impl Plugin {
         attempt: u32,
         failure: &Failure,
     ) -> Result<Option<Verdict>, Failure> {
-        let used = self.idle().pop();
-        let mut instance = self.or_start(used).await?;
-        let verdict = instance.classify(record, attempt, outcome::for_plugin(failure)).await;
-        let verdict = verdict.map_err(|error| outcome::from_error(&error))?;
-        self.idle().push(instance);
-        Ok(verdict.map(outcome::verdict))
+        let mut used = self.idle().pop();
+        loop {
+            let is_fresh = used.is_none();
+            let mut instance = self.or_start(used.take()).await?;
+            let verdict = instance.classify(record, attempt, outcome::for_plugin(failure)).await;
+            if let Some(verdict) = self.put_back(instance, is_fresh, verdict)? {
+                return Ok(verdict.map(outcome::verdict));
+            }
+        }
+    }
+
+    /// `None` asks for the call again: earlier calls may have leaked the memory that it lacked, and only a
+    /// fresh instance can tell.
+    fn put_back<T>(
+        &self,
+        instance: Box<Instance>,
+        is_fresh: bool,
+        result: wasmtime::Result<T>,
+    ) -> Result<Option<T>, Failure> {
+        match result {
+            Ok(answer) => {
+                self.idle().push(instance);
+                Ok(Some(answer))
+            }
+            Err(error) if !is_fresh && error.is::<OutOfMemory>() => Ok(None),
+            Err(error) => Err(outcome::from_error(&error)),
+        }
     }
 
     async fn or_start(&self, used: Option<Box<Instance>>) -> Result<Box<Instance>, Failure> {

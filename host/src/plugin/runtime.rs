@@ -55,7 +55,9 @@ impl Runtime {
             !bytes.starts_with(b"\0asm\x01\0\0\0"),
             "this is a core Wasm module, not a component; build for wasm32-wasip2, or run `wasm-tools component new` on it"
         );
-        let component = Component::new(self.linker.engine(), bytes).map_err(|error| {
+        // Threads that end afterwards: idle ones would keep the compiler's memory, tens of megabytes.
+        let compilers = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into()).build()?;
+        let component = compilers.install(|| Component::new(self.linker.engine(), bytes)).map_err(|error| {
             anyhow!("the component is damaged or cut short ({}); copy or build it again", error.root_cause())
         })?;
         let linked = self

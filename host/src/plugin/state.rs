@@ -9,6 +9,7 @@ use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use super::deadline::Stopwatch;
 use super::http::Outbound;
 use super::limits::Budget;
 use super::log::{LogStream, PluginLog};
@@ -39,6 +40,7 @@ pub struct State {
 pub struct Call {
     pub grants: Arc<Grants>,
     pub deadline: Instant,
+    pub stopwatch: Stopwatch,
     /// None in `configure`.
     pub record: Option<Arc<Record>>,
     pub attempt: u32,
@@ -66,7 +68,15 @@ impl State {
             table,
             budget: Budget::new(grants.memory),
             stderr,
-            call: Call { grants, deadline, record: None, attempt: 0, outputs: None, undeclared_output: None },
+            call: Call {
+                grants,
+                deadline,
+                stopwatch: Stopwatch::default(),
+                record: None,
+                attempt: 0,
+                outputs: None,
+                undeclared_output: None,
+            },
         }
     }
 }

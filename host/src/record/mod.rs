@@ -63,7 +63,6 @@ pub struct Progress {
     pub attempts: u32,
     /// The number of the retry topic that it has reached; 0 on the source.
     pub rung: usize,
-    /// When its first failed attempt began.
     pub first_failure_at: Option<Millis>,
 }
 

@@ -13,6 +13,10 @@ use crate::setup::Survey;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}; {}", .0, OutOfRange::Hold.mend())]
+struct Held(Gap);
+
 /// The future ends when every record that the sources hold now is settled, and no retry is waiting.
 pub fn until_caught_up(
     cluster: &Arc<Cluster>,
@@ -31,9 +35,7 @@ pub fn until_caught_up(
                 && let Some(gap) = Gap::among(topic, &cluster.logs(topic)?, offsets).first()
             {
                 match route.out_of_range {
-                    OutOfRange::Hold => {
-                        bail!("route `{}` cannot catch up: {gap}; {}", route.name, OutOfRange::Hold.mend())
-                    }
+                    OutOfRange::Hold => bail!(Held(gap.clone())),
                     OutOfRange::Earliest => return Ok(false),
                 }
             }
@@ -54,9 +56,13 @@ pub fn until_caught_up(
             }
             anyhow::Ok(true)
         };
-        while !tokio::task::block_in_place(is_caught_up)? {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+        loop {
+            match tokio::task::block_in_place(is_caught_up) {
+                Ok(true) => return Ok(()),
+                Err(error) if error.is::<Held>() => bail!("route `{}` cannot catch up: {error}", route.name),
+                // The route waits for Kafka too, and reports why.
+                Ok(false) | Err(_) => tokio::time::sleep(LOOK_INTERVAL).await,
+            }
         }
-        Ok(())
     })
 }

@@ -17,7 +17,7 @@ use super::writer::{Sent, Writer};
 use super::{Observer, now};
 use crate::config::Route;
 use crate::delivery::{Action, Machine, PartitionId, Written};
-use crate::kafka::{Consumer, Event, Fetched, Settings};
+use crate::kafka::{Batch, Consumer, Event, Fetched, Settings};
 use crate::letter::{self, Reading};
 use crate::plugin::Plugins;
 use crate::record::{Millis, Origin};
@@ -32,12 +32,16 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
 const TURN: Millis = 2;
 /// A route with ample work still takes an event this often, so that polling never stops.
 const INTAKE_INTERVAL: Millis = 50;
+const ADMITTED_TOGETHER: usize = 8;
+const SUCCESSES_PER_CLOCK_READING: u32 = 8;
 
 pub struct Driver {
     route: Arc<Route>,
     inputs: Vec<Input>,
     machine: Machine,
     consumer: Consumer,
+    /// What is left of the last batch. No other event is taken before it.
+    unread: Batch,
     writer: Arc<Writer>,
     versions: watch::Receiver<Arc<Plugins>>,
     plugins: Arc<Plugins>,
@@ -68,6 +72,7 @@ impl Driver {
             machine: Machine::new(route.policy(), fastrand::u64(..)),
             consumer: Consumer::start(settings, inputs::subscription(route, &inputs))?,
             writer: Arc::new(Writer::new(settings, survey, route, &inputs)),
+            unread: Batch::default(),
             inputs,
             versions,
             plugins,
@@ -89,6 +94,10 @@ impl Driver {
         loop {
             let has_more_to_do = self.act();
             let now = now();
+            let is_intake_due = !(self.took_event_at..self.took_event_at + INTAKE_INTERVAL).contains(&now);
+            if is_intake_due {
+                self.admit_some(now, usize::MAX);
+            }
             self.release_if_drained(now);
             if self.stop_by.is_some_and(|deadline| now >= deadline || self.machine.is_drained(&self.assigned())) {
                 return self.close().await;
@@ -99,11 +108,11 @@ impl Driver {
             }
 
             let intake_at =
-                Some(self.took_event_at + INTAKE_INTERVAL).filter(|at| *at > now && self.machine.has_ample_work());
+                (!is_intake_due && self.machine.has_ample_work()).then_some(self.took_event_at + INTAKE_INTERVAL);
             let wake_at = self.machine.next_deadline().into_iter().chain(intake_at).min().filter(|_| !has_more_to_do);
             let wait = Duration::from_millis(wake_at.map_or(0, |at| (at - now).max(0).unsigned_abs()));
             tokio::select! {
-                event = self.consumer.next(), if intake_at.is_none() => {
+                event = self.consumer.next(), if intake_at.is_none() && self.unread.is_empty() => {
                     self.take(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
                 }
                 Some(finished) = self.calls.next() => self.call_finished(finished?),
@@ -129,24 +138,46 @@ impl Driver {
     /// Carries out actions for one turn, and says whether that was too short.
     fn act(&mut self) -> bool {
         let began_at = now();
-        let mut time = began_at;
-        while let Some(action) = self.machine.next_action(time) {
-            let finished = match action {
-                Action::Call(job) => self.calls.start(self.plugins.clone(), job),
-                Action::Write(job, write) => {
-                    self.writes.push(self.writer.send(job, write, &self.plugins));
-                    None
-                }
-            };
-            time = now();
-            if let Some(finished) = finished {
-                self.call_finished_at(time, finished);
+        let (mut time, mut quick_successes) = (began_at, 0_u32);
+        while let Some(action) = self.next_action(time) {
+            match action {
+                Action::Call(job) => match self.calls.start(self.plugins.clone(), job) {
+                    // Reading the clock would be a good part of its cost.
+                    Some(success @ (_, Ok(_))) if quick_successes < SUCCESSES_PER_CLOCK_READING => {
+                        quick_successes += 1;
+                        self.call_finished_at(time, success);
+                        continue;
+                    }
+                    Some(finished) => self.call_finished(finished),
+                    None => {}
+                },
+                Action::Write(job, write) => self.writes.push(self.writer.send(job, write, &self.plugins)),
             }
+            (time, quick_successes) = (now(), 0);
             if !(began_at..began_at + TURN).contains(&time) {
                 return true;
             }
         }
         false
+    }
+
+    /// Records are let in a few at a time, and only when nothing else can start. With a quick plugin, all
+    /// that the machine holds then stays in the processor's cache.
+    fn next_action(&mut self, now: Millis) -> Option<Action> {
+        loop {
+            let action = self.machine.next_action(now);
+            if action.is_some() || self.unread.is_empty() {
+                return action;
+            }
+            self.admit_some(now, ADMITTED_TOGETHER);
+        }
+    }
+
+    fn admit_some(&mut self, now: Millis, count: usize) {
+        for _ in 0..count {
+            let Some((id, fetched)) = self.unread.next() else { break };
+            self.admit(now, id, fetched);
+        }
     }
 
     fn call_finished(&mut self, finished: Finished) {
@@ -169,7 +200,7 @@ impl Driver {
         let now = now();
         self.took_event_at = now;
         match event {
-            Event::Batch(batch) => batch.iter().for_each(|(id, fetched)| self.admit(now, id, fetched)),
+            Event::Batch(batch) => self.unread = batch,
             Event::Assigned(starts) => {
                 let ids: Vec<_> = starts.iter().map(|(id, _)| *id).collect();
                 self.report.rebalanced("partitions assigned", &self.inputs, &ids);
@@ -221,12 +252,12 @@ impl Driver {
         let is_over =
             |(partitions, deadline): &mut (Vec<_>, _)| now >= *deadline || self.machine.is_drained(partitions);
         if let Some((partitions, _)) = self.revoking.take_if(is_over) {
-            self.consumer.release(self.machine.release(&partitions));
-            self.report.released(&partitions);
-            // Writes held up by an outage would land after those of the partitions' new owners.
-            if self.machine.assigned().next().is_none() {
+            // Writes that are held up would land after those of the partitions' new owners.
+            if !self.machine.is_drained(&partitions) {
                 self.writer.withdraw_unsent();
             }
+            self.consumer.release(self.machine.release(&partitions));
+            self.report.released(&partitions);
         }
     }
 

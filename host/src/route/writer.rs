@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::watch;
 
 use super::inputs::Input;
 use super::now;
@@ -14,7 +15,7 @@ use crate::delivery::{Evidence, Job, PartitionId, Write, Written};
 use crate::kafka::{Producer, Receipt, SendError, Settings};
 use crate::letter::Case;
 use crate::plugin::Plugins;
-use crate::record::{Content, Output, Place, Record};
+use crate::record::{Content, Place, Record};
 use crate::setup::{Purpose, Survey};
 
 pub struct Sent {
@@ -31,6 +32,7 @@ pub struct Writer {
     principal: Option<String>,
     producer: Producer,
     overflow: Overflow,
+    withdrawals: watch::Sender<()>,
 }
 
 impl Writer {
@@ -45,31 +47,38 @@ impl Writer {
             principal: settings.principal().map(String::from),
             producer: Producer::new(settings, &route.name, smallest_limit),
             overflow: Overflow::default(),
+            withdrawals: watch::Sender::new(()),
         }
     }
 
     /// Queues the records before it returns, so writes keep their order however the futures are polled.
     pub fn send(self: &Arc<Self>, job: Job, write: Arc<Write>, plugins: &Arc<Plugins>) -> BoxFuture<'static, Sent> {
-        let receipts = self.refuse_keyless(&job.record, &write).map(|()| {
-            self.records(&job, &write).map(|(topic, content)| self.producer.send(&topic, &content)).collect::<Vec<_>>()
-        });
-        let (writer, plugins) = (self.clone(), plugins.clone());
+        let receipts = match self.refusal(&job.record, &write) {
+            None => {
+                Ok(self.records(&job, &write).map(|(topic, content)| self.producer.send(&topic, &content)).collect())
+            }
+            Some(refusal) => Err(refusal),
+        };
+        let (writer, plugins, withdrawals) = (self.clone(), plugins.clone(), self.withdrawals.subscribe());
         Box::pin(async move {
             let written = match receipts {
-                Ok(receipts) => writer.await_receipts(&job, &write, receipts).await,
+                Ok(receipts) => writer.await_receipts(&job, &write, receipts, withdrawals).await,
                 Err(refusal) => Err(refusal),
             };
-            let written = match written {
-                Ok(written) => written,
-                Err(refusal) => {
+            let written = match (written, &*write) {
+                (Ok(written), _) => written,
+                (Err(refusal), Write::Outputs(_)) => {
                     Written::OutputRefused(Box::pin(plugins.judge_refusal(&job.record, job.attempt, refusal)).await)
                 }
+                (Err(refusal), _) => Written::Failed(refusal),
             };
             Sent { job, write, written }
         })
     }
 
+    /// Fails what has not left yet, for every partition. Those that stay send theirs again.
     pub fn withdraw_unsent(&self) {
+        self.withdrawals.send_replace(());
         self.producer.withdraw_unsent();
     }
 
@@ -87,11 +96,21 @@ impl Writer {
     }
 
     /// The error says why Kafka will never take an output.
-    async fn await_receipts(&self, job: &Job, write: &Write, receipts: Vec<Receipt>) -> Result<Written, String> {
+    async fn await_receipts(
+        &self,
+        job: &Job,
+        write: &Write,
+        receipts: Vec<Receipt>,
+        mut withdrawals: watch::Receiver<()>,
+    ) -> Result<Written, String> {
         for (index, receipt) in receipts.into_iter().enumerate() {
-            if let Err(error) = receipt.await
-                && let Some(written) = Box::pin(self.recover(job, write, index, error)).await?
-            {
+            let Err(error) = receipt.await else { continue };
+            let recovered = tokio::select! {
+                biased;
+                _ = withdrawals.changed() => Some(Written::Failed("it was withdrawn in a rebalance".into())),
+                recovered = Box::pin(self.recover(job, write, index, error)) => recovered?,
+            };
+            if let Some(written) = recovered {
                 return Ok(written);
             }
         }
@@ -127,16 +146,23 @@ impl Writer {
         })
     }
 
-    /// The broker would refuse the whole batch, and the good records in it would lose their place.
-    fn refuse_keyless(&self, record: &Record, write: &Write) -> Result<(), String> {
-        let Write::Outputs(outputs) = write else { return Ok(()) };
-        let is_refused = |output: &&Output| {
-            self.compacted_outputs.contains(&output.topic) && output.content_for(record).key().is_none()
-        };
-        outputs
-            .iter()
-            .find(is_refused)
-            .map_or(Ok(()), |output| Err(format!("`{}` is compacted, so an output needs a key", output.topic)))
+    /// What must not be sent to a compacted output.
+    fn refusal(&self, record: &Record, write: &Write) -> Option<String> {
+        match write {
+            // The broker would refuse the whole batch, and the good records in it would lose their place.
+            Write::Outputs(outputs) => outputs
+                .iter()
+                .find(|output| {
+                    self.compacted_outputs.contains(&output.topic) && output.content_for(record).key().is_none()
+                })
+                .map(|output| format!("`{}` is compacted, so an output needs a key", output.topic)),
+            Write::Park(Place::Output(name), _) => self.compacted_outputs.get(&self.route.outputs[name]).map(|topic| {
+                format!(
+                    "`{topic}` is compacted, and would erase letters; set its cleanup.policy to delete, and restart"
+                )
+            }),
+            _ => None,
+        }
     }
 
     fn records<'a>(

@@ -148,11 +148,7 @@ fn judge_topic(
     source: Option<TopicConfig>,
     mut add: impl FnMut(Severity, &'static str, &str, &str),
 ) {
-    let takes_letters = route
-        .on
-        .values()
-        .filter_map(|rule| route.outputs.get(rule.then.as_ref()?.output()?))
-        .any(|topic| **topic == *need.topic);
+    let takes_letters = route.compensation_topics().any(|topic| topic == need.topic);
     if actual.is_compacted && (need.purpose.is_own() || takes_letters) {
         add(
             Error,

@@ -39,7 +39,7 @@ impl Survey {
             }
         }
         let existing = survey.topics.keys().map(String::as_str).filter(|topic| survey.facts(topic).is_some());
-        survey.configs = cluster.configs(&existing.collect::<Vec<_>>()).await;
+        survey.configs = cluster.configs(&existing.collect::<Vec<_>>()).await?;
         Ok(survey)
     }
 
@@ -57,7 +57,7 @@ impl Survey {
     pub async fn create(&mut self, cluster: &Cluster, topic: &str, spec: &TopicSpec) -> Result<()> {
         cluster.create_topic(topic, spec).await?;
         self.topics.insert(topic.into(), cluster.topic(topic)?);
-        self.configs.extend(cluster.configs(&[topic]).await);
+        self.configs.extend(cluster.configs(&[topic]).await?);
         Ok(())
     }
 

@@ -1,17 +1,20 @@
 //! Records on their way to the route's thread. They share one buffer, so that each record's own
 //! allocation is made and freed on one thread.
 
+use std::collections::VecDeque;
+
 use crate::delivery::PartitionId;
 use crate::kafka::raw::Message;
 use crate::record::{Content, Timestamp};
 
-const MAX_ITEMS: usize = 512;
-const MAX_BYTES: usize = 256 * 1024;
+const MAX_ITEMS: usize = 2048;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Batch {
-    items: Vec<Item>,
+    items: VecDeque<Item>,
     bytes: Vec<u8>,
+    bytes_read: usize,
 }
 
 struct Item {
@@ -39,14 +42,14 @@ impl Batch {
         let fields = [message.key, message.value, Some(message.headers)];
         fields.iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
         let lengths = Some(fields.map(|field| field.map(<[u8]>::len)));
-        self.items.push(Item { partition, offset: message.offset, timestamp: message.timestamp, lengths });
+        self.items.push_back(Item { partition, offset: message.offset, timestamp: message.timestamp, lengths });
     }
 
     pub(super) fn push_end(&mut self, partition: PartitionId, next: i64) {
-        self.items.push(Item { partition, offset: next, timestamp: None, lengths: None });
+        self.items.push_back(Item { partition, offset: next, timestamp: None, lengths: None });
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
 
@@ -55,18 +58,23 @@ impl Batch {
     }
 
     /// Leaves an empty batch with room for as much again.
-    pub(super) fn take(&mut self) -> Self {
-        let items = Vec::with_capacity(self.items.len());
-        std::mem::replace(self, Self { items, bytes: Vec::with_capacity(self.bytes.len().min(MAX_BYTES)) })
+    pub(super) fn hand_over(&mut self) -> Self {
+        let (items, bytes) =
+            (VecDeque::with_capacity(self.items.len()), Vec::with_capacity(self.bytes.len().min(MAX_BYTES)));
+        std::mem::replace(self, Self { items, bytes, bytes_read: 0 })
     }
+}
 
-    pub fn iter(&self) -> impl Iterator<Item = (PartitionId, Fetched)> {
-        let mut rest = self.bytes.as_slice();
-        self.items.iter().map(move |&Item { partition, offset, timestamp, lengths }| {
-            let Some(lengths) = lengths else { return (partition, Fetched::End { next: offset }) };
-            let [key, value, headers] = lengths.map(|length| rest.split_off(..length?));
-            let content = Content::with_encoded_headers(key, value, headers.unwrap_or_default());
-            (partition, Fetched::Record { offset, timestamp, content })
-        })
+impl Iterator for Batch {
+    type Item = (PartitionId, Fetched);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Item { partition, offset, timestamp, lengths } = self.items.pop_front()?;
+        let Some(lengths) = lengths else { return Some((partition, Fetched::End { next: offset })) };
+        let mut rest = &self.bytes[self.bytes_read..];
+        let [key, value, headers] = lengths.map(|length| rest.split_off(..length?));
+        let content = Content::with_encoded_headers(key, value, headers.unwrap_or_default());
+        self.bytes_read += content.size();
+        Some((partition, Fetched::Record { offset, timestamp, content }))
     }
 }

@@ -10,6 +10,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::mpsc::Sender;
 
 use super::commits::Committer;
+use super::placing::refused_position;
 use super::{Batch, Command, Event, Subscription};
 use crate::delivery::PartitionId;
 use crate::kafka::offsets;
@@ -29,8 +30,8 @@ pub struct Member<'a> {
     pub committer: Committer<'a>,
     /// Given by the group, which waits until we have found where to start.
     pub offered: Option<Vec<PartitionId>>,
-    /// Partitions whose position the broker has refused, with that position.
-    pub misplaced: Vec<(PartitionId, i64)>,
+    /// Partitions whose position the broker has refused, with that position if they had one.
+    pub misplaced: Vec<(PartitionId, Option<i64>)>,
     queue: Queue<'a>,
     batch: Batch,
     events: &'a Sender<Event>,
@@ -120,7 +121,7 @@ impl Member<'_> {
         let at = at.and_then(|at| Some((self.subscription.id(at.topic.as_bytes(), at.partition)?, at.offset)));
         match (code, at) {
             (PartitionEOF, Some((id, next))) if next >= 0 => self.batch.push_end(id, next),
-            (AutoOffsetReset | LogTruncation, Some(at)) => self.misplaced.push(at),
+            (AutoOffsetReset, Some((id, position))) => self.misplaced.push((id, refused_position(position, reason))),
             // librdkafka would read on behind the batch, and the commit would pass it.
             (BadMessage | BadCompression | NotImplemented, Some((id, offset))) => {
                 let (topic, partition) = self.subscription.name(id);
@@ -227,7 +228,7 @@ impl Member<'_> {
 
     fn send_batch(&mut self) {
         if !self.batch.is_empty() {
-            let batch = self.batch.take();
+            let batch = self.batch.hand_over();
             self.send(Event::Batch(batch));
         }
     }

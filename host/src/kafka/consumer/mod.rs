@@ -18,7 +18,7 @@ use super::{Gap, Settings};
 use crate::config::{OutOfRange, Start};
 use crate::delivery::{Checkpoint, PartitionId};
 
-const BATCHES_AHEAD: usize = 4;
+const BATCHES_AHEAD: usize = 2;
 
 pub struct Subscription {
     pub route: String,

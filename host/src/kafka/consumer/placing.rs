@@ -35,7 +35,10 @@ impl Member<'_> {
                 Ok(log) => {
                     self.misplaced.pop();
                     let (topic, partition) = self.subscription.name(id);
-                    self.reposition(id, Gap { topic: topic.into(), partition, position, log })?;
+                    match position {
+                        Some(position) => self.reposition(id, Gap { topic: topic.into(), partition, position, log })?,
+                        None => self.restart_at(id, log.start)?,
+                    }
                 }
                 Err(code) => report(code),
             }
@@ -56,13 +59,17 @@ impl Member<'_> {
         let is_in_log = (gap.log.start..=gap.log.end).contains(&gap.position);
         let earliest_unread = if is_in_log { gap.position } else { gap.log.start };
         let new_position = (self.subscription.out_of_range == OutOfRange::Earliest).then_some(earliest_unread);
-        if new_position.is_some() {
-            // A partition that has stopped on this error cannot seek.
-            self.client.incremental_unassign(&self.list(&[partition]))?;
-            self.assign([(partition, new_position)].into_iter())?;
+        if let Some(position) = new_position {
+            self.restart_at(partition, position)?;
         }
         self.emit(Event::OutOfRange { partition, gap, new_position });
         Ok(())
+    }
+
+    /// A partition that has stopped on a refused position cannot seek.
+    fn restart_at(&self, partition: PartitionId, position: i64) -> Result<()> {
+        self.client.incremental_unassign(&self.list(&[partition]))?;
+        self.assign([(partition, Some(position))].into_iter())
     }
 
     fn assign(&self, starts: impl Iterator<Item = (PartitionId, Option<i64>)>) -> Result<()> {
@@ -125,4 +132,19 @@ impl Member<'_> {
             self.client.fetch_watermarks(topic, partition, PATIENCE).map_err(|error| reporter::code(&error))?;
         Ok(start..end)
     }
+}
+
+/// `None` if the broker did not say where the log begins. After a truncation librdkafka has the offset
+/// only in its text.
+pub fn refused_position(offset: i64, reason: &str) -> Option<i64> {
+    let truncated_at = || reason.split_once("broker end offset is ")?.1.split(' ').next()?.parse().ok();
+    if offset >= 0 { Some(offset) } else { truncated_at() }
+}
+
+#[test]
+fn a_logical_offset_is_no_position() {
+    let truncated = "Partition log truncation detected at offset 90 (leader epoch 1): broker end offset is 70 (offset leader epoch 1).";
+    assert_eq!(refused_position(-1001, truncated), Some(70));
+    assert_eq!(refused_position(-2, "failed to query logical offset"), None);
+    assert_eq!(refused_position(10, "fetch failed due to requested offset not available on the broker"), Some(10));
 }

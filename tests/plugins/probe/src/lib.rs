@@ -25,6 +25,7 @@ fn process(message: &Message, _: &Settings) -> Result<(), Failure> {
         "ok" => message.forward("out"),
         "panic" => panic!("told to panic"),
         "spin" => spin(),
+        "compute" => drop(black_box((0..number() * 1_000_000).fold(0, |sum: usize, step| black_box(sum ^ step)))),
         "sleep" => sleep(Duration::from_millis(number() as u64)),
         "recurse" => drop(black_box(vec![recurse(0)])),
         "leak" => std::mem::forget(black_box(vec![1_u8; number()])),
