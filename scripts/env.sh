@@ -5,5 +5,5 @@ cache=${NIXIE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nixie}
 kafka_version=${NIXIE_KAFKA_VERSION:-4.3.0}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 export NIXIE_KAFKA_JARS=$cache/kafka-$kafka_version
-export PATH=$PATH:$cache/tools/bin
+export PATH=$cache/bin:$PATH:$cache/tools/bin
 mkdir -p "$cache"

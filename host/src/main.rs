@@ -1,5 +1,6 @@
 //! Consumes Kafka topics through sandboxed WebAssembly plugins, with retries and dead letters that lose nothing.
 
+mod admin;
 mod cli;
 mod config;
 mod delivery;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use cli::{Arguments, Misconfigured};
+use telemetry::LogFormat;
 
 /// Records are allocated on one thread and freed on another, and compiling a plugin leaves much to give back.
 #[global_allocator]
@@ -24,6 +26,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    let log_format = arguments.log_format;
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but adds no third crypto library to the build")]
+    rustls::crypto::ring::default_provider().install_default().expect("nothing has run yet");
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(arguments.run());
         // A plugin may still be compiling, and nothing depends on that.
@@ -31,7 +36,10 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error: anyhow::Error| {
-        let _ = writeln!(std::io::stderr(), "error: {}", cli::printable(&format!("{error:#}")));
+        match log_format {
+            LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {}", cli::printable(&format!("{error:#}")))),
+            LogFormat::Json => tracing::error!("{error:#}"),
+        }
         ExitCode::from(if error.is::<Misconfigured>() { 2 } else { 1 })
     })
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use nixie_tests::{Broker, Rig, component, wait_until};
+use nixie_tests::{Broker, Rig, component, free_addresses, wait_until};
 use rdkafka::consumer::Consumer;
 use serde_json::json;
 
@@ -55,7 +55,7 @@ fn a_wrong_config_or_plugin_gets_one_message_with_the_mend() {
 
 #[test]
 fn an_unreachable_broker_is_named_with_the_cause() {
-    let [nowhere] = Broker::free_addresses();
+    let [nowhere] = free_addresses();
     let rig = Rig::bare(&nowhere, "unreachable");
     rig.configure_probe("");
     assert_refused(

@@ -100,11 +100,13 @@ fn a_dlt_that_refuses_writes_blocks_the_partition_until_it_is_mended() {
             &["blocked:0:1", "`blocked.DLT`", "raise the topic's `max.message.bytes`"],
         );
         assert_eq!(rig.commits(), [1]);
+        nixie.expect_metric("nixie_blocked_partitions", &[], 1);
+        nixie.expect_metric("nixie_stuck_offset", &[("partition", "0"), ("reason", "write_fails")], 1);
         if !kills {
             rig.kafka.alter("blocked.DLT", "max.message.bytes", "1000000");
             rig.wait_for_no_lag();
         }
-        assert!(!nixie.log().contains("MARKER"));
+        assert!(!(nixie.log() + &nixie.get("/metrics").1).contains("MARKER"));
     }
     assert_eq!(rig.expect("DLT", 1)[0].text(), "panic MARKER");
     rig.expect("out", 2);
@@ -153,4 +155,23 @@ fn a_fatal_producer_error_and_failing_commits_lose_nothing() {
     let log = rig.catch_up().stderr;
     assert_has(&log, &["the producer had a fatal error", "a commit failed"]);
     assert_eq!((rig.expect("DLT", 1)[0].text().as_str(), rig.commits()), ("fail boom", vec![1]));
+}
+
+#[test]
+fn a_backlog_for_a_quick_plugin_runs_once_and_in_the_order_of_each_key() {
+    let (rig, count, keys) = (Rig::new("backlog", 3), 60_000, 2000);
+    rig.configure("processor = { plugin = 'builtin:json', settings.output = 'out' }\noutputs.out = '{name}.out'");
+    let is_corrupt = |number: usize| number.is_multiple_of(97);
+    let records = numbered(count, keys).enumerate();
+    rig.produce(
+        records.map(|(at, record)| if is_corrupt(at) { Record { value: Some("{".into()), ..record } } else { record }),
+    );
+    rig.catch_up();
+
+    let mut good: Vec<_> = (0..count).filter(|number| !is_corrupt(*number)).collect();
+    rig.expect("quarantine", count - good.len());
+    let mut sent: Vec<usize> = rig.expect("out", good.len()).iter().map(|it| it.text().parse().unwrap()).collect();
+    // The sort is stable, so each key keeps the order that it had.
+    [&mut good, &mut sent].into_iter().for_each(|numbers| numbers.sort_by_key(|number| number % keys));
+    assert!(sent == good, "a record is missing, repeated or out of order");
 }

@@ -1,16 +1,19 @@
 //! Drives the `nixie` binary against a real Kafka. `tests/run` builds and fetches what that needs.
 
+mod alerts;
 mod classes;
 mod commands;
 mod commits;
 mod group;
 mod letters;
+mod metrics;
 mod outages;
 mod positions;
 mod sandbox;
 mod scenarios;
 mod secured;
 mod swaps;
+mod tracing;
 
 use nixie_tests::{Record, Rig, Service};
 use rdkafka::mocking::MockCluster;

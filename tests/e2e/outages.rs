@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nixie_tests::{Broker, Record, Reply, Rig, Service, wait_until};
+use nixie_tests::{Record, Reply, Rig, Service, free_addresses, wait_until};
 
 use crate::*;
 
@@ -23,7 +23,7 @@ fn assert_all_processed(rig: &Rig, service: &Service, count: usize) {
 
 #[test]
 fn a_service_that_is_down_for_longer_than_the_ladder_parks_nothing() {
-    let (rig, [address]) = (Rig::new("down", 3), Broker::free_addresses());
+    let (rig, [address]) = (Rig::new("down", 3), free_addresses());
     rig.configure(&(Service::processor(&format!("http://{address}")) + SHORT_LADDER));
     rig.produce(numbered(60, 60));
     let mut nixie = rig.start();

@@ -21,6 +21,7 @@ fn deleted_offsets_are_reported_and_out_of_range_decides() {
 
     let mut nixie = rig.start();
     assert_has(&nixie.wait_for_log("offsets are missing"), &[gap, "out_of_range"]);
+    nixie.expect_metric("nixie_route_held", &[("reason", "out_of_range")], 1);
     nixie.stop();
     assert_has(&rig.spawn(&["check"]).wait().stdout, &[gap]);
     assert_has(&rig.spawn(&["run", "--until-caught-up"]).wait().expect_status(1).stderr, &[gap]);

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use nixie_tests::{Broker, Client, Record, Rig, nixie, wait_for};
+use nixie_tests::{Broker, Client, Record, Rig, free_addresses, nixie, wait_for};
 
 use crate::*;
 
@@ -37,11 +37,16 @@ fn assert_demo(output: &str) {
             "1 transient: waits on library.loan.created.retry.1",
         ],
     );
+    let waterfall = squeezed.iter().filter(|line| line.contains('█')).filter_map(|line| line.split(' ').next());
+    assert_eq!(
+        waterfall.collect::<Vec<_>>().join(" "),
+        "process classify wait process classify wait process classify send commit"
+    );
 }
 
 #[test]
 fn the_demo_needs_no_set_up() {
-    let ended = nixie(&std::env::temp_dir(), &["demo"]).wait().expect_status(0);
+    let ended = nixie(&std::env::temp_dir(), &["demo"], &[]).wait().expect_status(0);
     assert_demo(&ended.stdout);
     assert_has(&ended.stdout, &["0          2       2\n 1          4       4\n 2          3       3"]);
     assert_eq!(ended.stderr, "");
@@ -112,7 +117,7 @@ fn click_stream() {
 
 #[test]
 fn a_config_can_be_tried_on_the_embedded_broker() {
-    let [nowhere] = Broker::free_addresses();
+    let [nowhere] = free_addresses();
     let rig = Rig::bare(&nowhere, "embedded");
     rig.configure_probe("");
     let nixie = rig.spawn(&["run", "--embedded"]);

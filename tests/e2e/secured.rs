@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use nixie_tests::{Broker, Rig};
+use nixie_tests::{Broker, Rig, free_addresses};
 
 use crate::*;
 
@@ -21,7 +21,7 @@ fn a_secured_cluster_serves_with_the_listed_acls() {
             .unwrap();
         assert!(keytool.status.success(), "{keytool:?}");
     }
-    let [secure] = Broker::free_addresses();
+    let [secure] = free_addresses();
     let properties = format!(
         "listeners={{listeners}},SASL_SSL://{secure}
          ssl.keystore.location={store}\nssl.keystore.password=changeit\nssl.keystore.type=PKCS12

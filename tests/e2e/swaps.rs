@@ -86,6 +86,7 @@ fn the_flood_limit_holds_a_bad_release_until_it_is_replaced() {
     rig.produce_values(["ok"; 200]);
     let mut nixie = rig.start();
     nixie.wait_for_log("flood limit holds the route");
+    nixie.expect_metric("nixie_route_held", &[("reason", "flood")], 1);
     rig.expect("quarantine", 11);
     fs::write(rig.path("plugin.wasm"), bytes("probe")).unwrap();
     rig.wait_for_no_lag();

@@ -1,21 +1,18 @@
 //! A real Kafka: one KRaft node on loopback, in a folder of its own.
 
 use std::io::Write;
-use std::net::TcpListener;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::{Client, wait_until};
+use crate::server::Server;
+use crate::{Client, free_addresses, wait_until};
 
-/// Runs the broker until its own input closes, so that the broker never outlives the tests.
-const KEEPER: &str = r#"folder=$1; shift; "$@" >"$folder/log" 2>&1 & read -r _; kill -9 $!; wait; rm -rf "$folder""#;
 const QUICK_START: [&str; 3] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m"];
 
 pub struct Broker {
     pub address: String,
-    folder: PathBuf,
-    keeper: Child,
+    server: Server,
 }
 
 impl Broker {
@@ -30,8 +27,8 @@ impl Broker {
     }
 
     pub fn with_jvm(jvm_flags: &[&str], properties: &str, format_flags: &[&str]) -> Self {
-        let folder = tempfile::Builder::new().prefix("nixie-kafka-").tempdir().unwrap().keep();
-        let [address, controller] = Self::free_addresses();
+        let folder = Server::new_folder();
+        let [address, controller] = free_addresses();
         let properties = format!("{}\n{properties}", include_str!("../kafka/server.properties"))
             .replace("{listeners}", &format!("PLAINTEXT://{address},CONTROLLER://{controller}"))
             .replace("{controller}", &controller)
@@ -41,31 +38,18 @@ impl Broker {
 
         let format = ["format", "-t", "bml4aWUtdGVzdC1icm9rZQ", "-c", file.to_str().unwrap()];
         java("kafka.tools.StorageTool", &[&format, format_flags].concat(), "");
-        let mut keeper = Command::new("sh");
-        keeper
-            .args(["-c", KEEPER, "keeper"])
-            .arg(&folder)
-            .arg("java")
-            .args(jvm_flags)
-            .args(["-cp", &jars(), "kafka.Kafka"])
-            .arg(&file);
-        let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let jars = jars();
+        let command = [&["java"], jvm_flags, &["-cp", &jars, "kafka.Kafka", file.to_str().unwrap()]].concat();
 
-        let broker = Self { address, folder, keeper };
+        let broker = Self { address, server: Server::start(folder, &command) };
         wait_until("Kafka to start", || {
-            let log = std::fs::read_to_string(broker.folder.join("log")).unwrap_or_default();
+            let log = broker.server.log();
             assert!(!log.contains("Exiting Kafka"), "{log}");
             log.contains("Kafka Server started")
         });
         // The first question about a group creates the offsets topic.
         Client::new(&broker.address).commits("warm-up", "none", 1);
         broker
-    }
-
-    pub fn free_addresses<const N: usize>() -> [String; N] {
-        [(); N]
-            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|socket| socket.local_addr().unwrap().to_string())
     }
 
     /// Runs one of Kafka's own tools, named from `org.apache.kafka.tools`, and gives its output.
@@ -79,14 +63,7 @@ impl Broker {
 
     /// The bytes of a partition's first segment.
     pub fn segment(&self, topic: &str, partition: i32) -> Vec<u8> {
-        std::fs::read(self.folder.join(format!("data/{topic}-{partition}/00000000000000000000.log"))).unwrap()
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        drop(self.keeper.stdin.take());
-        self.keeper.wait().unwrap();
+        std::fs::read(self.server.folder.join(format!("data/{topic}-{partition}/00000000000000000000.log"))).unwrap()
     }
 }
 

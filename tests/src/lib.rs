@@ -2,16 +2,25 @@
 
 mod broker;
 mod client;
+mod jaeger;
+mod process;
+mod prometheus;
 mod record;
 mod rig;
+mod server;
 mod service;
+pub mod web;
 
 use std::time::{Duration, Instant};
 
 pub use broker::Broker;
 pub use client::Client;
+pub use jaeger::Jaeger;
+pub use process::{Ended, Nixie, component, nixie};
+pub use prometheus::{Prometheus, shipped};
 pub use record::Record;
-pub use rig::{Ended, Nixie, Rig, component, nixie};
+pub use rig::Rig;
+pub use server::free_addresses;
 pub use service::{Reply, Request, Service};
 
 /// Far more than anything takes, even on a busy machine. No test measures time.

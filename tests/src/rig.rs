@@ -1,12 +1,11 @@
 //! One test's folder, config and processes.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::fs;
+use std::path::PathBuf;
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
-use crate::{Broker, Client, Record, wait_for, wait_until};
+use crate::{Broker, Client, Ended, Nixie, Record, component, nixie, wait_until};
 
 /// The route, its group and its source all bear the test's name.
 pub struct Rig {
@@ -14,6 +13,7 @@ pub struct Rig {
     pub kafka: Client,
     pub brokers: String,
     folder: TempDir,
+    variables: Vec<(String, String)>,
 }
 
 impl Rig {
@@ -31,7 +31,14 @@ impl Rig {
             kafka: Client::new(brokers),
             brokers: brokers.into(),
             folder: TempDir::new().unwrap(),
+            variables: vec![("NIXIE_ADMIN__LISTEN".into(), "127.0.0.1:0".into())],
         }
+    }
+
+    /// For the processes that it starts from now on. The last of a name counts.
+    pub fn with_variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
     }
 
     /// `lines` go into the route's table, and may open further tables. `{name}` is the test's name.
@@ -85,7 +92,7 @@ impl Rig {
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Nixie {
-        nixie(self.folder.path(), arguments)
+        nixie(self.folder.path(), arguments, &self.variables)
     }
 
     /// `nixie run`, once it has partitions.
@@ -98,105 +105,5 @@ impl Rig {
     #[track_caller]
     pub fn catch_up(&self) -> Ended {
         self.spawn(&["run", "--until-caught-up"]).wait().expect_status(0)
-    }
-}
-
-/// Killed when it is dropped.
-pub struct Nixie {
-    child: Child,
-    stdout: NamedTempFile,
-    stderr: NamedTempFile,
-}
-
-#[derive(Debug)]
-pub struct Ended {
-    pub status: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-pub fn nixie(folder: &Path, arguments: &[&str]) -> Nixie {
-    let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-    let mut command = Command::new(target().join("release/nixie"));
-    command.current_dir(folder).args(arguments).env("RUST_BACKTRACE", "1");
-    command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-    Nixie { child: command.spawn().expect("tests/run builds nixie"), stdout, stderr }
-}
-
-/// One that `scripts/build-plugins` has built.
-pub fn component(name: &str) -> PathBuf {
-    target().join(format!("components/{name}.wasm"))
-}
-
-fn target() -> PathBuf {
-    std::env::var_os("CARGO_TARGET_DIR").expect("tests/run sets CARGO_TARGET_DIR").into()
-}
-
-impl Nixie {
-    pub fn id(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub fn output(&self) -> String {
-        fs::read_to_string(&self.stdout).unwrap()
-    }
-
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
-    }
-
-    /// Gives the first line that has the text.
-    #[track_caller]
-    pub fn wait_for_log(&mut self, text: &str) -> String {
-        self.wait_for_nth_log(text, 0)
-    }
-
-    #[track_caller]
-    pub fn wait_for_nth_log(&mut self, text: &str, index: usize) -> String {
-        wait_for(&format!("`{text}` in the log"), || {
-            let has_ended = self.child.try_wait().unwrap().is_some();
-            let line = self.log().lines().filter(|line| line.contains(text)).nth(index).map(String::from);
-            assert!(line.is_some() || !has_ended, "nixie ended without logging `{text}`");
-            line
-        })
-    }
-
-    pub fn signal(&self, name: &str) {
-        let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]).status();
-        assert!(kill.unwrap().success());
-    }
-
-    /// SIGTERM, which must end it cleanly.
-    #[track_caller]
-    pub fn stop(self) -> Ended {
-        self.signal("TERM");
-        self.wait().expect_status(0)
-    }
-
-    #[track_caller]
-    pub fn wait(mut self) -> Ended {
-        let status = wait_for("nixie to end", || self.child.try_wait().unwrap()).code();
-        Ended { status, stdout: self.output(), stderr: self.log() }
-    }
-}
-
-impl Drop for Nixie {
-    fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).unwrap();
-        if std::thread::panicking() {
-            eprintln!("nixie's log:\n{}", self.log());
-        }
-    }
-}
-
-impl Ended {
-    #[track_caller]
-    pub fn expect_status(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);
-        self
-    }
-
-    pub fn json_lines(&self) -> Vec<serde_json::Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 }

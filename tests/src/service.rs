@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Response};
@@ -13,7 +14,9 @@ use tokio::runtime::{Builder, Runtime};
 
 #[derive(Debug, Clone)]
 pub struct Request {
+    pub path: String,
     pub body: String,
+    pub bytes: Bytes,
     pub headers: HeaderMap,
     pub at: Instant,
     /// Which of the service's connections it came on.
@@ -117,8 +120,10 @@ async fn respond(
     let (head, body) = request.into_parts();
     // A client that was killed in mid-request has had no effect.
     let Ok(body) = body.collect().await else { return Ok(Response::default()) };
-    let body = String::from_utf8_lossy(&body.to_bytes()).into_owned();
-    let request = Request { body: body.clone(), headers: head.headers, at: Instant::now(), connection, status: 0 };
+    let (path, bytes) = (head.uri.path().into(), body.to_bytes());
+    let body = String::from_utf8_lossy(&bytes).into_owned();
+    let request =
+        Request { path, body: body.clone(), bytes, headers: head.headers, at: Instant::now(), connection, status: 0 };
     let reply = {
         let mut state = state.lock().unwrap();
         let reply = (state.answer)(&request);

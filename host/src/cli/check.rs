@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::kafka::{Cluster, Settings};
 use crate::plugin::{Plugins, Runtime};
 use crate::setup::{self, Severity, Survey};
+use crate::telemetry::Telemetry;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,7 +19,7 @@ pub struct Options {
 }
 
 pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
-    let (runtime, mut plugins) = (Runtime::new()?, Vec::new());
+    let (runtime, mut plugins) = (Runtime::new(&Telemetry::silent()?)?, Vec::new());
     for route in config.routes.values() {
         // Kept, so that routes which share a component compile it once.
         plugins.push(Plugins::load(&runtime, route).await.map_err(Misconfigured)?);

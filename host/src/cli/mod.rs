@@ -16,7 +16,7 @@ use tracing::Level;
 use crate::config::Config;
 use crate::kafka::Settings;
 use crate::setup::{Finding, Severity};
-use crate::telemetry;
+use crate::telemetry::{self, LogFormat};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -24,6 +24,16 @@ pub struct Arguments {
     /// The configuration, in TOML or YAML
     #[arg(long, global = true, value_name = "FILE", default_value = "nixie.toml")]
     config: PathBuf,
+    /// How log lines are written
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        env = "NIXIE_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
 }
@@ -48,7 +58,7 @@ pub struct Misconfigured(anyhow::Error);
 impl Arguments {
     pub async fn run(self) -> Result<ExitCode> {
         let level = if matches!(self.command, Command::Run(_)) { Level::INFO } else { Level::WARN };
-        telemetry::start_logs(level).map_err(Misconfigured)?;
+        telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
         let load = || {
             let config = Config::load(&self.config)?;
             let settings =

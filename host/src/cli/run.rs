@@ -1,19 +1,23 @@
 //! `nixie run`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Misconfigured, print, refuse_errors};
+use crate::admin;
 use crate::config::Config;
 use crate::kafka::{Cluster, Embedded, Found, Settings, TopicSpec};
 use crate::plugin::Runtime;
-use crate::route::{self, Logger, Swapper};
+use crate::route::{self, Surroundings, Swapper};
 use crate::setup::{self, Survey};
+use crate::telemetry::{Phase, Telemetry};
 
 const TRIAL_PARTITIONS: i32 = 3;
 
@@ -28,15 +32,34 @@ pub struct Options {
 }
 
 pub async fn run((config, settings): (Config, Settings), options: Options) -> Result<()> {
-    let runtime = Runtime::new()?;
+    // First of all, so that a liveness probe has its answer while plugins compile.
+    let listener = admin::bind(config.admin.listen).await?;
+    let telemetry = Telemetry::start(&config.tracing, listener.is_some(), None).await.map_err(Misconfigured)?;
+    let admin = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    if let Some(listener) = listener {
+        tokio::spawn(admin::serve(listener, telemetry.clone()));
+    }
+    let outcome = run_routes(&config, settings, &options, &telemetry, admin).await;
+    telemetry.stop().await;
+    outcome
+}
+
+async fn run_routes(
+    config: &Config,
+    settings: Settings,
+    options: &Options,
+    telemetry: &Arc<Telemetry>,
+    admin: Option<SocketAddr>,
+) -> Result<()> {
+    let runtime = Runtime::new(telemetry)?;
     let mut routes = Vec::new();
     for route in config.routes.values().cloned().map(Arc::new) {
         routes.push((Swapper::load(&runtime, &route).await.map_err(Misconfigured)?, route));
     }
     let cluster =
         Arc::new(if options.embedded { Cluster::embedded(Embedded::start()?)? } else { Cluster::new(settings)? });
-    let survey = prepare(&cluster, &config, options.embedded).await?;
-    for finding in setup::of_config(&config) {
+    let survey = prepare(&cluster, config, options.embedded).await?;
+    for finding in setup::of_config(config) {
         tracing::warn!("{finding}");
     }
     if options.embedded {
@@ -48,16 +71,18 @@ pub async fn run((config, settings): (Config, Settings), options: Options) -> Re
         .map(|(_, route)| route::until_caught_up(&cluster, &survey, route));
     let caught_up = try_join_all(waits.collect::<Result<Vec<_>>>()?);
 
+    let surroundings = Surroundings { cluster, survey, telemetry: telemetry.clone() };
     let mut signals = Signals::listen()?;
     let (stop, mut running) = (watch::Sender::new(()), JoinSet::new());
     for (swapper, route) in routes {
         let plugins = swapper.current();
         let (processor, classifier) = (plugins.processor_label(), plugins.classifier_label());
         tracing::info!(route = route.name, group = route.group(), processor, classifier, "route starts");
-        let logger = Arc::new(Logger::new(&route.name));
-        running.spawn(route::start(cluster.settings(), &survey, &route, &swapper, logger, stop.subscribe())?);
+        running.spawn(route::start(&surroundings, &route, &swapper, None, stop.subscribe())?);
         tokio::spawn(swapper.watch_files());
     }
+    telemetry.health.enter(Phase::Running);
+    admin.iter().for_each(|address| tracing::info!(%address, "admin listens"));
 
     // A route ends by itself only if it fails. The others then stop too, so that the failure is seen.
     let caught_up = tokio::spawn(caught_up);
@@ -67,6 +92,7 @@ pub async fn run((config, settings): (Config, Settings), options: Options) -> Re
         waited = caught_up, if options.until_caught_up => waited?.map(drop),
     };
     tracing::info!("stopping");
+    telemetry.health.enter(Phase::Stopping);
     stop.send_replace(());
     loop {
         tokio::select! {

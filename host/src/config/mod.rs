@@ -4,25 +4,30 @@ mod checks;
 mod explain;
 mod load;
 mod route;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use serde::Deserialize;
 
 pub use checks::MAX_RETRY_TOPICS;
 pub use route::{OutOfRange, PluginConfig, Route, Start};
+#[cfg(test)]
+pub use telemetry::Endpoint;
+pub use telemetry::{Admin, Listen, Protocol, Tracing};
 pub use values::HttpOrigin;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub kafka: Kafka,
-    pub admin: Option<Admin>,
-    pub tracing: Option<Tracing>,
+    #[serde(default)]
+    pub admin: Admin,
+    #[serde(default)]
+    pub tracing: Tracing,
     pub routes: BTreeMap<String, Route>,
 }
 
@@ -36,23 +41,6 @@ pub struct Kafka {
     pub create_topics: bool,
     #[serde(default, deserialize_with = "values::properties")]
     pub properties: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-#[expect(dead_code, reason = "checked, and reported as having no effect")]
-pub struct Admin {
-    listen: Option<SocketAddr>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-#[expect(dead_code, reason = "checked, and reported as having no effect")]
-pub struct Tracing {
-    endpoint: Option<String>,
-    success_ratio: Option<values::Ratio>,
-    headers: Option<Vec<String>>,
-    url: Option<String>,
 }
 
 fn yes() -> bool {

@@ -78,6 +78,21 @@ fn a_bad_route_is_refused_with_its_key_and_the_mend() {
 }
 
 #[test]
+fn a_bad_address_or_url_is_refused_with_its_key_and_the_mend() {
+    for (line, key, mend) in [
+        ("admin.listen = ':9464'", "admin.listen", r#"like "127.0.0.1:9464""#),
+        ("tracing.endpoint = 'localhost:4318'", "tracing.endpoint", r#"like "http://localhost:4318""#),
+        ("tracing.endpoint = 'http://localhost:4318/v1/traces'", "tracing.endpoint", "remove /v1/traces"),
+        ("tracing.protocol = 'gprc'", "tracing.protocol", "did you mean `grpc`?"),
+        ("tracing.success_ratio = 10", "tracing.success_ratio", "from 0 to 1"),
+        ("tracing.url = 'http://localhost:16686'", "tracing.url", "holds {trace_id}"),
+    ] {
+        let message = message(&format!("{line}\n{MINIMAL}"));
+        assert!(message.starts_with(&format!("`{key}`: ")) && message.contains(mend), "{message}");
+    }
+}
+
+#[test]
 fn a_property_that_would_break_a_promise_is_refused() {
     let with = |property: &str| format!("{MINIMAL}[kafka.properties]\n{property}");
     for property in [

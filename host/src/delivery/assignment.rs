@@ -26,8 +26,13 @@ impl Machine {
         self.partitions.keys().copied()
     }
 
+    pub fn is_assigned(&self, id: PartitionId) -> bool {
+        self.partitions.contains_key(&id)
+    }
+
     pub fn fetched(&mut self, id: PartitionId, record: Record) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
+        partition.records_read += 1;
         if partition.ledger.read(record.offset) {
             return;
         }
@@ -41,6 +46,7 @@ impl Machine {
         let entry = Entry {
             serial: self.next_serial,
             partition: id,
+            place: partition.records_read,
             record: Arc::new(record),
             progress,
             lane,

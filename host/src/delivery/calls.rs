@@ -3,7 +3,7 @@
 use super::entry::{Slot, State};
 use super::policy::{Standing, Step};
 use super::schedule::Timer;
-use super::{Action, Evidence, Machine, Ticket, Write};
+use super::{Action, Evidence, Job, Machine, Ticket, Write};
 use crate::record::{Judgement, Millis, Output};
 
 /// The attempt whose failure is being acted on.
@@ -28,6 +28,13 @@ impl Machine {
 
     pub(super) fn start_call(&mut self, now: Millis) -> Option<Action> {
         self.next_call_at().filter(|at| *at <= now)?;
+        let job = self.take_ready(now)?;
+        self.calls_in_flight += 1;
+        self.pace.spend(now);
+        Some(Action::Call(job))
+    }
+
+    pub(super) fn take_ready(&mut self, now: Millis) -> Option<Job> {
         let is_probe = self.breaker.is_open();
         loop {
             let slot = if is_probe { self.schedule.pop_probe() } else { self.schedule.pop_in_turn() }?;
@@ -39,10 +46,7 @@ impl Machine {
             }
             partition.in_flight += 1;
             entry.state = State::Calling { since: now, is_probe, follows_success };
-            let job = entry.job(slot, entry.progress.attempts.saturating_add(1));
-            self.calls_in_flight += 1;
-            self.pace.spend(now);
-            return Some(Action::Call(job));
+            return Some(entry.job(slot, entry.progress.attempts.saturating_add(1)));
         }
     }
 

@@ -16,6 +16,7 @@ const OVERHEAD_BYTES: usize = 450;
 pub struct Entry {
     pub serial: u64,
     pub partition: PartitionId,
+    pub place: u64,
     pub record: Arc<Record>,
     pub progress: Progress,
     pub lane: Option<LaneId>,
@@ -46,7 +47,7 @@ impl Entry {
 
     pub fn job(&self, slot: Slot, attempt: u32) -> Job {
         let ticket = Ticket { serial: self.serial, slot };
-        Job { ticket, partition: self.partition, record: self.record.clone(), attempt }
+        Job { ticket, partition: self.partition, place: self.place, record: self.record.clone(), attempt }
     }
 }
 

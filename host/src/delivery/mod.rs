@@ -18,6 +18,7 @@ mod pace;
 mod partition;
 mod policy;
 mod schedule;
+mod series;
 #[cfg(test)]
 mod simulator;
 #[cfg(test)]
@@ -70,6 +71,8 @@ pub enum Action {
 pub struct Job {
     pub ticket: Ticket,
     pub partition: PartitionId,
+    /// Counts the records read from the partition in this assignment. Unlike offsets, it has no gaps.
+    pub place: u64,
     pub record: Arc<Record>,
     /// The attempt to make, or the one whose result is to be written.
     pub attempt: u32,

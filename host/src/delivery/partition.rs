@@ -10,6 +10,7 @@ use super::ledger::Ledger;
 pub struct Partition {
     pub ledger: Ledger,
     pub lanes: Lanes,
+    pub records_read: u64,
     pub pending_bytes: usize,
     /// Calls and writes.
     pub in_flight: usize,

@@ -387,3 +387,24 @@ fn a_refused_output_fails_its_attempt() {
     }
     assert_eq!(destination(&rig.write().1), "dead-letter");
 }
+
+#[test]
+fn a_series_counts_as_one_call_and_what_it_hands_back_spends_no_attempt() {
+    let mut rig = Rig::new(|policy| policy.concurrency = 2);
+    rig.fetch(0, "abcdea");
+    let mut series = rig.machine.start_series(rig.now, 4);
+    let [beside] = &rig.calls()[..] else { panic!("one more call may start") };
+    assert!(series.len() == 4 && rig.machine.start_series(rig.now, 0).is_empty());
+
+    rig.machine.end_series(2, series.split_off(2));
+    series.iter().chain([beside]).for_each(|job| rig.succeed(job));
+    let again: Vec<_> = rig.calls().iter().map(|job| (job.record.offset, job.attempt)).collect();
+    assert_eq!((again, rig.commit()), (vec![(2, 1), (3, 1)], 2));
+}
+
+#[test]
+fn a_route_with_a_rate_limit_starts_no_series() {
+    let mut rig = Rig::new(|policy| policy.rate_limit = Some(10.0));
+    rig.fetch(0, "abcd");
+    assert!(rig.machine.start_series(rig.now, 4).is_empty());
+}

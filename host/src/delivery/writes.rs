@@ -53,14 +53,17 @@ pub(super) struct PendingWrite {
     pub weight: usize,
 }
 
-impl Write {
+impl Output {
     /// The memory that it takes until it is acknowledged. The producer keeps a copy of each record.
+    pub fn weight(&self, original: &Content) -> usize {
+        OUTPUT_OVERHEAD_BYTES + self.content.as_ref().map_or(original.size(), |content| 2 * content.size())
+    }
+}
+
+impl Write {
     fn weight(&self, original: &Content) -> usize {
-        let output_weight = |output: &Output| {
-            OUTPUT_OVERHEAD_BYTES + output.content.as_ref().map_or(original.size(), |content| 2 * content.size())
-        };
         match self {
-            Self::Outputs(outputs) => outputs.iter().map(output_weight).sum(),
+            Self::Outputs(outputs) => outputs.iter().map(|output| output.weight(original)).sum(),
             _ => original.size() + EVIDENCE_BYTES,
         }
     }

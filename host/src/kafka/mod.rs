@@ -10,7 +10,7 @@ mod reporter;
 mod settings;
 
 pub use cluster::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
-pub use consumer::{Batch, Consumer, Event, Fetched, Subscription};
+pub use consumer::{Batch, CommitNews, Consumer, Event, Fetched, Subscription};
 pub use embedded::Embedded;
 pub use offsets::Gap;
 pub use producer::{Landed, Producer, Receipt, SendError};

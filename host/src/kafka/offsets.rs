@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -14,6 +14,8 @@ use super::raw::{self, Notice, Position, Queue};
 use super::reporter::{self, Reporter};
 use super::{Cluster, Found};
 use crate::record::{Content, Origin};
+
+const END_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A position that its partition's log no longer has.
 #[derive(Debug, Clone)]
@@ -89,6 +91,22 @@ impl Cluster {
             }
         };
         (0..self.partitions(topic)? as i32).map(log).collect()
+    }
+
+    /// Where these partitions end, in order. `None` where it is not told.
+    pub fn ends(&self, partitions: &[(&str, i32)]) -> Vec<Option<i64>> {
+        let ask = |partitions: &[(&str, i32)]| {
+            let mut wanted = list(partitions.iter().copied());
+            wanted.set_all_offsets(Offset::End).ok()?;
+            let told = raw::positions(&self.client.offsets_for_times(wanted, END_PATIENCE).ok()?);
+            let is_known = |end: &&Position| end.error == RDKafkaErrorCode::NoError && end.offset >= 0;
+            Some(told.iter().map(|end| Some(end).filter(is_known).map(|end| end.offset)).collect::<Vec<_>>())
+        };
+        // One partition with no leader fails the question for all.
+        let ends = ask(partitions).unwrap_or_else(|| partitions.chunks(1).map(|one| ask(one)?.pop()?).collect());
+        // Errors would pile up in its queue. A route's own clients report them.
+        while self.client.poll(Duration::ZERO).is_some() {}
+        ends
     }
 
     /// Gives `each` the records from `starts`, one for each partition, to the end. It commits nothing.

@@ -13,6 +13,7 @@ pub struct Case<'a> {
     pub evidence: &'a Evidence,
     pub group: &'a str,
     pub owner: Option<&'a str>,
+    pub traceparent: String,
 }
 
 /// What the other headers leave out of the failure and the verdict.
@@ -51,16 +52,17 @@ impl Case<'_> {
         block.push(block::GROUP, self.group);
         block.push("x-failed-by", self.group);
 
-        block.push("kafka_dlt-exception-fqcn", &judgement.failure.error_type);
+        block.push(block::ERROR_TYPE, &judgement.failure.error_type);
         block.push("kafka_dlt-exception-message", &judgement.failure.message);
         block.push_if_some("kafka_dlt-exception-stacktrace", judgement.failure.backtrace.as_ref());
         block.push(block::ATTEMPTS, self.evidence.attempts);
         block.push(block::FIRST_FAILURE_AT, self.evidence.first_failure_at);
-        block.push("x-failure-class", judgement.class().name());
+        block.push(block::CLASS, judgement.class().name());
         block.push_if_some("x-owner", self.owner);
         block.push_bytes("x-failure-details", json(&self.details()));
-        block.push("x-processor", &judgement.processor);
-        block.push_if_some("x-classifier", judgement.classifier.as_ref());
+        block.push(block::PROCESSOR, &judgement.processor);
+        block.push_if_some(block::CLASSIFIER, judgement.classifier.as_ref());
+        block.push(block::TRACEPARENT, &self.traceparent);
 
         if let Some(redrive) = &self.record.redrive {
             block.push(block::REDRIVE, redrive.count);

@@ -1,7 +1,7 @@
 //! What a route believes of a record's block.
 
 use super::block::{self, Found, Kind};
-use crate::record::{Content, Millis, Origin, Progress, Record, Redrive, Timestamp};
+use crate::record::{Class, Content, Hop, Millis, Origin, Outline, Progress, Record, Redrive, Timestamp};
 
 const MAX_NAME_BYTES: usize = 249;
 
@@ -42,8 +42,8 @@ fn with_past(here: &Origin, content: &Content, found: &Found, reading: &Reading)
         offset: found.number(block::ORIGINAL_OFFSET)?,
         timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
     };
+    let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
     let (progress, due_at) = if found.kind == Kind::Retry {
-        let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
         let progress = Progress {
             attempts: found.number(block::ATTEMPTS)?,
             rung: reading.rung,
@@ -55,12 +55,28 @@ fn with_past(here: &Origin, content: &Content, found: &Found, reading: &Reading)
     } else {
         (Progress::default(), None)
     };
-    let name = |header| found.text(header).map(|text| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned());
+    let name = |header| capped(found, header).map(String::from);
     let redrive = found.number(block::REDRIVE).map(|count| {
         Box::new(Redrive { count, batch: name(block::REDRIVE_BATCH), operator: name(block::REDRIVE_OPERATOR) })
     });
 
     let own = content.headers().enumerate().filter(|(index, _)| !found.span.contains(index)).map(|(_, header)| header);
     let content = Content::new(content.key(), content.value(), own);
-    Some(Record { offset: here.offset, content, origin, progress, due_at, redrive })
+    let hop = Some(Box::new(Hop { traceparent: name(block::TRACEPARENT), written_at, after: outline(found) }));
+    Some(Record { offset: here.offset, progress, due_at, redrive, hop, ..Record::fresh(origin, content) })
+}
+
+/// Of the attempt that sent the record to a retry topic.
+fn outline(found: &Found) -> Option<Outline> {
+    let class = Class::ALL.into_iter().find(|class| found.text(block::CLASS) == Some(class.name()))?;
+    Some(Outline {
+        attempt: found.number(block::ATTEMPTS).filter(|_| found.kind == Kind::Retry)?,
+        processor: capped(found, block::PROCESSOR)?.into(),
+        classifier: capped(found, block::CLASSIFIER).map(Into::into),
+        failure: Some((class, capped(found, block::ERROR_TYPE).unwrap_or_default().into())),
+    })
+}
+
+fn capped<'a>(found: &Found<'a>, header: &str) -> Option<&'a str> {
+    found.text(header).map(|text| &text[..text.floor_char_boundary(MAX_NAME_BYTES)])
 }

@@ -3,9 +3,12 @@
 use super::overflow::{Spilled, chunks, sha256};
 use super::*;
 use crate::delivery::Evidence;
-use crate::record::{Class, Failure, Header, Judgement, Origin, Progress, Record, Redrive, Then, Timestamp, Verdict};
+use crate::record::{
+    Class, Failure, Header, Hop, Judgement, Origin, Outline, Progress, Record, Redrive, Then, Timestamp, Verdict,
+};
 
 const READING: Reading = Reading { group: "billing", rung: 1, delay: 10_000, now: 1_700_000_005_000 };
+const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 
 fn origin(topic: &str, partition: i32, offset: i64) -> Origin {
     Origin {
@@ -39,12 +42,13 @@ fn evidence() -> Evidence {
         verdict: Some(verdict),
         processor: "p@sha256:aa".into(),
         classifier: Some("c@sha256:bb".into()),
+        ..Judgement::default()
     };
     Evidence { judgement: Box::new(judgement), attempts: 3, first_failure_at: 1_700_000_001_000 }
 }
 
 fn case<'a>(record: &'a Record, evidence: &'a Evidence) -> Case<'a> {
-    Case { record, evidence, group: "billing", owner: Some("payments") }
+    Case { record, evidence, group: "billing", owner: Some("payments"), traceparent: TRACEPARENT.into() }
 }
 
 /// One line for each field: its name, a tab, and its bytes, both percent-encoded where they are not plain.
@@ -120,6 +124,11 @@ fn a_frozen_retry_opens_as_the_original_with_its_past() {
     assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
     assert_eq!(found.progress, Progress { attempts: 3, rung: 1, first_failure_at: Some(1_700_000_001_000) });
     assert_eq!((found.offset, found.due_at), (9, Some(1_700_000_009_000)));
+    let after = Some(Outline::of_failure(3, &evidence().judgement));
+    assert_eq!(
+        *found.hop.unwrap(),
+        Hop { traceparent: Some(TRACEPARENT.into()), written_at: 1_700_000_000_000, after }
+    );
 }
 
 #[test]

@@ -10,6 +10,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::time::{Instant, timeout_at};
@@ -17,7 +18,6 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::state::Call;
 use crate::config::{HttpOrigin, PluginConfig};
-use crate::telemetry;
 
 /// A request times out this long before its call does, so that the plugin can say what happened.
 const MAX_HEAD_START: Duration = Duration::from_millis(200);
@@ -43,15 +43,12 @@ impl Outbound {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             ensure!(!roots.is_empty(), "this system trusts no certificate; install ca-certificates, or set `http_ca`");
         }
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but adds no third crypto library to the build"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let tls = rustls::ClientConfig::builder_with_provider(Arc::clone(
+            CryptoProvider::get_default().expect("`main` installs it"),
+        ))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -80,15 +77,22 @@ impl WasiHttpHooks for Call {
         let Some(Outbound { client, .. }) = outbound else {
             return Box::new(async { Err(Error::HttpRequestDenied) });
         };
-        if let Some(record) = &self.record {
-            telemetry::pass_on_trace(&record.content, request.headers_mut());
-        }
+        let tracer = &self.grants.telemetry.tracer;
+        let end_span = self.record.as_ref().map(|record| tracer.begin_request(record, &mut request));
 
         let ours = self.deadline + self.stopwatch.queued() - (self.grants.timeout / 10).min(MAX_HEAD_START);
         let theirs = options.and_then(|options| Instant::now().checked_add(options.first_byte_timeout?));
         let response = timeout_at(theirs.map_or(ours, |theirs| theirs.min(ours)), client.request(request));
         Box::new(async move {
-            let response = response.await.map_err(|_| Error::HttpResponseTimeout)?.map_err(|error| {
+            let response = response.await;
+            if let Some(end_span) = end_span {
+                end_span(match &response {
+                    Ok(Ok(response)) => Ok(response.status().as_u16()),
+                    Ok(Err(error)) => Err(if error.is_connect() { "connect" } else { "connection" }),
+                    Err(_) => Err("timeout"),
+                });
+            }
+            let response = response.map_err(|_| Error::HttpResponseTimeout)?.map_err(|error| {
                 let error = anyhow::Error::new(error);
                 Error::InternalError(Some(error.root_cause().to_string()))
             })?;

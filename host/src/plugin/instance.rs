@@ -47,6 +47,15 @@ impl Exports {
     }
 }
 
+/// What a call is for.
+#[derive(Clone, Copy)]
+pub struct Turn<'a> {
+    pub record: &'a Arc<Record>,
+    pub attempt: u32,
+    /// The plugin's `timeout` runs from here.
+    pub began: Instant,
+}
+
 pub enum Processed {
     Done(Vec<Output>),
     Failed(Failure),
@@ -95,10 +104,10 @@ impl Instance {
         }
     }
 
-    pub async fn process(&mut self, record: &Arc<Record>, attempt: u32) -> Result<Processed> {
+    pub async fn process(&mut self, turn: Turn<'_>) -> Result<Processed> {
         let process = self.process.ok_or_else(|| format_err!("the plugin has no processor"))?;
         self.store.data_mut().call.outputs = Some(Vec::new());
-        let (result,) = self.call(process, record, attempt, (Resource::new_borrow(0),)).await?;
+        let (result,) = self.call(process, turn, (Resource::new_borrow(0),)).await?;
 
         let state = self.store.data_mut();
         state.budget.clear_outputs();
@@ -110,16 +119,15 @@ impl Instance {
         })
     }
 
-    pub async fn classify(&mut self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Result<Option<Verdict>> {
+    pub async fn classify(&mut self, turn: Turn<'_>, failure: Failure) -> Result<Option<Verdict>> {
         let classify = self.classify.ok_or_else(|| format_err!("the plugin has no classifier"))?;
-        Ok(self.call(classify, record, attempt, (Resource::new_borrow(0), failure)).await?.0)
+        Ok(self.call(classify, turn, (Resource::new_borrow(0), failure)).await?.0)
     }
 
     async fn call<P, R>(
         &mut self,
         function: TypedFunc<P, R>,
-        record: &Arc<Record>,
-        attempt: u32,
+        Turn { record, attempt, began }: Turn<'_>,
         arguments: P,
     ) -> Result<R>
     where
@@ -128,8 +136,9 @@ impl Instance {
     {
         let call = &mut self.store.data_mut().call;
         let timeout = call.grants.timeout;
-        let deadline = Instant::now() + timeout;
-        (call.record, call.attempt, call.deadline) = (Some(record.clone()), attempt, deadline);
+        let deadline = began + timeout;
+        (call.record, call.attempt, call.deadline, call.has_told_logs) =
+            (Some(record.clone()), attempt, deadline, false);
         self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
         let result =
             self.stopwatch.within(deadline, timeout, pin!(function.call_async(&mut self.store, arguments))).await;

@@ -3,20 +3,22 @@
 use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
+use tokio::time::Instant;
 
 use super::http::Outbound;
-use super::instance::{Exports, Instance, Processed, SettingsRefused};
+use super::instance::{Exports, Instance, Processed, SettingsRefused, Turn};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
+use super::pool::Pool;
 use super::runtime::{Compiled, Runtime};
 use super::state::Grants;
 use super::{builtin, outcome};
 use crate::config::{PluginConfig, Route};
-use crate::record::{Failure, Output, Record, Verdict};
+use crate::record::{Failure, Output, Verdict};
 use crate::telemetry::Throttle;
 
 const MAX_COMPONENT_BYTES: u64 = 256 << 20;
@@ -29,14 +31,13 @@ pub struct Plugin {
     compiled: Compiled,
     settings: String,
     /// Made on demand, so never more than the calls that were in flight at once.
-    #[expect(clippy::vec_box, reason = "an instance leaves and returns on every call")]
-    idle: Mutex<Vec<Box<Instance>>>,
+    idle: Pool,
 }
 
 impl Plugin {
     /// Compiles the plugin off the runtime's threads, and tries one instance of it.
     pub async fn load(runtime: &Arc<Runtime>, route: &Route, config: &PluginConfig) -> Result<Self> {
-        let (runtime, owned) = (runtime.clone(), config.clone());
+        let (runtime, telemetry, owned) = (runtime.clone(), &runtime.telemetry, config.clone());
         let (compiled, digest, http) = tokio::task::spawn_blocking(move || {
             let bytes = read(&owned)?;
             let digest = hex::encode(Sha256::digest(&bytes));
@@ -55,29 +56,30 @@ impl Plugin {
                 outputs: route.outputs.clone(),
                 http,
                 log: Arc::new(log),
+                telemetry: telemetry.clone(),
             }),
             compiled,
             settings: serde_json::to_string(&config.settings)?,
-            idle: Mutex::default(),
+            idle: Pool::default(),
         };
         ensure!(
             plugin.exports.configure.is_some() || config.settings.is_empty(),
             "it takes no settings, since it does not export nixie:plugin/lifecycle; remove `settings`"
         );
         match plugin.start().await {
-            Ok(instance) => plugin.idle().push(instance),
+            Ok(instance) => plugin.idle.put(instance),
             Err(error) if error.is::<SettingsRefused>() => bail!("{error}; correct its `settings`"),
             Err(error) => bail!("it does not start: {}; mend the plugin, or raise its limit", outcome::cause(&error)),
         }
         Ok(plugin)
     }
 
-    pub async fn process(&self, record: &Arc<Record>, attempt: u32) -> Result<Vec<Output>, Failure> {
-        let mut used = self.idle().pop();
+    pub async fn process(&self, mut turn: Turn<'_>) -> Result<Vec<Output>, Failure> {
+        let mut used = self.idle.take();
         loop {
             let is_fresh = used.is_none();
-            let mut instance = self.or_start(used.take()).await?;
-            let processed = instance.process(record, attempt).await;
+            let mut instance = self.or_start(used.take(), &mut turn).await?;
+            let processed = instance.process(turn).await;
             let Some(processed) = self.put_back(instance, is_fresh, processed)? else { continue };
             return match processed {
                 Processed::Done(outputs) => Ok(outputs),
@@ -90,17 +92,12 @@ impl Plugin {
     }
 
     /// The error is the classifier's own failure.
-    pub async fn classify(
-        &self,
-        record: &Arc<Record>,
-        attempt: u32,
-        failure: &Failure,
-    ) -> Result<Option<Verdict>, Failure> {
-        let mut used = self.idle().pop();
+    pub async fn classify(&self, mut turn: Turn<'_>, failure: &Failure) -> Result<Option<Verdict>, Failure> {
+        let mut used = self.idle.take();
         loop {
             let is_fresh = used.is_none();
-            let mut instance = self.or_start(used.take()).await?;
-            let verdict = instance.classify(record, attempt, outcome::for_plugin(failure)).await;
+            let mut instance = self.or_start(used.take(), &mut turn).await?;
+            let verdict = instance.classify(turn, outcome::for_plugin(failure)).await;
             if let Some(verdict) = self.put_back(instance, is_fresh, verdict)? {
                 return Ok(verdict.map(outcome::verdict));
             }
@@ -117,7 +114,7 @@ impl Plugin {
     ) -> Result<Option<T>, Failure> {
         match result {
             Ok(answer) => {
-                self.idle().push(instance);
+                self.idle.put(instance);
                 Ok(Some(answer))
             }
             Err(error) if !is_fresh && error.is::<OutOfMemory>() => Ok(None),
@@ -125,21 +122,18 @@ impl Plugin {
         }
     }
 
-    async fn or_start(&self, used: Option<Box<Instance>>) -> Result<Box<Instance>, Failure> {
-        match used {
-            Some(instance) => Ok(instance),
-            // Boxed, so that the usual call does not carry the room for it.
-            None => Box::pin(self.start()).await.map_err(|error| outcome::no_instance(&error)),
+    async fn or_start(&self, used: Option<Box<Instance>>, turn: &mut Turn<'_>) -> Result<Box<Instance>, Failure> {
+        if let Some(instance) = used {
+            return Ok(instance);
         }
+        // Boxed, so that the usual call does not carry the room for it.
+        let instance = Box::pin(self.start()).await.map_err(|error| outcome::no_instance(&error))?;
+        turn.began = Instant::now();
+        Ok(instance)
     }
 
     async fn start(&self) -> wasmtime::Result<Box<Instance>> {
         Instance::start(&self.compiled, &self.exports, &self.grants, &self.settings).await
-    }
-
-    #[expect(clippy::vec_box, reason = "see the field")]
-    fn idle(&self) -> MutexGuard<'_, Vec<Box<Instance>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

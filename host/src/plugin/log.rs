@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use opentelemetry::trace::TraceId;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
@@ -31,11 +32,17 @@ pub struct LogStream {
 struct Lines {
     unfinished: Vec<u8>,
     last_panic: Option<String>,
+    trace_id: Option<TraceId>,
 }
 
 impl LogStream {
     pub fn new(log: Arc<PluginLog>) -> Self {
         Self { log, lines: Arc::default() }
+    }
+
+    /// For the lines that follow.
+    pub fn set_trace_id(&self, trace_id: Option<TraceId>) {
+        self.lines().trace_id = trace_id;
     }
 
     /// What a Rust plugin said as it panicked.
@@ -62,7 +69,8 @@ impl LogStream {
                 lines.last_panic = Some(line.into_owned());
             } else if let Some(admitted) = self.log.throttle.admit() {
                 let PluginLog { route, plugin, .. } = &*self.log;
-                tracing::info!(route, plugin, line = &*line, suppressed = admitted.suppressed, "plugin says");
+                let (trace_id, suppressed) = (lines.trace_id.map(tracing::field::display), admitted.suppressed);
+                tracing::info!(route, plugin, line = &*line, trace_id, suppressed, "plugin says");
             }
         }
     }

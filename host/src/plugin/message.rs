@@ -76,9 +76,11 @@ impl HostMessage for State {
         value: Option<Vec<u8>>,
         headers: Vec<Header>,
     ) -> Result<()> {
-        let headers = headers
-            .iter()
-            .map(|header| record::Header { name: header.name.as_bytes(), value: header.value.as_deref() });
+        let has = |name: &str| headers.iter().any(|header| header.name.eq_ignore_ascii_case(name));
+        let context = self.call.grants.telemetry.tracer.output_headers(self.record()?, has);
+        let own = headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()));
+        let all = own.chain(context.iter().map(|(name, value)| (*name, Some(value.as_bytes()))));
+        let headers = all.map(|(name, value)| record::Header { name: name.as_bytes(), value });
         self.output(output, Some(Content::new(key.as_deref(), value.as_deref(), headers)))
     }
 

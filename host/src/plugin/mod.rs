@@ -13,6 +13,7 @@ mod loaded;
 mod log;
 mod message;
 mod outcome;
+mod pool;
 mod roles;
 mod runtime;
 mod state;

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tokio::time::Instant;
 
+use super::instance::Turn;
 use super::loaded::Plugin;
 use super::{Runtime, outcome};
 use crate::config::{PluginConfig, Route};
-use crate::record::{Failure, Judgement, Output, Record, Then, Verdict};
+use crate::record::{Failure, Judgement, Outline, Output, Record, Then, Verdict};
 
 /// One version of a route's plugins. An attempt keeps the version that it began with.
 #[derive(Clone)]
@@ -50,8 +52,18 @@ impl Plugins {
         self.classifier().map(|classifier| &*classifier.label)
     }
 
-    pub async fn attempt(&self, record: &Arc<Record>, attempt: u32) -> Result<Vec<Output>, Box<Judgement>> {
-        match self.processor.process(record, attempt).await {
+    /// Of an attempt that succeeded.
+    pub fn outline(&self, attempt: u32) -> Outline {
+        Outline { attempt, processor: self.processor.label.clone(), classifier: None, failure: None }
+    }
+
+    pub async fn attempt(
+        &self,
+        record: &Arc<Record>,
+        attempt: u32,
+        began: Instant,
+    ) -> Result<Vec<Output>, Box<Judgement>> {
+        match self.processor.process(Turn { record, attempt, began }).await {
             Ok(outputs) => Ok(outputs),
             Err(failure) => Err(Box::pin(self.judge(record, attempt, failure)).await),
         }
@@ -63,13 +75,17 @@ impl Plugins {
     }
 
     async fn judge(&self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<Judgement> {
-        let classifier = self.classifier();
-        let verdict = match classifier {
-            Some(classifier) => verdict(classifier, record, attempt, &failure).await,
-            None => None,
-        };
-        let classifier = classifier.map(|classifier| classifier.label.clone());
-        Box::new(Judgement { failure, verdict, processor: self.processor.label.clone(), classifier })
+        let mut judgement =
+            Box::new(Judgement { failure, processor: self.processor.label.clone(), ..Judgement::default() });
+        if let Some(classifier) = self.classifier() {
+            let began = Instant::now();
+            match verdict(classifier, Turn { record, attempt, began }, &judgement.failure).await {
+                Ok(verdict) => judgement.verdict = verdict,
+                Err(own) => judgement.classifier_error = Some(own.error_type),
+            }
+            (judgement.classifier, judgement.took) = (Some(classifier.label.clone()), began.elapsed());
+        }
+        judgement
     }
 
     fn classifier(&self) -> Option<&Plugin> {
@@ -91,23 +107,24 @@ async fn load_role(runtime: &Arc<Runtime>, route: &Route, role: &str, config: &P
 }
 
 /// A classifier that fails has no opinion, and one that names an unknown output names none.
-async fn verdict(classifier: &Plugin, record: &Arc<Record>, attempt: u32, failure: &Failure) -> Option<Verdict> {
+async fn verdict(classifier: &Plugin, turn: Turn<'_>, failure: &Failure) -> Result<Option<Verdict>, Failure> {
     let log = &classifier.grants.log;
     let report = |problem: &str, cause: &str| {
         if let Some(admitted) = log.throttle.admit() {
             let (route, plugin, suppressed) = (&log.route, &log.plugin, admitted.suppressed);
-            tracing::warn!(route, plugin, record = %record.origin, cause, suppressed, "{problem}");
+            let trace_id = classifier.grants.telemetry.tracer.trace_id(turn.record);
+            tracing::warn!(route, plugin, record = %turn.record.origin, %trace_id, cause, suppressed, "{problem}");
         }
     };
-    let answer = classifier.classify(record, attempt, failure).await;
-    let mut verdict = answer
-        .inspect_err(|own| report("the classifier failed, so the failure's hint decides", &own.error_type))
-        .ok()??;
+    let answer = classifier.classify(turn, failure).await;
+    let answer =
+        answer.inspect_err(|own| report("the classifier failed, so the failure's hint decides", &own.error_type));
+    let Some(mut verdict) = answer? else { return Ok(None) };
     if let Some(name) = verdict.destination.as_ref().and_then(Then::output)
         && !classifier.grants.outputs.contains_key(name)
     {
         report("the classifier named an unknown destination, so `then` decides; declare it under `outputs`", name);
         verdict.destination = None;
     }
-    Some(verdict)
+    Ok(Some(verdict))
 }

@@ -8,6 +8,7 @@ use wasmtime::{Config, Engine};
 
 use super::bindings;
 use super::state::State;
+use crate::telemetry::Telemetry;
 
 /// How long a plugin computes before it lets other work run.
 const TICK: Duration = Duration::from_millis(5);
@@ -16,13 +17,14 @@ const TICK: Duration = Duration::from_millis(5);
 pub(super) type Compiled = Arc<InstancePre<State>>;
 
 pub struct Runtime {
+    pub telemetry: Arc<Telemetry>,
     linker: Linker<State>,
     /// By digest, while some plugin uses them: routes that share a component compile it once.
     compiled: Mutex<HashMap<String, Weak<InstancePre<State>>>>,
 }
 
 impl Runtime {
-    pub fn new() -> Result<Arc<Self>> {
+    pub fn new(telemetry: &Arc<Telemetry>) -> Result<Arc<Self>> {
         let engine = Engine::new(Config::new().epoch_interruption(true))?;
         let mut linker = Linker::new(&engine);
         // Every interface links, because language runtimes import them all. `State` grants nearly nothing.
@@ -38,7 +40,7 @@ impl Runtime {
             }
         };
         std::thread::Builder::new().name("epoch".into()).spawn(tick).context("cannot start a thread")?;
-        Ok(Arc::new(Self { linker, compiled: Mutex::default() }))
+        Ok(Arc::new(Self { telemetry: telemetry.clone(), linker, compiled: Mutex::default() }))
     }
 
     /// Blocks, for seconds if the component is large.

@@ -14,6 +14,7 @@ use super::http::Outbound;
 use super::limits::Budget;
 use super::log::{LogStream, PluginLog};
 use crate::record::{Output, Record};
+use crate::telemetry::Telemetry;
 
 const MAX_HANDLES: usize = 1024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
@@ -25,6 +26,7 @@ pub struct Grants {
     pub outputs: BTreeMap<String, Arc<str>>,
     pub http: Option<Outbound>,
     pub log: Arc<PluginLog>,
+    pub telemetry: Arc<Telemetry>,
 }
 
 pub struct State {
@@ -32,6 +34,7 @@ pub struct State {
     http: WasiHttpCtx,
     table: ResourceTable,
     pub budget: Budget,
+    stdout: LogStream,
     pub stderr: LogStream,
     pub call: Call,
 }
@@ -44,6 +47,8 @@ pub struct Call {
     /// None in `configure`.
     pub record: Option<Arc<Record>>,
     pub attempt: u32,
+    /// The log streams have been told the record's trace.
+    pub has_told_logs: bool,
     /// None where outputs are ignored.
     pub outputs: Option<Vec<Output>>,
     pub undeclared_output: Option<String>,
@@ -51,10 +56,10 @@ pub struct Call {
 
 impl State {
     pub fn new(grants: Arc<Grants>, deadline: Instant) -> Self {
-        let stderr = LogStream::new(grants.log.clone());
+        let [stdout, stderr] = [(); 2].map(|()| LogStream::new(grants.log.clone()));
         // The builder's defaults give no files, environment or network.
         let wasi = WasiCtx::builder()
-            .stdout(LogStream::new(grants.log.clone()))
+            .stdout(stdout.clone())
             .stderr(stderr.clone())
             .allow_tcp(false)
             .allow_udp(false)
@@ -67,6 +72,7 @@ impl State {
             http: WasiHttpCtx::new(),
             table,
             budget: Budget::new(grants.memory),
+            stdout,
             stderr,
             call: Call {
                 grants,
@@ -74,6 +80,7 @@ impl State {
                 stopwatch: Stopwatch::default(),
                 record: None,
                 attempt: 0,
+                has_told_logs: false,
                 outputs: None,
                 undeclared_output: None,
             },
@@ -83,6 +90,11 @@ impl State {
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
+        // Every WASI function passes here first, so a call that uses none pays nothing for this.
+        if !std::mem::replace(&mut self.call.has_told_logs, true) {
+            let trace_id = self.call.record.as_ref().map(|record| self.call.grants.telemetry.tracer.trace_id(record));
+            [&self.stdout, &self.stderr].into_iter().for_each(|stream| stream.set_trace_id(trace_id));
+        }
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
     }
 }

@@ -1,12 +1,13 @@
 //! Why an attempt failed, and what was made of it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Millis;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
     Transient,
@@ -57,6 +58,10 @@ pub struct Judgement {
     pub verdict: Option<Verdict>,
     pub processor: Arc<str>,
     pub classifier: Option<Arc<str>>,
+    /// The error type, if the classifier itself failed.
+    pub classifier_error: Option<String>,
+    /// The classifier's time.
+    pub took: Duration,
 }
 
 impl Judgement {
@@ -91,12 +96,20 @@ pub enum Place {
     Output(String),
 }
 
+impl Place {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::DeadLetter => "dead-letter",
+            Self::Quarantine => "quarantine",
+            Self::Output(name) => name,
+        }
+    }
+}
+
 impl Then {
     pub fn name(&self) -> &str {
         match self {
-            Self::Park(Place::DeadLetter) => "dead-letter",
-            Self::Park(Place::Quarantine) => "quarantine",
-            Self::Park(Place::Output(name)) => name,
+            Self::Park(place) => place.name(),
             Self::Skip => "skip",
             Self::Hold => "hold",
         }

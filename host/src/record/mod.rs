@@ -2,12 +2,14 @@
 
 mod content;
 mod failure;
+mod trail;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use content::{Content, Header};
 pub use failure::{Class, Failure, Judgement, Place, Then, Verdict};
+pub use trail::{Ended, Hop, Ids, Outline, Request, Trail};
 
 /// A time since the Unix epoch, or a span of time.
 pub type Millis = i64;
@@ -22,12 +24,23 @@ pub struct Record {
     pub progress: Progress,
     pub due_at: Option<Millis>,
     pub redrive: Option<Box<Redrive>>,
+    pub hop: Option<Box<Hop>>,
+    pub trail: OnceLock<Box<Mutex<Trail>>>,
 }
 
 impl Record {
     /// A record with no past.
     pub fn fresh(origin: Origin, content: Content) -> Self {
-        Self { offset: origin.offset, content, origin, progress: Progress::default(), due_at: None, redrive: None }
+        Self {
+            offset: origin.offset,
+            content,
+            origin,
+            progress: Progress::default(),
+            due_at: None,
+            redrive: None,
+            hop: None,
+            trail: OnceLock::new(),
+        }
     }
 
     pub fn redrives(&self) -> u32 {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::config::{Route, Start};
+use crate::delivery::PartitionId;
 use crate::kafka::Subscription;
-use crate::record::Millis;
+use crate::record::{Millis, Record};
 use crate::setup::Survey;
+use crate::telemetry::Pulse;
 
 pub struct Input {
     pub topic: Arc<str>,
@@ -34,12 +36,18 @@ pub fn of(route: &Route, survey: &Survey) -> Vec<Input> {
     inputs
 }
 
-pub fn subscription(route: &Route, inputs: &[Input]) -> Subscription {
+/// The origin decides where sources share a retry topic. It is a header, so it cannot name another topic.
+pub fn source<'a>(inputs: &'a [Input], partition: PartitionId, record: &Record) -> &'a Arc<str> {
+    &inputs.iter().find(|input| input.source == record.origin.topic).unwrap_or(&inputs[partition.topic]).source
+}
+
+pub fn subscription(route: &Route, inputs: &[Input], pulse: Pulse) -> Subscription {
     let start = |input: &Input| if input.rung == 0 { route.start } else { Start::Earliest };
     Subscription {
         route: route.name.clone(),
         group: route.group().into(),
         topics: inputs.iter().map(|input| (input.topic.clone(), start(input))).collect(),
         out_of_range: route.out_of_range,
+        pulse,
     }
 }

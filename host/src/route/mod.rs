@@ -4,9 +4,8 @@ mod calls;
 mod caught_up;
 mod driver;
 mod inputs;
-mod observer;
+mod observers;
 mod overflow;
-mod report;
 mod swap;
 mod writer;
 
@@ -16,27 +15,36 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
+pub use calls::Finished;
 pub use caught_up::until_caught_up;
-pub use observer::{Logger, Observer};
+pub use observers::Observer;
 pub use swap::Swapper;
+pub use writer::Sent;
 
 use crate::config::Route;
-use crate::kafka::Settings;
+use crate::kafka::Cluster;
 use crate::record::Millis;
 use crate::setup::Survey;
+use crate::telemetry::Telemetry;
 use driver::Driver;
+
+/// What the routes of a process share.
+pub struct Surroundings {
+    pub cluster: Arc<Cluster>,
+    pub survey: Survey,
+    pub telemetry: Arc<Telemetry>,
+}
 
 /// Joins the group now. The future runs the route until `stop` changes, and then drains and commits.
 pub fn start(
-    settings: &Settings,
-    survey: &Survey,
+    surroundings: &Surroundings,
     route: &Arc<Route>,
     swapper: &Swapper,
-    observer: Arc<dyn Observer>,
+    extra_observer: Option<Box<dyn Observer>>,
     stop: watch::Receiver<()>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let name = format!("route `{}`", route.name);
-    let driver = Driver::new(settings, survey, route, swapper.subscribe(), observer).context(name.clone())?;
+    let driver = Driver::new(surroundings, route, swapper.subscribe(), extra_observer).context(name.clone())?;
     Ok(async move { driver.run(stop).await.context(name) })
 }
 

@@ -32,7 +32,7 @@ impl Overflow {
         format: Format,
         topic: &'a str,
         overflow_topic: &'a str,
-    ) -> Result<(), Failed<'a>> {
+    ) -> Result<Landed, Failed<'a>> {
         let original = &case.record.content;
         let value = match original.value() {
             Some(value) => Some(self.spill(producer, overflow_topic, value).await?),
@@ -45,11 +45,11 @@ impl Overflow {
             sent =
                 producer.send_alone(topic, &case.overflow_letter(topic, format, value.as_ref(), head.as_ref())).await;
         }
-        sent.map_err(|error| (topic, error))?;
+        let landed = sent.map_err(|error| (topic, error))?;
         for spilled in value.into_iter().chain(head) {
             self.waiting().remove(&(overflow_topic.into(), spilled.sha256));
         }
-        Ok(())
+        Ok(landed)
     }
 
     async fn spill<'a>(&self, producer: &Producer, topic: &'a str, bytes: &[u8]) -> Result<Spilled, Failed<'a>> {

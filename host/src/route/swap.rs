@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use opentelemetry::KeyValue;
 use tokio::sync::watch;
 
 use crate::config::{PluginConfig, Route};
 use crate::plugin::{Plugins, Runtime};
+use crate::telemetry::route_labels;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -25,7 +27,9 @@ impl Swapper {
         // Before reading, so that a change while they compile is noticed.
         let loaded = stamps(route);
         let current = watch::Sender::new(Arc::new(Plugins::load(runtime, route).await?));
-        Ok(Self { runtime: runtime.clone(), route: route.clone(), current, loaded })
+        let swapper = Self { runtime: runtime.clone(), route: route.clone(), current, loaded };
+        ["swapped", "refused"].into_iter().for_each(|result| swapper.count(0, result));
+        Ok(swapper)
     }
 
     pub fn current(&self) -> Arc<Plugins> {
@@ -39,13 +43,20 @@ impl Swapper {
     /// The route goes on with the old version while the new one is compiled and tried, and if it is bad.
     pub async fn swap(&self, role: &str, config: &PluginConfig) -> Result<()> {
         let old = self.current();
-        let new = old.replacing(&self.runtime, &self.route, role, config).await?;
+        let new =
+            old.replacing(&self.runtime, &self.route, role, config).await.inspect_err(|_| self.count(1, "refused"))?;
         let (processor, classifier) = (new.processor_label(), new.classifier_label());
         if (processor, classifier) != (old.processor_label(), old.classifier_label()) {
             tracing::info!(route = self.route.name, role, processor, classifier, "plugin swapped");
             self.current.send_replace(Arc::new(new));
+            self.count(1, "swapped");
         }
         Ok(())
+    }
+
+    fn count(&self, swaps: u64, result: &'static str) {
+        let labels = route_labels(&self.route, [KeyValue::new("result", result)]);
+        self.runtime.telemetry.metrics.plugin_swaps.add(swaps, &labels);
     }
 
     /// It asks for each file's metadata, which works on any file system and through renames and symlinks.

@@ -3,31 +3,43 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::inputs::Input;
-use super::now;
+use super::inputs::{self, Input};
 use super::overflow::Overflow;
+use super::{Surroundings, now};
 use crate::config::Route;
 use crate::delivery::{Evidence, Job, PartitionId, Write, Written};
-use crate::kafka::{Producer, Receipt, SendError, Settings};
+use crate::kafka::{Landed, Producer, Receipt, SendError};
 use crate::letter::Case;
 use crate::plugin::Plugins;
 use crate::record::{Content, Place, Record};
-use crate::setup::{Purpose, Survey};
+use crate::setup::Purpose;
+use crate::telemetry::Telemetry;
 
 pub struct Sent {
     pub job: Job,
     pub write: Arc<Write>,
     pub written: Written,
+    /// Of its last record.
+    pub landed: Option<Landed>,
+    pub began: Instant,
+}
+
+/// Why a write was not acknowledged.
+enum Miss {
+    Other(Written),
+    /// Kafka will never take it.
+    Refused(String),
 }
 
 pub struct Writer {
     route: Arc<Route>,
-    /// Of each topic that the route reads.
-    sources: Vec<Arc<str>>,
+    inputs: Arc<[Input]>,
+    telemetry: Arc<Telemetry>,
     compacted_outputs: BTreeSet<Arc<str>>,
     principal: Option<String>,
     producer: Producer,
@@ -36,13 +48,19 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(settings: &Settings, survey: &Survey, route: &Arc<Route>, inputs: &[Input]) -> Self {
+    pub fn new(
+        Surroundings { cluster, survey, telemetry }: &Surroundings,
+        route: &Arc<Route>,
+        inputs: &Arc<[Input]>,
+    ) -> Self {
+        let settings = cluster.settings();
         let written = survey.needs(route).into_iter().filter(|need| need.purpose != Purpose::Source);
         let smallest_limit = written.filter_map(|need| Some(survey.config(&need.topic)?.max_message_bytes)).min();
         let is_compacted = |topic: &&Arc<str>| survey.config(topic).is_some_and(|config| config.is_compacted);
         Self {
             route: route.clone(),
-            sources: inputs.iter().map(|input| input.source.clone()).collect(),
+            inputs: inputs.clone(),
+            telemetry: telemetry.clone(),
             compacted_outputs: route.outputs.values().filter(is_compacted).cloned().collect(),
             principal: settings.principal().map(String::from),
             producer: Producer::new(settings, &route.name, smallest_limit),
@@ -53,26 +71,29 @@ impl Writer {
 
     /// Queues the records before it returns, so writes keep their order however the futures are polled.
     pub fn send(self: &Arc<Self>, job: Job, write: Arc<Write>, plugins: &Arc<Plugins>) -> BoxFuture<'static, Sent> {
+        let began = Instant::now();
         let receipts = match self.refusal(&job.record, &write) {
             None => {
                 Ok(self.records(&job, &write).map(|(topic, content)| self.producer.send(&topic, &content)).collect())
             }
-            Some(refusal) => Err(refusal),
+            Some(refusal) => Err(Miss::Refused(refusal)),
         };
         let (writer, plugins, withdrawals) = (self.clone(), plugins.clone(), self.withdrawals.subscribe());
         Box::pin(async move {
-            let written = match receipts {
+            let landed = match receipts {
                 Ok(receipts) => writer.await_receipts(&job, &write, receipts, withdrawals).await,
                 Err(refusal) => Err(refusal),
             };
-            let written = match (written, &*write) {
-                (Ok(written), _) => written,
-                (Err(refusal), Write::Outputs(_)) => {
-                    Written::OutputRefused(Box::pin(plugins.judge_refusal(&job.record, job.attempt, refusal)).await)
+            let (written, landed) = match (landed, &*write) {
+                (Ok(landed), _) => (Written::Acknowledged, landed),
+                (Err(Miss::Other(written)), _) => (written, None),
+                (Err(Miss::Refused(refusal)), Write::Outputs(_)) => {
+                    let judged = Box::pin(plugins.judge_refusal(&job.record, job.attempt, refusal));
+                    (Written::OutputRefused(judged.await), None)
                 }
-                (Err(refusal), _) => Written::Failed(refusal),
+                (Err(Miss::Refused(refusal)), _) => (Written::Failed(refusal), None),
             };
-            Sent { job, write, written }
+            Sent { job, write, written, landed, began }
         })
     }
 
@@ -84,7 +105,7 @@ impl Writer {
 
     /// Where a write goes; for outputs, where the first one goes.
     pub fn topic(&self, partition: PartitionId, record: &Record, write: &Write) -> String {
-        let (route, source) = (&self.route, self.source(partition, record));
+        let (route, source) = (&self.route, inputs::source(&self.inputs, partition, record));
         match write {
             Write::Outputs(outputs) => outputs[0].topic.to_string(),
             Write::Retry { rung, .. } => route.retry_topic(source, *rung),
@@ -95,55 +116,51 @@ impl Writer {
         }
     }
 
-    /// The error says why Kafka will never take an output.
     async fn await_receipts(
         &self,
         job: &Job,
         write: &Write,
         receipts: Vec<Receipt>,
         mut withdrawals: watch::Receiver<()>,
-    ) -> Result<Written, String> {
+    ) -> Result<Option<Landed>, Miss> {
+        let mut last = None;
         for (index, receipt) in receipts.into_iter().enumerate() {
-            let Err(error) = receipt.await else { continue };
-            let recovered = tokio::select! {
-                biased;
-                _ = withdrawals.changed() => Some(Written::Failed("it was withdrawn in a rebalance".into())),
-                recovered = Box::pin(self.recover(job, write, index, error)) => recovered?,
-            };
-            if let Some(written) = recovered {
-                return Ok(written);
-            }
+            last = Some(match receipt.await {
+                Ok(landed) => landed,
+                Err(error) => tokio::select! {
+                    biased;
+                    _ = withdrawals.changed() => Err(Miss::Other(Written::Failed("it was withdrawn in a rebalance".into()))),
+                    recovered = Box::pin(self.recover(job, write, index, error)) => recovered,
+                }?,
+            });
         }
-        Ok(Written::Acknowledged)
+        Ok(last)
     }
 
-    /// `None` if the record got through after all.
-    async fn recover(
-        &self,
-        job: &Job,
-        write: &Write,
-        index: usize,
-        mut error: SendError,
-    ) -> Result<Option<Written>, String> {
+    /// The record may get through after all: alone, or in chunks.
+    async fn recover(&self, job: &Job, write: &Write, index: usize, mut error: SendError) -> Result<Landed, Miss> {
         let (topic, content) = self.records(job, write).nth(index).expect("one receipt for each record");
         if error.is_refusal() {
             match self.producer.send_alone(&topic, &content).await {
-                Ok(_) => return Ok(None),
+                Ok(landed) => return Ok(landed),
                 Err(confirmed) => error = confirmed,
             }
         }
-        let failed = |topic: &str, error| Some(Written::Failed(format!("cannot write to `{topic}`: {error}")));
-        Ok(match write {
-            Write::Outputs(_) if error.is_refusal() => return Err(format!("`{topic}` refuses an output: {error}")),
-            Write::Retry { .. } if error.is_too_large() => Some(Written::TooLargeToRetry),
+        let failed = |topic: &str, error| Miss::Other(Written::Failed(format!("cannot write to `{topic}`: {error}")));
+        match write {
+            Write::Outputs(_) if error.is_refusal() => {
+                Err(Miss::Refused(format!("`{topic}` refuses an output: {error}")))
+            }
+            Write::Retry { .. } if error.is_too_large() => Err(Miss::Other(Written::TooLargeToRetry)),
             Write::Park(_, evidence) if error.is_too_large() => {
-                let overflow_topic = self.route.overflow_topic(self.source(job.partition, &job.record));
+                let overflow_topic =
+                    self.route.overflow_topic(inputs::source(&self.inputs, job.partition, &job.record));
                 let (case, format) = (self.case(&job.record, evidence), self.route.dead_letter.format);
                 let parked = self.overflow.park(&self.producer, &case, format, &topic, &overflow_topic).await;
-                parked.err().and_then(|(topic, error)| failed(topic, error))
+                parked.map_err(|(topic, error)| failed(topic, error))
             }
-            _ => failed(&topic, error),
-        })
+            _ => Err(failed(&topic, error)),
+        }
     }
 
     /// What must not be sent to a compacted output.
@@ -192,12 +209,7 @@ impl Writer {
     }
 
     fn case<'a>(&'a self, record: &'a Record, evidence: &'a Evidence) -> Case<'a> {
-        Case { record, evidence, group: self.route.group(), owner: self.route.owner.as_deref() }
-    }
-
-    /// The origin decides where sources share a retry topic. It is a header, so it cannot name another topic.
-    fn source<'a>(&'a self, partition: PartitionId, record: &'a Record) -> &'a str {
-        let origin = &record.origin.topic;
-        if self.sources.contains(origin) { origin } else { &self.sources[partition.topic] }
+        let traceparent = self.telemetry.tracer.failure_traceparent(record);
+        Case { record, evidence, group: self.route.group(), owner: self.route.owner.as_deref(), traceparent }
     }
 }

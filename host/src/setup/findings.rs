@@ -56,16 +56,6 @@ use Severity::{Error, Note, Warning};
 
 pub fn of_config(config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (table, is_set) in [("admin", config.admin.is_some()), ("tracing", config.tracing.is_some())] {
-        let problem = format!("[{table}] has no effect in this version");
-        findings.extend(is_set.then(|| Finding {
-            severity: Warning,
-            code: "no-effect",
-            route: None,
-            problem,
-            mend: "do not rely on it".into(),
-        }));
-    }
     for route in config.routes.values() {
         if route.owner.is_none() {
             let mend = r#"add owner = "TEAM""#;

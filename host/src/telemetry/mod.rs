@@ -1,29 +1,95 @@
-//! Logs, and trace context.
+//! Logs, traces, metrics and health.
 
+mod health;
+mod logs;
+mod metrics;
+mod otlp;
 mod throttle;
 mod trace;
+mod variables;
 
-use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use anyhow::Result;
+use opentelemetry::KeyValue;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::resource::{EnvResourceDetector, TelemetryResourceDetector};
+use tokio::task::spawn_blocking;
 
+pub use health::{Health, Phase, Pulse};
+pub use logs::{LogFormat, start_logs};
+pub use metrics::{Gauge, Metrics, Reading, route_labels};
 pub use throttle::Throttle;
-pub use trace::pass_on_trace;
+pub use trace::{Tap, Tracer, random_span_id};
 
-/// Logs go to stderr, at the level in `NIXIE_LOG` if that is set.
-pub fn start_logs(default_level: tracing::Level) -> Result<()> {
-    let level = match std::env::var("NIXIE_LOG") {
-        Ok(text) => text.parse().map_err(|_| anyhow!("NIXIE_LOG is {text:?}; set it to error, warn, info or debug"))?,
-        Err(_) => default_level,
-    };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false);
-    // Only nixie's own lines: a library's may quote a URL or a payload.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("nixie", level)).init();
-    Ok(())
+use crate::config::Tracing;
+use otlp::{Collector, Signal, SpanQueue};
+use variables::Variables;
+
+/// For the last export. A collector whose last export failed gets no time at all.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Telemetry {
+    pub tracer: Tracer,
+    pub metrics: Metrics,
+    pub health: Health,
+}
+
+impl Telemetry {
+    /// `is_scraped` says whether `/metrics` is served. A `tap` sees every span, also with no collector.
+    pub async fn start(config: &Tracing, is_scraped: bool, tap: Option<Tap>) -> Result<Arc<Self>> {
+        let config = config.clone();
+        // The HTTP exporter's client blocks as it starts.
+        spawn_blocking(move || {
+            let variables = Variables::of_process();
+            let resource = resource(&variables);
+            let [for_traces, for_metrics] =
+                [Signal::Traces, Signal::Metrics].map(|signal| Collector::find(signal, &config, &variables));
+            let metric_exporter = for_metrics?.map(Collector::metric_exporter).transpose()?;
+            let span_exporter = for_traces?.map(Collector::span_exporter).transpose()?;
+
+            let metrics = Metrics::new(&resource, is_scraped, metric_exporter)?;
+            let queue = span_exporter.map(|exporter| SpanQueue::new(exporter, &resource, &variables, &metrics));
+            let tracer = Tracer::new(config, &variables, queue, tap);
+            Ok(Arc::new(Self { tracer, metrics, health: Health::default() }))
+        })
+        .await?
+    }
+
+    /// It neither samples nor exports, and reads no variable.
+    pub fn silent() -> Result<Arc<Self>> {
+        let tracer = Tracer::new(Tracing::default(), &Variables::default(), None, None);
+        let metrics = Metrics::new(&Resource::builder_empty().build(), false, None)?;
+        Ok(Arc::new(Self { tracer, metrics, health: Health::default() }))
+    }
+
+    /// Exports what is left, if the collector takes it quickly.
+    pub async fn stop(self: Arc<Self>) {
+        let flush = |is_reached: bool, flush: fn(&Self)| {
+            let telemetry = self.clone();
+            let flushed = spawn_blocking(move || flush(&telemetry));
+            tokio::time::timeout(if is_reached { FLUSH_PATIENCE } else { Duration::ZERO }, flushed)
+        };
+        let _ = tokio::join!(
+            flush(self.tracer.reaches_collector(), |telemetry| telemetry.tracer.shut_down()),
+            flush(self.metrics.reaches_collector(), |telemetry| telemetry.metrics.shut_down()),
+        );
+        self.tracer.report_unsent();
+    }
+}
+
+/// Later entries win.
+fn resource(variables: &Variables) -> Resource {
+    let own = [
+        KeyValue::new("service.name", "nixie"),
+        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+        KeyValue::new("service.instance.id", format!("{:032x}", fastrand::u128(..))),
+    ];
+    let named = variables.get("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name.to_owned()));
+    Resource::builder_empty()
+        .with_attributes(own)
+        .with_detectors(&[Box::new(TelemetryResourceDetector), Box::new(EnvResourceDetector::new())])
+        .with_attributes(named)
+        .build()
 }

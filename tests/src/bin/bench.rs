@@ -3,18 +3,23 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use nixie_tests::{Broker, Record, Rig};
+use nixie_tests::{Broker, Record, Reply, Rig, Service};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
 const PARTITIONS: i32 = 6;
 const VALUE_BYTES: usize = 250;
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(40);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// nixie's own fetch settings, and librdkafka's larger buffers. The bare loop's better result counts.
 const BARE_SETTINGS: [&[(&str, &str)]; 2] = [
-    &[("fetch.queue.backoff.ms", "10"), ("queued.max.messages.kbytes", "16384"), ("fetch.max.bytes", "8388608")],
+    &[
+        ("fetch.queue.backoff.ms", "10"),
+        ("queued.min.messages", "30000"),
+        ("queued.max.messages.kbytes", "16384"),
+        ("fetch.max.bytes", "8388608"),
+    ],
     &[("fetch.queue.backoff.ms", "10")],
 ];
 
@@ -34,17 +39,28 @@ fn main() {
     let rig = Rig::bare(&broker.address, "bench");
     rig.kafka.create("bench", PARTITIONS, &[]);
     rig.produce((0..records).map(record));
+    let collector = Service::start(|_| Reply::now(200));
+    let quiet = Rig::bare(&broker.address, "bench").with_variable("NIXIE_ADMIN__LISTEN", "off");
+    let rig = rig.with_variable("NIXIE_TRACING__ENDPOINT", &collector.origin);
+    // The broker's JVM compiles while it serves its first clients.
     bare_rate(&rig, records, BARE_SETTINGS[0]);
+    nixie_rate(&quiet, records, "warm-up");
 
-    let (mut bare, mut nixie, mut ratios, mut memory) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let [mut bare, mut nixie, mut ratios, mut costs, mut memory] = [(); 5].map(|()| Vec::new());
     for run in 0..runs {
         let limit = BARE_SETTINGS.map(|settings| bare_rate(&rig, records, settings)).into_iter().fold(0.0, f64::max);
-        let (rate, megabytes) = nixie_rate(&rig, records, &format!("bench-{run}"));
+        let measure = |rig, name| nixie_rate(rig, records, &format!("{name}-{run}"));
+        // In turns, so that neither always runs first.
+        let first = (run % 2 == 0).then(|| measure(&quiet, "quiet"));
+        let (rate, megabytes) = measure(&rig, "observed");
+        let (quiet_rate, _) = first.unwrap_or_else(|| measure(&quiet, "quiet"));
         bare.push(limit);
         nixie.push(rate);
         ratios.push(rate / limit);
+        costs.push(rate / quiet_rate);
         memory.push(megabytes);
     }
+    assert!(collector.requests().iter().any(|export| export.path == "/v1/metrics"), "nothing was exported");
     let stalled = (0..runs).map(|run| stalled_megabytes(&rig, &format!("stalled-{run}"))).collect();
 
     println!(
@@ -53,6 +69,7 @@ fn main() {
     report("bare poll loop, records/s", 0, bare);
     report("nixie with builtin:json, records/s", 0, nixie);
     report("nixie / bare loop", 2, ratios);
+    report("telemetry on / off", 3, costs);
     report("nixie's peak resident MB", 0, memory);
     report("the same with `max_pending` full", 0, stalled);
 }
@@ -114,7 +131,7 @@ fn nixie_rate(rig: &Rig, records: i64, group: &str) -> (f64, f64) {
 fn stalled_megabytes(rig: &Rig, group: &str) -> f64 {
     rig.configure(&format!("group = '{group}'\nprocessor.plugin = 'builtin:json'\nrate_limit = 1"));
     let nixie = rig.start();
-    // A busy route reads 512 records each 50 ms, so the default `max_pending` fills in about 5 s.
+    // A busy route reads 2048 records each 50 ms, so the default `max_pending` fills in a few seconds.
     std::thread::sleep(Duration::from_secs(10));
     let megabytes = peak_megabytes(nixie.id());
     nixie.stop();

@@ -6,9 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use crate::delivery::{Job, Write};
-use crate::record::Judgement;
-use crate::route::Observer;
+use crate::delivery::{Job, Write, Written};
+use crate::route::{Finished, Observer, Sent};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -22,7 +21,7 @@ pub struct Fate {
 /// By partition and offset on the source.
 pub type Place = (i32, i64);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Fates(watch::Sender<BTreeMap<Place, Fate>>);
 
 impl Fates {
@@ -43,16 +42,16 @@ impl Fates {
 }
 
 impl Observer for Fates {
-    fn attempted(&self, job: &Job, failure: Option<&Judgement>) {
-        self.note(job, failure.is_none().then(|| "processed".into()));
+    fn attempted(&mut self, Finished { job, result, .. }: &Finished) {
+        self.note(job, result.is_ok().then(|| "processed".into()));
     }
 
-    fn written(&self, job: &Job, write: &Write, topic: &dyn Fn() -> String) {
-        let (verb, evidence) = match write {
-            Write::Outputs(_) => return,
-            Write::Retry { evidence, .. } => ("waits on", evidence),
-            Write::Park(_, evidence) => ("parked on", evidence),
-            Write::Skip(evidence) => ("skipped, as noted on", evidence),
+    fn sent(&mut self, Sent { job, write, written, .. }: &Sent, topic: &dyn Fn() -> String) {
+        let (verb, evidence) = match (written, &**write) {
+            (Written::Acknowledged, Write::Retry { evidence, .. }) => ("waits on", evidence),
+            (Written::Acknowledged, Write::Park(_, evidence)) => ("parked on", evidence),
+            (Written::Acknowledged, Write::Skip(evidence)) => ("skipped, as noted on", evidence),
+            _ => return,
         };
         self.note(job, Some(format!("{}: {verb} {}", evidence.judgement.class().name(), topic())));
     }

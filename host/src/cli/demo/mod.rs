@@ -1,6 +1,7 @@
 //! `nixie demo`: a lending library's loans, through the real engine. All that it prints is observed.
 
 mod fates;
+mod waterfall;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,8 +16,10 @@ use crate::config::{Config, PluginConfig, Route};
 use crate::kafka::{Cluster, Embedded, Landed, Producer, Settings};
 use crate::plugin::Runtime;
 use crate::record::{Content, Header};
-use crate::route::{self, Swapper};
+use crate::route::{self, Surroundings, Swapper};
+use crate::telemetry::Telemetry;
 use fates::Fates;
+use waterfall::Spans;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The first ones are shown in full; of a later letter, only these.
@@ -30,36 +33,44 @@ pub struct Options {
 }
 
 struct Demo {
-    cluster: Cluster,
-    route: Arc<Route>,
+    /// Dropped first, or it would report the embedded broker's end as trouble.
     producer: Producer,
-    fates: Arc<Fates>,
+    cluster: Arc<Cluster>,
+    route: Arc<Route>,
+    fates: Fates,
+    spans: Spans,
 }
 
 pub async fn demo(options: Options) -> Result<()> {
     let brokers = [("BROKERS".into(), options.brokers.clone().unwrap_or_else(|| "embedded".into()))];
     let config = Config::parse(include_str!("library.toml"), Path::new("library.toml"), &brokers.into())
         .map_err(Misconfigured)?;
-    let cluster = match options.brokers {
+    let cluster = Arc::new(match options.brokers {
         Some(_) => Cluster::new(Settings::new(&config.kafka)?)?,
         None => Cluster::embedded(Embedded::start()?)?,
-    };
+    });
     let route = Arc::new(config.routes["inventory"].clone());
-    let swapper = Swapper::load(&Runtime::new()?, &route).await?;
-    let survey = prepare(&cluster, &config, true).await?;
     let producer = Producer::new(cluster.settings(), &route.name, None);
-    let demo = Demo { cluster, route, producer, fates: Arc::default() };
+    let demo = Demo { cluster, route, producer, fates: Fates::default(), spans: Spans::default() };
 
-    let stop = watch::Sender::new(());
-    let running =
-        route::start(demo.cluster.settings(), &survey, &demo.route, &swapper, demo.fates.clone(), stop.subscribe())?;
-    let running = tokio::spawn(running);
-    let played = demo.play(&swapper).await;
-    stop.send_replace(());
-    running.await?.and(played)
+    let telemetry = Telemetry::start(&config.tracing, false, Some(demo.spans.tap())).await.map_err(Misconfigured)?;
+    let outcome = demo.run(&config, &telemetry).await;
+    telemetry.stop().await;
+    outcome
 }
 
 impl Demo {
+    async fn run(&self, config: &Config, telemetry: &Arc<Telemetry>) -> Result<()> {
+        let swapper = Swapper::load(&Runtime::new(telemetry)?, &self.route).await?;
+        let survey = prepare(&self.cluster, config, true).await?;
+        let surroundings = Surroundings { cluster: self.cluster.clone(), survey, telemetry: telemetry.clone() };
+        let (fates, stop) = (Box::new(self.fates.clone()), watch::Sender::new(()));
+        let running = tokio::spawn(route::start(&surroundings, &self.route, &swapper, Some(fates), stop.subscribe())?);
+        let played = self.play(&swapper).await;
+        stop.send_replace(());
+        running.await?.and(played)
+    }
+
     async fn play(&self, swapper: &Swapper) -> Result<()> {
         let (source, group) = (self.source(), self.route.group());
         let (dlt, retry_topic) = (self.route.dead_letter_topic(source), self.route.retry_topic(source, 1));
@@ -73,14 +84,19 @@ impl Demo {
         let from = self.ends(&dlt)?;
         self.lend((0..9).map(|book| (book, if book == 4 { "bad-payload" } else { "ok" }))).await?;
         print(format_args!("\n2. The letter, read back from {dlt}: the original, with its evidence appended."))?;
-        self.show(&dlt, &from, |_| true)?;
+        let letters = self.show(&dlt, &from, |_| true)?;
         print(format_args!("\n3. The commits of {group}. The bad record held up no other.\n"))?;
         self.show_commits().await?;
+        let traceparent = letters.last().and_then(|letter| letter.header("x-failure-traceparent"));
+        let traceparent = String::from_utf8_lossy(traceparent.unwrap_or_default());
+        let trace_id = traceparent.split('-').nth(1).context("the letter has no trace; report this as a bug")?;
+        print(format_args!("\n4. The trace that the letter names, {trace_id}. It continues the loan's `trace-id`.\n"))?;
+        print(self.spans.waterfall(trace_id).await?)?;
 
         let classifier = PluginConfig { plugin: "builtin:library-classifier".into(), ..self.route.processor.clone() };
         swapper.swap("classifier", &classifier).await?;
         let label = swapper.current().classifier_label().map(String::from).unwrap_or_default();
-        print(format_args!("\n4. A classifier is swapped in while the route runs:\n   {label}"))?;
+        print(format_args!("\n5. A classifier is swapped in while the route runs:\n   {label}"))?;
         print("   A book that is out of stock is now parked at once, and an unknown member gets time.\n")?;
         let from = [self.ends(&dlt)?, self.ends(&retry_topic)?];
         self.lend([(9, "out-of-stock"), (10, "bad-payload")].into_iter()).await?;
@@ -121,17 +137,17 @@ impl Demo {
         print(table(["KEY", "VALUE", "AT", "ATTEMPTS", "FATE"], rows))
     }
 
-    fn show(&self, topic: &str, from: &[i64], is_shown: impl Fn(&str) -> bool) -> Result<()> {
+    fn show(&self, topic: &str, from: &[i64], is_shown: impl Fn(&str) -> bool) -> Result<Vec<Content>> {
         let mut records = Vec::new();
         self.cluster.scan(self.route.group(), topic, from, |origin, content| records.push((origin, content)))?;
         let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
-        for (origin, content) in records {
+        for (origin, content) in &records {
             let own = [["(key)".into(), text(content.key())], ["(value)".into(), text(content.value())]];
             let headers = content.headers().map(|header| [text(Some(header.name)), text(header.value)]);
             let rows = own.into_iter().chain(headers.filter(|[name, _]| is_shown(name)));
             print(format_args!("\n{}", table([&origin.to_string(), ""], rows)))?;
         }
-        Ok(())
+        Ok(records.into_iter().map(|(_, content)| content).collect())
     }
 
     async fn show_commits(&self) -> Result<()> {

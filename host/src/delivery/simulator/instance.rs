@@ -25,6 +25,8 @@ pub struct Instance {
 struct Call {
     ends_at: Millis,
     job: Job,
+    /// Of the series that it is the first of. They are handed back when it ends.
+    rest: Option<Vec<Job>>,
     failure: Option<Class>,
     /// Its partition has gone since it began.
     is_stale: bool,
@@ -87,9 +89,14 @@ impl Instance {
         self.end_calls(outside)?;
         self.answer_writes(outside)?;
         self.fetch(outside);
+        let mut series = self.machine.start_series(outside.now, pick(&mut outside.scenario.random, [0, 0, 0, 6]));
+        if !series.is_empty() {
+            outside.checker.count("series");
+            self.begin_call(series.remove(0), Some(series), outside)?;
+        }
         while let Some(action) = self.machine.next_action(outside.now) {
             match action {
-                Action::Call(job) => self.begin_call(job, outside)?,
+                Action::Call(job) => self.begin_call(job, None, outside)?,
                 Action::Write(job, write) => self.begin_write(job, write, outside),
             }
         }
@@ -132,7 +139,7 @@ impl Instance {
         }
     }
 
-    fn begin_call(&mut self, job: Job, outside: &mut Outside) -> Checked {
+    fn begin_call(&mut self, job: Job, rest: Option<Vec<Job>>, outside: &mut Outside) -> Checked {
         let Outside { now, scenario, checker, logs, .. } = outside;
         let (copy, serial) = identify(&job);
         let mut longest = pick(&mut scenario.random, [5, 5, 5, 5, 50, 400]);
@@ -148,13 +155,13 @@ impl Instance {
             }
         };
         checker.call_began(*now, copy, serial, logs[&copy.0].records[&copy.1].due_at, failure.is_none())?;
-        self.calls.push(Call { ends_at: *now + scenario.random.i64(1..=longest), job, failure, is_stale: false });
+        self.calls.push(Call { ends_at: *now + scenario.random.i64(1..=longest), job, rest, failure, is_stale: false });
         if self.calls.len() > scenario.policy.concurrency { Err(Violation::TooManyCalls) } else { Ok(()) }
     }
 
     fn end_calls(&mut self, outside: &mut Outside) -> Checked {
         let now = outside.now;
-        for Call { job, failure, is_stale, .. } in self.calls.extract_if(.., |call| call.ends_at <= now) {
+        for Call { job, rest, failure, is_stale, .. } in self.calls.extract_if(.., |call| call.ends_at <= now) {
             let (copy, serial) = identify(&job);
             if !is_stale {
                 outside.checker.call_ended(copy, serial);
@@ -170,6 +177,7 @@ impl Instance {
                 (None, Nature::Good { has_output: true }) => Ok(vec![Output { topic: "out".into(), content: None }]),
                 (None, _) => outside.checker.ended(copy, serial, Fate::Processed).map(|()| Ok(Vec::new()))?,
             };
+            rest.into_iter().for_each(|rest| self.machine.end_series(1, rest));
             self.machine.call_finished(now, job.ticket, result);
         }
         Ok(())
@@ -212,8 +220,8 @@ fn store(job: &Job, write: &Write, outside: &mut Outside) -> Checked {
     let (copy, serial) = identify(job);
     let (event, fate) = match write {
         Write::Retry { rung, due_at, evidence } => {
-            let content =
-                Case { record: &job.record, evidence, group: GROUP, owner: None }.retry(&topic_name(*rung), *due_at);
+            let content = Case { record: &job.record, evidence, group: GROUP, owner: None, traceparent: String::new() }
+                .retry(&topic_name(*rung), *due_at);
             outside.append(*rung, serial, content, *due_at);
             outside.checker.count("retry");
             outside.checker.handed_on(copy);

@@ -32,9 +32,19 @@ fn every_promise_holds_under_faults() {
 fn a_seed_gives_one_run_and_the_runs_meet_every_fault() {
     let tallies: Vec<_> = (0..40).map(|seed| run(seed, None).unwrap()).collect();
     assert_eq!(run(7, None).unwrap(), tallies[7]);
-    for event in
-        ["crash", "revoke", "loss", "failed write", "outage call", "retry", "park", "skip", "pause", "metadata"]
-    {
+    for event in [
+        "crash",
+        "revoke",
+        "loss",
+        "failed write",
+        "outage call",
+        "retry",
+        "park",
+        "skip",
+        "pause",
+        "metadata",
+        "series",
+    ] {
         assert!(tallies.iter().any(|tally| tally.contains_key(event)), "no run had a {event}");
     }
 }

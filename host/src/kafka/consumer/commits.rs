@@ -1,7 +1,9 @@
 //! Commits, one request at a time, so that they arrive in order and polling never waits for them.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::ops::Range;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant, SystemTime};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
@@ -16,6 +18,16 @@ use crate::kafka::reporter::Reporter;
 const METADATA_BYTES: usize = 4096;
 const RESEND_AFTER: Duration = Duration::from_millis(100);
 
+/// Where the group stands on this member's partitions.
+pub enum CommitNews {
+    /// The commits that the partitions had when they were assigned.
+    Found(Vec<(PartitionId, i64)>),
+    /// As the broker has stored them, so without what did not fit the metadata.
+    Made { checkpoints: Checkpoints, times: Range<SystemTime> },
+    /// This member commits nothing more for them.
+    Ended(Vec<PartitionId>),
+}
+
 pub struct Committer<'a> {
     client: &'a BaseConsumer<Reporter>,
     subscription: &'a Subscription,
@@ -23,12 +35,14 @@ pub struct Committer<'a> {
     unsent: BTreeMap<PartitionId, Checkpoint>,
     /// What the unanswered request holds.
     sent: Option<BTreeMap<PartitionId, Checkpoint>>,
+    sent_at: SystemTime,
     send_at: Instant,
+    news: Sender<CommitNews>,
     metadata_bytes: usize,
 }
 
 impl<'a> Committer<'a> {
-    pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription) -> Self {
+    pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, news: Sender<CommitNews>) -> Self {
         let (answers, unsent) = (Queue::new(client.client()), BTreeMap::new());
         Self {
             client,
@@ -36,7 +50,9 @@ impl<'a> Committer<'a> {
             answers,
             unsent,
             sent: None,
+            sent_at: SystemTime::UNIX_EPOCH,
             send_at: Instant::now(),
+            news,
             metadata_bytes: METADATA_BYTES,
         }
     }
@@ -50,6 +66,16 @@ impl<'a> Committer<'a> {
         for commits in [&mut self.unsent].into_iter().chain(&mut self.sent) {
             commits.retain(|id, _| !partitions.contains(id));
         }
+        self.tell(CommitNews::Ended(partitions.into()));
+    }
+
+    pub fn tell(&self, news: CommitNews) {
+        // Nobody listens once the route has ended.
+        let _ = self.news.send(news);
+    }
+
+    pub fn awaits_answer(&self) -> bool {
+        self.sent.is_some()
     }
 
     /// Whether everything was committed in time.
@@ -87,7 +113,7 @@ impl<'a> Committer<'a> {
             element.set_offset(Offset::Offset(checkpoint.offset)).expect("a checkpoint is not negative");
             element.set_metadata(checkpoint.metadata(self.metadata_bytes));
         }
-        self.sent = Some(std::mem::take(&mut self.unsent));
+        (self.sent, self.sent_at) = (Some(std::mem::take(&mut self.unsent)), SystemTime::now());
         match self.answers.commit(&list) {
             RDKafkaErrorCode::NoError => {}
             code => self.answered(code, &[]),
@@ -105,7 +131,13 @@ impl<'a> Committer<'a> {
     fn answered(&mut self, code: RDKafkaErrorCode, positions: &[Position]) {
         let sent = self.sent.take().unwrap_or_default();
         let mut codes = positions.iter().map(|position| position.error).chain([code]);
-        let Some(code) = codes.find(|code| *code != RDKafkaErrorCode::NoError) else { return };
+        let Some(code) = codes.find(|code| *code != RDKafkaErrorCode::NoError) else {
+            let stored = |checkpoint: Checkpoint| {
+                Checkpoint::from_commit(checkpoint.offset, checkpoint.metadata(self.metadata_bytes).as_bytes())
+            };
+            let checkpoints = sent.into_iter().map(|(id, checkpoint)| (id, stored(checkpoint))).collect();
+            return self.tell(CommitNews::Made { checkpoints, times: self.sent_at..SystemTime::now() });
+        };
         for (id, checkpoint) in sent {
             self.unsent.entry(id).or_insert(checkpoint);
         }

@@ -1,6 +1,6 @@
 //! The poll loop: one member of the group, from joining to leaving.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -11,7 +11,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::commits::Committer;
 use super::placing::refused_position;
-use super::{Batch, Command, Event, Subscription};
+use super::{Batch, Command, CommitNews, Event, Subscription};
 use crate::delivery::PartitionId;
 use crate::kafka::offsets;
 use crate::kafka::raw::{Notice, Position, Queue};
@@ -19,6 +19,8 @@ use crate::kafka::reporter::{self, Reporter};
 
 /// Also the longest that a command waits while no record comes.
 const POLL_WAIT: Duration = Duration::from_millis(100);
+/// A commit's answer comes on another queue, and its span should end when it does.
+const ANSWER_WAIT: Duration = Duration::from_millis(5);
 pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 /// The route bounds its drain well below this.
@@ -44,11 +46,12 @@ pub fn serve(
     subscription: &Subscription,
     events: &Sender<Event>,
     commands: &Receiver<Command>,
+    news: mpsc::Sender<CommitNews>,
 ) {
     let mut member = Member {
         client: &client,
         subscription,
-        committer: Committer::new(&client, subscription),
+        committer: Committer::new(&client, subscription, news),
         offered: None,
         misplaced: Vec::new(),
         queue: Queue::of_consumer(client.client()),
@@ -78,6 +81,7 @@ pub fn serve(
 impl Member<'_> {
     fn run(&mut self) -> Result<()> {
         loop {
+            self.subscription.pulse.beat();
             self.take_commands();
             if self.is_closing {
                 return Ok(());
@@ -85,7 +89,7 @@ impl Member<'_> {
             self.committer.go_on();
             self.place_partitions()?;
 
-            let mut wait = POLL_WAIT;
+            let mut wait = if self.committer.awaits_answer() { ANSWER_WAIT } else { POLL_WAIT };
             while let Some(mut event) = self.queue.poll(std::mem::take(&mut wait)) {
                 if !self.handle(event.notice())? {
                     break;

@@ -12,11 +12,13 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use tokio::sync::mpsc;
 
 pub use batch::{Batch, Fetched};
+pub use commits::CommitNews;
 
 use super::reporter::Reporter;
 use super::{Gap, Settings};
 use crate::config::{OutOfRange, Start};
 use crate::delivery::{Checkpoint, PartitionId};
+use crate::telemetry::Pulse;
 
 const BATCHES_AHEAD: usize = 2;
 
@@ -26,6 +28,7 @@ pub struct Subscription {
     /// A [`PartitionId`]'s topic is its place here.
     pub topics: Vec<(Arc<str>, Start)>,
     pub out_of_range: OutOfRange,
+    pub pulse: Pulse,
 }
 
 impl Subscription {
@@ -71,6 +74,8 @@ pub struct Consumer {
     events: mpsc::Receiver<Event>,
     /// Bounded by its use: a few commands for each event or tick, and each is taken at the next poll.
     commands: sync::Sender<Command>,
+    /// Bounded likewise: at most one for each command or rebalance.
+    news: sync::Receiver<CommitNews>,
 }
 
 impl Consumer {
@@ -80,13 +85,18 @@ impl Consumer {
         client.subscribe(&subscription.topics.iter().map(|(name, _)| &**name).collect::<Vec<_>>())?;
 
         let ((event_sender, events), (commands, command_receiver)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
-        let poll = move || member::serve(client, &subscription, &event_sender, &command_receiver);
+        let (news_sender, news) = sync::channel();
+        let poll = move || member::serve(client, &subscription, &event_sender, &command_receiver, news_sender);
         std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
-        Ok(Self { events, commands })
+        Ok(Self { events, commands, news })
     }
 
     pub async fn next(&mut self) -> Option<Event> {
         self.events.recv().await
+    }
+
+    pub fn commit_news(&self) -> impl Iterator<Item = CommitNews> {
+        self.news.try_iter()
     }
 
     /// `true` pauses a partition, and `false` resumes it.

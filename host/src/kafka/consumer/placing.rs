@@ -10,8 +10,8 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::Event;
 use super::member::{COMMIT_PATIENCE, Member};
+use super::{CommitNews, Event};
 use crate::config::{OutOfRange, Start};
 use crate::delivery::{Checkpoint, PartitionId};
 use crate::kafka::{Gap, offsets, reporter};
@@ -51,6 +51,8 @@ impl Member<'_> {
         self.assign(starts.iter().map(|(id, commit)| (*id, commit.as_ref().map(|commit| commit.offset))))?;
         let partitions: Vec<_> = starts.iter().map(|(id, _)| *id).collect();
         self.client.resume(&self.list(&partitions))?;
+        let found = starts.iter().filter_map(|(id, commit)| Some((*id, commit.as_ref()?.offset)));
+        self.committer.tell(CommitNews::Found(found.collect()));
         self.emit(Event::Assigned(starts));
         Ok(())
     }

@@ -1,15 +1,16 @@
 //! Log lines about a route's own state: each trouble when it begins, while it lasts and when it ends.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::inputs::Input;
-use super::writer::Writer;
-use crate::config::OutOfRange;
-use crate::delivery::{Hold, Machine, Obstacle, PartitionId, Trouble};
+use super::{Observer, Status};
+use crate::config::{OutOfRange, Route};
+use crate::delivery::{Hold, Obstacle, PartitionId, Trouble};
 use crate::kafka::Gap;
 use crate::record::Millis;
+use crate::route::inputs::Input;
+use crate::route::writer::Writer;
 
-const LOOK_INTERVAL: Millis = 1_000;
 const REMIND_INTERVAL: Millis = 60_000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,65 +21,59 @@ struct Complaint {
 }
 
 pub struct Report {
-    route: String,
-    looked_at: Millis,
+    route: Arc<Route>,
+    writer: Arc<Writer>,
     /// With when each was last logged.
     complaints: BTreeMap<Complaint, Millis>,
-    held_partitions: BTreeMap<PartitionId, Complaint>,
 }
 
 impl Report {
-    pub fn new(route: &str) -> Self {
-        Self { route: route.into(), looked_at: 0, complaints: BTreeMap::new(), held_partitions: BTreeMap::new() }
+    pub fn new(route: &Arc<Route>, writer: &Arc<Writer>) -> Self {
+        Self { route: route.clone(), writer: writer.clone(), complaints: BTreeMap::new() }
     }
+}
 
-    pub fn rebalanced(&self, what: &str, inputs: &[Input], partitions: &[PartitionId]) {
-        let names: Vec<_> = partitions.iter().map(|id| format!("{}:{}", inputs[id.topic].topic, id.index)).collect();
-        if !names.is_empty() {
-            tracing::info!(route = self.route, partitions = names.join(" "), "{what}");
-        }
-    }
-
-    pub fn out_of_range(&mut self, partition: PartitionId, gap: &Gap, policy: OutOfRange) {
-        let complaint =
-            Complaint { headline: "offsets are missing", record: None, cause: format!("{gap}; {}", policy.mend()) };
-        self.log(&complaint);
-        if policy == OutOfRange::Hold {
-            self.complaints.insert(complaint.clone(), self.looked_at);
-            self.held_partitions.insert(partition, complaint);
-        }
-    }
-
-    pub fn released(&mut self, partitions: &[PartitionId]) {
-        self.held_partitions.retain(|id, _| !partitions.contains(id));
-    }
-
-    pub fn look_at(&mut self, now: Millis, machine: &Machine, writer: &Writer) {
-        if (self.looked_at..self.looked_at + LOOK_INTERVAL).contains(&now) {
-            return;
-        }
-        self.looked_at = now;
-        let obstacles = machine.obstacles(now).into_iter().map(|obstacle| of_obstacle(obstacle, writer));
-        let current = obstacles.chain(machine.hold().map(of_hold)).chain(self.held_partitions.values().cloned());
+impl Observer for Report {
+    fn looked_at(&mut self, &Status { now, hold, obstacles, gaps, .. }: &Status) {
+        let obstacles = obstacles.iter().map(|obstacle| of_obstacle(obstacle, &self.writer));
+        let current = obstacles.chain(hold.map(of_hold)).chain(gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold)));
 
         let mut earlier = std::mem::take(&mut self.complaints);
         for complaint in current {
             let logged_at = earlier.remove(&complaint).filter(|at| now - at < REMIND_INTERVAL);
             if logged_at.is_none() {
-                self.log(&complaint);
+                complaint.log(&self.route);
             }
             self.complaints.insert(complaint, logged_at.unwrap_or(now));
         }
         for Complaint { headline, record, .. } in earlier.keys() {
             if !self.complaints.keys().any(|current| current.headline == *headline && current.record == *record) {
-                tracing::info!(route = self.route, record, was = headline, "trouble is over");
+                tracing::info!(route = self.route.name, record, was = headline, "trouble is over");
             }
         }
     }
+}
 
-    fn log(&self, Complaint { headline, record, cause }: &Complaint) {
-        tracing::warn!(route = self.route, record, cause, "{headline}");
+impl Complaint {
+    fn log(&self, route: &Route) {
+        tracing::warn!(route = route.name, record = self.record, cause = self.cause, "{}", self.headline);
     }
+}
+
+pub fn log_rebalance(route: &Route, what: &str, inputs: &[Input], partitions: &[PartitionId]) {
+    let names: Vec<_> = partitions.iter().map(|id| format!("{}:{}", inputs[id.topic].topic, id.index)).collect();
+    if !names.is_empty() {
+        tracing::info!(route = route.name, partitions = names.join(" "), "{what}");
+    }
+}
+
+/// Reading has gone on behind it, so it is said once.
+pub fn log_passed_gap(route: &Route, gap: &Gap) {
+    of_gap(gap, OutOfRange::Earliest).log(route);
+}
+
+fn of_gap(gap: &Gap, policy: OutOfRange) -> Complaint {
+    Complaint { headline: "offsets are missing", record: None, cause: format!("{gap}; {}", policy.mend()) }
 }
 
 fn of_hold(hold: Hold) -> Complaint {
@@ -95,16 +90,16 @@ fn of_hold(hold: Hold) -> Complaint {
     Complaint { headline, record: None, cause: cause.into() }
 }
 
-fn of_obstacle(Obstacle { partition, record, trouble }: Obstacle, writer: &Writer) -> Complaint {
+fn of_obstacle(Obstacle { partition, record, trouble }: &Obstacle, writer: &Writer) -> Complaint {
     let (headline, cause) = match trouble {
         Trouble::Blocked { write, cause } => {
             let silent = || {
                 format!(
                     "cannot write to `{}`: Kafka does not answer; check the brokers and the topic",
-                    writer.topic(partition, &record, &write)
+                    writer.topic(*partition, record, write)
                 )
             };
-            ("partition is blocked", cause.unwrap_or_else(silent))
+            ("partition is blocked", cause.clone().unwrap_or_else(silent))
         }
         Trouble::Stranded => (
             "record keeps failing in place",

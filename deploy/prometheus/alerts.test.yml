@@ -1,0 +1,151 @@
+# promtool test rules alerts.test.yml
+# Each route is named for what it shows.
+rule_files: [alerts.yml]
+evaluation_interval: 15s
+
+tests:
+  - name: more than ten dead letters a minute, over all instances
+    interval: 1m
+    input_series:
+      - { series: 'nixie_records_total{instance="a", route="ten", owner="o", outcome="dead_lettered"}', values: 0+10x9 }
+      - { series: 'nixie_records_total{instance="a", route="eleven", owner="o", outcome="dead_lettered"}', values: 0+5x9 }
+      - { series: 'nixie_records_total{instance="b", route="eleven", owner="o", outcome="dead_lettered"}', values: 0+6x9 }
+      - { series: 'nixie_records_total{instance="a", route="retries", owner="o", outcome="retried"}', values: 0+99x9 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NixieDeadLetterRate
+        exp_alerts:
+          - exp_labels: { route: eleven, owner: o, severity: critical }
+            exp_annotations:
+              summary: eleven wrote 11 dead letters in a minute
+              runbook_url: docs/runbook.md#nixiedeadletterrate
+
+  - name: a ratio above one in a thousand
+    interval: 1m
+    input_series:
+      - { series: 'nixie_records_total{route="at", owner="o", topic="t", outcome="dead_lettered"}', values: 0+1x9 }
+      - { series: 'nixie_records_total{route="at", owner="o", topic="t", outcome="processed"}', values: 0+999x9 }
+      - { series: 'nixie_records_total{route="above", owner="o", topic="t", outcome="dead_lettered"}', values: 0+2x9 }
+      - { series: 'nixie_records_total{route="above", owner="o", topic="t", outcome="processed"}', values: 0+998x9 }
+      - { series: 'nixie_records_total{route="above", owner="o", topic="t", outcome="retried"}', values: 0+9000x9 }
+      - { series: 'nixie_records_total{route="idle", owner="o", topic="t", outcome="dead_lettered"}', values: 7+0x9 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: NixieDeadLetterRatio
+        exp_alerts:
+          - exp_labels: { route: above, owner: o, topic: t, severity: warning }
+            exp_annotations:
+              summary: above dead-letters 0.2% of t
+              runbook_url: docs/runbook.md#nixiedeadletterratio
+
+  - name: a run of poison records, also when it has just ended
+    interval: 1m
+    input_series:
+      - { series: 'nixie_consecutive_parked{route="r", owner="o", topic="t", partition="0"}', values: 9 9 9 9 }
+      - { series: 'nixie_consecutive_parked_peak{route="r", owner="o", topic="t", partition="1"}', values: 0 10 0 0 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NixiePoisonRun
+        exp_alerts:
+          - exp_labels: { route: r, owner: o, topic: t, partition: "1", severity: critical }
+            exp_annotations:
+              summary: r parked 10 records in a row from t:1; check for a schema change
+              runbook_url: docs/runbook.md#nixiepoisonrun
+
+  - name: one quarantine before the first scrape counts, and an old one after a gap in scrapes does not
+    interval: 1m
+    input_series:
+      - { series: 'nixie_uptime_seconds{instance="a"}', values: _ _ 20+60x30 }
+      - { series: 'nixie_records_total{instance="a", route="new", owner="o", topic="t", outcome="quarantined"}', values: _ _ 1+0x30 }
+      - { series: 'nixie_uptime_seconds{instance="b"}', values: 9000 stale _ 9180+60x30 }
+      - { series: 'nixie_records_total{instance="b", route="old", owner="o", topic="t", outcome="quarantined"}', values: 5 stale _ 5+0x30 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NixieQuarantine
+        exp_alerts:
+          - exp_labels: { route: new, owner: o, topic: t, severity: warning }
+            exp_annotations:
+              summary: new has quarantined records of t
+              runbook_url: docs/runbook.md#nixiequarantine
+      - eval_time: 20m
+        alertname: NixieQuarantine
+        exp_alerts: []
+
+  - name: parked defects
+    interval: 1m
+    input_series:
+      - { series: 'nixie_records_total{route="parks", owner="o", class="defect", outcome="dead_lettered"}', values: 0 0 1 1 }
+      - { series: 'nixie_records_total{route="retries", owner="o", class="defect", outcome="retried"}', values: 0 0 1 1 }
+      - { series: 'nixie_records_total{route="rejects", owner="o", class="rejected", outcome="dead_lettered"}', values: 0 0 1 1 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NixieParkedDefects
+        exp_alerts:
+          - exp_labels: { route: parks, owner: o, severity: warning }
+            exp_annotations:
+              summary: parks has parked records for a trap or an unclassified error
+              runbook_url: docs/runbook.md#nixieparkeddefects
+
+  - name: trouble that lasts
+    interval: 1m
+    input_series:
+      - { series: 'nixie_blocked_partitions{route="lasting", owner="o"}', values: 2+0x20 }
+      - { series: 'nixie_blocked_partitions{route="brief", owner="o"}', values: 0+0x15 1+0x4 }
+      - { series: 'nixie_route_held{route="lasting", owner="o", reason="breaker"}', values: 1+0x20 }
+      - { series: 'nixie_route_held{route="brief", owner="o", reason="breaker"}', values: 0+0x14 1+0x5 }
+      - { series: 'nixie_stuck_offset{route="lasting", owner="o", topic="t", partition="0", reason="fails_in_place"}', values: 12345678+0x20 }
+      - { series: 'nixie_stuck_offset{route="lasting", owner="o", topic="t", partition="1", reason="write_fails"}', values: 3+0x20 }
+      - { series: 'nixie_stuck_offset{route="moving", owner="o", topic="t", partition="0", reason="fills_max_pending"}', values: 3+9x20 }
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: NixiePartitionBlocked
+        exp_alerts:
+          - exp_labels: { route: lasting, owner: o, severity: critical }
+            exp_annotations:
+              summary: lasting cannot write to Kafka, which blocks 2 of its partitions
+              runbook_url: docs/runbook.md#nixiepartitionblocked
+      - eval_time: 16m
+        alertname: NixieRouteHeld
+        exp_alerts:
+          - exp_labels: { route: lasting, owner: o, reason: breaker, severity: critical }
+            exp_annotations:
+              summary: "lasting is held: breaker"
+              runbook_url: docs/runbook.md#nixierouteheld
+      - eval_time: 16m
+        alertname: NixieRecordStuck
+        exp_alerts:
+          - exp_labels: { route: lasting, owner: o, topic: t, partition: "0", severity: warning }
+            exp_annotations:
+              summary: lasting keeps failing on t:0:12345678
+              runbook_url: docs/runbook.md#nixierecordstuck
+
+  - name: lag that grows, and not lag that is large
+    interval: 1m
+    input_series:
+      - { series: 'nixie_lag_records{route="grows", owner="o", topic="t"}', values: 0+50x30 }
+      - { series: 'nixie_lag_records{route="level", owner="o", topic="t"}', values: 90000+0x30 }
+      - { series: 'nixie_lag_records{route="burst", owner="o", topic="t"}', values: 0+0x9 90000-1000x20 }
+      - { series: 'nixie_lag_records{route="tiny", owner="o", topic="t"}', values: 0+1x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: NixieLagGrowing
+        exp_alerts:
+          - exp_labels: { route: grows, owner: o, topic: t, severity: warning }
+            exp_annotations:
+              summary: grows keeps falling behind on t
+              runbook_url: docs/runbook.md#nixielaggrowing
+
+  - name: a route that no instance reports, and not one that has moved to another
+    interval: 1m
+    input_series:
+      - { series: 'nixie_blocked_partitions{instance="a", route="gone", owner="o"}', values: 0 0 stale }
+      - { series: 'nixie_blocked_partitions{instance="a", route="moved", owner="o"}', values: 0 0 stale }
+      - { series: 'nixie_blocked_partitions{instance="b", route="moved", owner="p"}', values: _ _ _ 0+0x9 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: NixieRouteGone
+        exp_alerts:
+          - exp_labels: { route: gone, owner: o, severity: critical }
+            exp_annotations:
+              summary: No instance reports gone
+              runbook_url: docs/runbook.md#nixieroutegone

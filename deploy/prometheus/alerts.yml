@@ -1,0 +1,127 @@
+# Alerts for nixie. Each has the route's `owner` as a label, for Alertmanager to route by.
+# They need a scrape at least every 30 s. See docs/monitoring.md.
+groups:
+  - name: nixie
+    interval: 15s
+    rules:
+      # An exact count. increase() would estimate, and would miss what a new process did before its first scrape.
+      - record: nixie:records:last_minute
+        expr: |
+          sum by (route, owner, topic, outcome, class) (
+            (nixie_records_total and on (job, instance) nixie_uptime_seconds < 60)
+            or (nixie_records_total - nixie_records_total offset 1m >= 0)
+          )
+
+      - record: nixie:dead_letters:last_minute
+        expr: sum by (route, owner) (nixie:records:last_minute{outcome="dead_lettered"})
+
+      - record: nixie:dead_letter_ratio:5m
+        expr: |
+          sum by (route, owner, topic) (sum_over_time(nixie:records:last_minute{outcome="dead_lettered"}[5m]))
+          / (sum by (route, owner, topic) (sum_over_time(nixie:records:last_minute{outcome!="retried"}[5m])) > 0)
+
+      - record: nixie:lag_records:sum
+        expr: sum by (route, owner, topic) (nixie_lag_records)
+
+      - alert: NixieDeadLetterRate
+        expr: max_over_time(nixie:dead_letters:last_minute[5m]) > 10
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.route }} wrote {{ $value }} dead letters in a minute"
+          runbook_url: docs/runbook.md#nixiedeadletterrate
+
+      - alert: NixieDeadLetterRatio
+        expr: nixie:dead_letter_ratio:5m > 0.001
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} dead-letters {{ $value | humanizePercentage }} of {{ $labels.topic }}"
+          runbook_url: docs/runbook.md#nixiedeadletterratio
+
+      - alert: NixiePoisonRun
+        expr: |
+          max by (route, owner, topic, partition) (
+            nixie_consecutive_parked >= 10 or max_over_time(nixie_consecutive_parked_peak[5m]) >= 10
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.route }} parked {{ $value }} records in a row from {{ $labels.topic }}:{{ $labels.partition }};
+            check for a schema change
+          runbook_url: docs/runbook.md#nixiepoisonrun
+
+      - alert: NixieQuarantine
+        expr: sum by (route, owner, topic) (max_over_time(nixie:records:last_minute{outcome="quarantined"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} has quarantined records of {{ $labels.topic }}"
+          runbook_url: docs/runbook.md#nixiequarantine
+
+      - alert: NixieParkedDefects
+        expr: |
+          sum by (route, owner) (
+            max_over_time(nixie:records:last_minute{class="defect", outcome=~"dead_lettered|quarantined|diverted"}[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} has parked records for a trap or an unclassified error"
+          runbook_url: docs/runbook.md#nixieparkeddefects
+
+      - alert: NixiePartitionBlocked
+        expr: sum by (route, owner) (nixie_blocked_partitions) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.route }} cannot write to Kafka, which blocks {{ $value }} of its partitions"
+          runbook_url: docs/runbook.md#nixiepartitionblocked
+
+      - alert: NixieRecordStuck
+        expr: |
+          max by (route, owner, topic, partition) (
+            nixie_stuck_offset{reason!="write_fails"} == nixie_stuck_offset offset 15m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.route }} keeps failing on
+            {{ $labels.topic }}:{{ $labels.partition }}:{{ $value | printf "%.0f" }}
+          runbook_url: docs/runbook.md#nixierecordstuck
+
+      - alert: NixieRouteHeld
+        expr: max by (route, owner, reason) (nixie_route_held) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.route }} is held: {{ $labels.reason }}"
+          runbook_url: docs/runbook.md#nixierouteheld
+
+      # Its recent low is above its earlier high, which a burst that is worked off never gives.
+      - alert: NixieLagGrowing
+        expr: |
+          min_over_time(nixie:lag_records:sum[5m]) > 100
+          and min_over_time(nixie:lag_records:sum[5m]) > max_over_time(nixie:lag_records:sum[5m] offset 10m)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} keeps falling behind on {{ $labels.topic }}"
+          runbook_url: docs/runbook.md#nixielaggrowing
+
+      # Every other alert needs a running nixie.
+      - alert: NixieRouteGone
+        expr: |
+          group by (route, owner) (last_over_time(nixie_blocked_partitions[1h]))
+          unless on (route) nixie_blocked_partitions
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No instance reports {{ $labels.route }}"
+          runbook_url: docs/runbook.md#nixieroutegone

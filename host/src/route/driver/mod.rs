@@ -1,0 +1,208 @@
+//! The route's one task. It owns the machine, so nothing is locked.
+
+mod intake;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::calls::Calls;
+use super::inputs::{self, Input};
+use super::observers::{self, Observer, Status};
+use super::writer::{Sent, Writer};
+use super::{Surroundings, now};
+use crate::config::Route;
+use crate::delivery::{Machine, PartitionId};
+use crate::kafka::{Batch, Consumer, Event, Gap};
+use crate::plugin::Plugins;
+use crate::record::Millis;
+use crate::telemetry::Pulse;
+
+const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+const LOOK_INTERVAL: Millis = 1_000;
+/// The longest that calls and writes in flight are waited for, at a revoke or a shutdown.
+const MAX_DRAIN: Duration = Duration::from_secs(10);
+/// For the last commit and leaving the group.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
+/// A route with ample work still takes an event this often, so that polling never stops.
+const INTAKE_INTERVAL: Millis = 50;
+
+pub struct Driver {
+    route: Arc<Route>,
+    inputs: Arc<[Input]>,
+    machine: Machine,
+    consumer: Consumer,
+    /// What is left of the last batch. No other event is taken before it.
+    unread: Batch,
+    writer: Arc<Writer>,
+    versions: watch::Receiver<Arc<Plugins>>,
+    plugins: Arc<Plugins>,
+    calls: Calls,
+    writes: FuturesUnordered<BoxFuture<'static, Sent>>,
+    observers: Vec<Box<dyn Observer>>,
+    looked_at: Millis,
+    pulse: Pulse,
+    /// The partitions that `out_of_range` holds.
+    gaps: BTreeMap<PartitionId, Gap>,
+    drain_time: Millis,
+    took_event_at: Millis,
+    /// Partitions that the group wants back, and by when.
+    revoking: Option<(Vec<PartitionId>, Millis)>,
+    stop_by: Option<Millis>,
+    failure: Option<anyhow::Error>,
+}
+
+impl Driver {
+    pub fn new(
+        surroundings: &Surroundings,
+        route: &Arc<Route>,
+        mut versions: watch::Receiver<Arc<Plugins>>,
+        extra_observer: Option<Box<dyn Observer>>,
+    ) -> Result<Self> {
+        let (settings, inputs) = (surroundings.cluster.settings(), inputs::of(route, &surroundings.survey).into());
+        let pulse = |of| surroundings.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
+        let writer = Arc::new(Writer::new(surroundings, route, &inputs));
+        let observers = observers::usual(surroundings, route, &inputs, &writer).into_iter().chain(extra_observer);
+        let plugins = versions.borrow_and_update().clone();
+        Ok(Self {
+            route: route.clone(),
+            machine: Machine::new(route.policy(), fastrand::u64(..)),
+            consumer: Consumer::start(settings, inputs::subscription(route, &inputs, pulse("poll thread")))?,
+            writer,
+            unread: Batch::default(),
+            inputs,
+            versions,
+            plugins,
+            calls: Calls::new(),
+            writes: FuturesUnordered::new(),
+            observers: observers.collect(),
+            looked_at: 0,
+            pulse: pulse("task"),
+            gaps: BTreeMap::new(),
+            drain_time: MAX_DRAIN.min(settings.max_poll_interval() / 2).as_millis() as Millis,
+            took_event_at: 0,
+            revoking: None,
+            stop_by: None,
+            failure: None,
+        })
+    }
+
+    pub async fn run(mut self, mut stop: watch::Receiver<()>) -> Result<()> {
+        let mut ticks = interval(COMMIT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let has_more_to_do = self.act()?;
+            let now = now();
+            let is_intake_due = !(self.took_event_at..self.took_event_at + INTAKE_INTERVAL).contains(&now);
+            if is_intake_due {
+                self.admit_some(now, usize::MAX);
+            }
+            self.release_if_drained(now);
+            if self.stop_by.is_some_and(|deadline| now >= deadline || self.machine.is_drained(&self.assigned())) {
+                return self.close().await;
+            }
+            self.consumer.pause(self.machine.take_flow_changes());
+            if has_more_to_do {
+                tokio::task::yield_now().await;
+            }
+
+            let intake_at =
+                (!is_intake_due && self.machine.has_ample_work()).then_some(self.took_event_at + INTAKE_INTERVAL);
+            let wake_at = self.machine.next_deadline().into_iter().chain(intake_at).min().filter(|_| !has_more_to_do);
+            let wait = Duration::from_millis(wake_at.map_or(0, |at| (at - now).max(0).unsigned_abs()));
+            tokio::select! {
+                event = self.consumer.next(), if intake_at.is_none() && self.unread.is_empty() => {
+                    self.take(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
+                }
+                Some(ended) = self.calls.next() => self.ended(ended?),
+                Some(sent) = self.writes.next() => self.write_finished(sent),
+                _ = ticks.tick() => self.tick(),
+                Ok(()) = self.versions.changed() => {
+                    self.plugins = self.versions.borrow_and_update().clone();
+                    self.machine.plugin_swapped();
+                }
+                _ = stop.changed(), if self.stop_by.is_none() => self.begin_stop(),
+                () = async { sleep(wait).await }, if wake_at.is_some() => {}
+                () = std::future::ready(()), if has_more_to_do => {}
+            }
+            while let Some(ended) = self.calls.next().now_or_never().flatten() {
+                self.ended(ended?);
+            }
+            while let Some(sent) = self.writes.next().now_or_never().flatten() {
+                self.write_finished(sent);
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.consumer.commit(self.machine.take_checkpoints());
+        self.tell_commits();
+        self.pulse.beat();
+        let now = now();
+        if !(self.looked_at..self.looked_at + LOOK_INTERVAL).contains(&now) {
+            self.look(now);
+        }
+    }
+
+    fn tell_commits(&mut self) {
+        for news in self.consumer.commit_news() {
+            self.observers.iter_mut().for_each(|observer| observer.committed(&news));
+        }
+    }
+
+    fn look(&mut self, now: Millis) {
+        self.looked_at = now;
+        let obstacles = &self.machine.obstacles(now);
+        let status = Status { now, hold: self.machine.hold(), obstacles, gaps: &self.gaps, plugins: &self.plugins };
+        self.observers.iter_mut().for_each(|observer| observer.looked_at(&status));
+    }
+
+    fn release_if_drained(&mut self, now: Millis) {
+        let is_over =
+            |(partitions, deadline): &mut (Vec<_>, _)| now >= *deadline || self.machine.is_drained(partitions);
+        if let Some((partitions, _)) = self.revoking.take_if(is_over) {
+            // Writes that are held up would land after those of the partitions' new owners.
+            if !self.machine.is_drained(&partitions) {
+                self.writer.withdraw_unsent();
+            }
+            self.consumer.release(self.machine.release(&partitions));
+            self.gaps.retain(|id, _| !partitions.contains(id));
+        }
+    }
+
+    fn begin_stop(&mut self) {
+        self.stop_by.get_or_insert(now() + self.drain_time);
+        self.machine.drain(&self.assigned());
+    }
+
+    async fn close(mut self) -> Result<()> {
+        let last = self.machine.release(&self.assigned());
+        self.writer.withdraw_unsent();
+        self.consumer.close(last);
+        let closed = async {
+            while let Some(event) = self.consumer.next().await {
+                if let Event::Closed(committed) = event {
+                    return committed;
+                }
+            }
+            bail!("its consumer has ended; report this as a bug")
+        };
+        let closed = timeout(CLOSE_PATIENCE, closed).await;
+        self.tell_commits();
+        let closed =
+            closed.unwrap_or_else(|_| Err(anyhow!("Kafka does not answer, so some records may be processed again")));
+        self.failure.map_or(closed, Err)
+    }
+
+    fn assigned(&self) -> Vec<PartitionId> {
+        self.machine.assigned().collect()
+    }
+}

@@ -1,0 +1,222 @@
+//! A route's metrics.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::BoundHistogram;
+
+use super::lag::Lag;
+use super::poison::Runs;
+use super::{Finished, Observer, Sent, Status};
+use crate::config::Route;
+use crate::delivery::{Hold, Job, PartitionId, Trouble, Write, Written};
+use crate::kafka::{Cluster, CommitNews};
+use crate::record::{Class, Judgement, Place};
+use crate::route::inputs::{self, Input};
+use crate::route::now;
+use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
+
+/// A plugin may invent an error type for each record. Beyond this many series, a new one counts as `other`.
+const MAX_FAILURE_SERIES: usize = 100;
+const OUTCOMES_OF_FAILURE: [&str; 5] = ["retried", "dead_lettered", "quarantined", "diverted", "skipped"];
+
+pub struct Meters {
+    route: Arc<Route>,
+    inputs: Arc<[Input]>,
+    telemetry: Arc<Telemetry>,
+    /// Successes on sources are added up here, and handed to the SDK a few times a second.
+    sources: BTreeMap<PartitionId, Tally>,
+    failure_series: HashSet<(Arc<str>, Class, String)>,
+    processor_seconds: BoundHistogram<f64>,
+    classifier_seconds: BoundHistogram<f64>,
+    lag: Lag,
+}
+
+#[derive(Default)]
+struct Tally {
+    processed: u64,
+    runs: Runs,
+}
+
+impl Meters {
+    pub fn new(route: &Arc<Route>, inputs: &Arc<[Input]>, telemetry: &Arc<Telemetry>, cluster: &Arc<Cluster>) -> Self {
+        let seconds = |role| telemetry.metrics.plugin_call.bind(&route_labels(route, [KeyValue::new("role", role)]));
+        let meters = Self {
+            route: route.clone(),
+            inputs: inputs.clone(),
+            telemetry: telemetry.clone(),
+            sources: BTreeMap::new(),
+            failure_series: HashSet::new(),
+            processor_seconds: seconds("processor"),
+            classifier_seconds: seconds("classifier"),
+            lag: Lag::new(cluster, inputs),
+        };
+        // A series that appears with its first record shows no increase.
+        for source in inputs.iter().filter(|input| input.rung == 0) {
+            meters.count(0, &source.topic, "processed", None);
+            for (outcome, class) in OUTCOMES_OF_FAILURE.into_iter().flat_map(|it| Class::ALL.map(|class| (it, class))) {
+                meters.count(0, &source.topic, outcome, Some(class));
+            }
+        }
+        meters
+    }
+
+    fn count(&self, records: u64, source: &Arc<str>, outcome: &'static str, class: Option<Class>) {
+        let mut labels = self.labels(source, class);
+        labels.push(KeyValue::new("outcome", outcome));
+        self.telemetry.metrics.records.add(records, &labels);
+    }
+
+    fn labels(&self, topic: &Arc<str>, class: Option<Class>) -> Vec<KeyValue> {
+        let class = class.map(|class| KeyValue::new("class", class.name()));
+        route_labels(&self.route, [KeyValue::new("topic", topic.clone())].into_iter().chain(class))
+    }
+
+    fn source(&self, job: &Job) -> &Arc<str> {
+        inputs::source(&self.inputs, job.partition, &job.record)
+    }
+
+    /// `None` for a retry topic, where every record has failed.
+    fn tally(&mut self, id: PartitionId) -> Option<&mut Tally> {
+        (self.inputs[id.topic].rung == 0).then(|| self.sources.entry(id).or_default())
+    }
+
+    fn processed(&mut self, job: &Job) {
+        match self.tally(job.partition) {
+            Some(tally) => {
+                tally.processed += 1;
+                tally.runs.succeeded(job.place);
+            }
+            None => self.count(1, self.source(job), "processed", None),
+        }
+    }
+
+    fn failed(&mut self, job: &Job, judgement: &Judgement) {
+        if judgement.classifier.is_some() {
+            self.classifier_seconds.record(judgement.took.as_secs_f64());
+        }
+        let (source, class, error_type) = (self.source(job).clone(), judgement.class(), &judgement.failure.error_type);
+        let mut labels = self.labels(&source, Some(class));
+        let series = (source, class, error_type.clone());
+        if self.failure_series.len() < MAX_FAILURE_SERIES {
+            self.failure_series.insert(series.clone());
+        }
+        // The host's own types are few, and no plugin can use their prefix.
+        let is_named = self.failure_series.contains(&series) || error_type.starts_with("nixie.");
+        labels.push(KeyValue::new("error_type", if is_named { series.2 } else { "other".into() }));
+        self.telemetry.metrics.failures.add(1, &labels);
+    }
+
+    fn hand_over_successes(&mut self) {
+        let mut by_topic = BTreeMap::<usize, u64>::new();
+        for (id, tally) in self.sources.iter_mut().filter(|(_, tally)| tally.processed > 0) {
+            *by_topic.entry(id.topic).or_default() += std::mem::take(&mut tally.processed);
+        }
+        by_topic.into_iter().for_each(|(topic, count)| self.count(count, &self.inputs[topic].topic, "processed", None));
+    }
+
+    fn readings(&mut self, status: &Status) -> Vec<Reading> {
+        let mut readings = Vec::new();
+        let mut read = |gauge, value: i64, labels: &[(&'static str, &str)]| {
+            let labels = labels.iter().map(|(name, value)| KeyValue::new(*name, value.to_string()));
+            readings.push(Reading { gauge, value, labels: route_labels(&self.route, labels) });
+        };
+        let topic = |id: &PartitionId| ("topic", &*self.inputs[id.topic].topic);
+
+        for (input, lag) in self.inputs.iter().zip(self.lag.by_topic()) {
+            lag.into_iter().for_each(|lag| read(Gauge::Lag, lag, &[("topic", &input.topic)]));
+        }
+        for (id, tally) in &self.sources {
+            let labels = [topic(id), ("partition", &id.index.to_string())];
+            read(Gauge::ConsecutiveParked, tally.runs.current() as i64, &labels);
+            read(Gauge::ConsecutiveParkedPeak, tally.runs.recent_peak(status.now) as i64, &labels);
+        }
+        let holds = [
+            ("breaker", status.hold == Some(Hold::Breaker)),
+            ("flood", status.hold == Some(Hold::Flood)),
+            ("out_of_range", !status.gaps.is_empty()),
+        ];
+        holds.into_iter().for_each(|(reason, is_held)| read(Gauge::Held, is_held.into(), &[("reason", reason)]));
+
+        let blocked = status.obstacles.iter().filter(|obstacle| matches!(obstacle.trouble, Trouble::Blocked { .. }));
+        read(Gauge::BlockedPartitions, blocked.count() as i64, &[]);
+        for obstacle in status.obstacles {
+            let reason = match obstacle.trouble {
+                Trouble::Blocked { .. } => "write_fails",
+                Trouble::Stranded => "fails_in_place",
+                Trouble::FillsMemory => "fills_max_pending",
+            };
+            let (id, partition) = (&obstacle.partition, obstacle.partition.index.to_string());
+            read(
+                Gauge::StuckOffset,
+                obstacle.record.offset,
+                &[topic(id), ("partition", &partition), ("reason", reason)],
+            );
+        }
+        let plugins = status.plugins;
+        for (role, label) in
+            [("processor", Some(plugins.processor_label())), ("classifier", plugins.classifier_label())]
+        {
+            if let Some((plugin, digest)) = label.and_then(|label| label.rsplit_once('@')) {
+                read(Gauge::PluginInfo, 1, &[("role", role), ("plugin", plugin), ("digest", digest)]);
+            }
+        }
+        readings
+    }
+}
+
+impl Observer for Meters {
+    fn attempted(&mut self, Finished { job, took, result, .. }: &Finished) {
+        let judging = result.as_ref().map_or_else(|judgement| judgement.took, |_| Duration::ZERO);
+        self.processor_seconds.record(took.saturating_sub(judging).as_secs_f64());
+        match result {
+            Ok(outputs) if outputs.is_empty() => self.processed(job),
+            Ok(_) => {}
+            Err(judgement) => self.failed(job, judgement),
+        }
+    }
+
+    fn sent(&mut self, Sent { job, write, written, .. }: &Sent, _: &dyn Fn() -> String) {
+        let (outcome, evidence) = match (written, &**write) {
+            (Written::OutputRefused(judgement), _) => return self.failed(job, judgement),
+            (Written::Failed(_) | Written::TooLargeToRetry, _) => return,
+            (_, Write::Outputs(_)) => return self.processed(job),
+            (_, Write::Retry { evidence, .. }) => ("retried", evidence),
+            (_, Write::Park(Place::DeadLetter, evidence)) => ("dead_lettered", evidence),
+            (_, Write::Park(Place::Quarantine, evidence)) => ("quarantined", evidence),
+            (_, Write::Park(Place::Output(_), evidence)) => ("diverted", evidence),
+            (_, Write::Skip(evidence)) => ("skipped", evidence),
+        };
+        let class = Some(evidence.judgement.class());
+        self.count(1, self.source(job), outcome, class);
+        if let Write::Park(..) = **write {
+            let now = now();
+            let seconds = now.saturating_sub(evidence.first_failure_at).max(0) as f64 / 1000.0;
+            self.telemetry.metrics.time_to_park.record(seconds, &self.labels(self.source(job), class));
+            self.tally(job.partition).into_iter().for_each(|tally| tally.runs.parked(now, job.place));
+        }
+    }
+
+    fn committed(&mut self, news: &CommitNews) {
+        self.hand_over_successes();
+        self.lag.committed(news);
+        if let CommitNews::Ended(partitions) = news {
+            self.sources.retain(|id, _| !partitions.contains(id));
+        }
+    }
+
+    fn looked_at(&mut self, status: &Status) {
+        self.hand_over_successes();
+        let readings = self.readings(status);
+        self.telemetry.metrics.publish(&self.route.name, readings);
+    }
+}
+
+/// So that the last export has them.
+impl Drop for Meters {
+    fn drop(&mut self) {
+        self.hand_over_successes();
+    }
+}

@@ -1,0 +1,62 @@
+//! Who is told what a route does: logs, metrics and spans.
+
+mod lag;
+mod logger;
+mod meters;
+mod poison;
+mod report;
+mod spans;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Surroundings;
+use super::calls::Finished;
+use super::inputs::Input;
+use super::writer::{Sent, Writer};
+use crate::config::Route;
+use crate::delivery::{Hold, Obstacle, PartitionId};
+use crate::kafka::{CommitNews, Gap};
+use crate::plugin::Plugins;
+use crate::record::Millis;
+
+pub use report::{log_passed_gap, log_rebalance};
+
+/// Called on the route's task, so it must be quick.
+pub trait Observer: Send {
+    fn attempted(&mut self, _: &Finished) {}
+
+    /// Kafka has answered a write, for better or worse.
+    fn sent(&mut self, _: &Sent, _topic: &dyn Fn() -> String) {}
+
+    fn committed(&mut self, _: &CommitNews) {}
+
+    /// About once a second.
+    fn looked_at(&mut self, _: &Status) {}
+}
+
+pub struct Status<'a> {
+    pub now: Millis,
+    pub hold: Option<Hold>,
+    pub obstacles: &'a [Obstacle],
+    /// The partitions that `out_of_range` holds.
+    pub gaps: &'a BTreeMap<PartitionId, Gap>,
+    pub plugins: &'a Plugins,
+}
+
+pub fn usual(
+    Surroundings { cluster, telemetry, .. }: &Surroundings,
+    route: &Arc<Route>,
+    inputs: &Arc<[Input]>,
+    writer: &Arc<Writer>,
+) -> Vec<Box<dyn Observer>> {
+    let mut observers: Vec<Box<dyn Observer>> =
+        vec![Box::new(logger::Logger::new(route, telemetry)), Box::new(report::Report::new(route, writer))];
+    if telemetry.metrics.are_on() {
+        observers.push(Box::new(meters::Meters::new(route, inputs, telemetry, cluster)));
+    }
+    if telemetry.tracer.is_on() {
+        observers.push(Box::new(spans::Spans::new(route, inputs, telemetry)));
+    }
+    observers
+}

@@ -1,0 +1,49 @@
+//! The last span of a record that has failed: the commit that settles it.
+
+use std::collections::BTreeMap;
+
+use opentelemetry::trace::{SpanId, SpanKind};
+
+use super::sketch::{Sketch, Subject};
+use crate::delivery::{Job, PartitionId};
+use crate::kafka::CommitNews;
+use crate::route::inputs::Input;
+use crate::telemetry::random_span_id;
+
+/// Reached while commits do not get through, or in a flood of failures.
+const MAX_RECORDS: usize = 8192;
+
+/// By partition and offset, with the span of the last attempt.
+#[derive(Default)]
+pub struct Uncommitted(BTreeMap<(PartitionId, i64), (Subject, SpanId)>);
+
+impl Uncommitted {
+    /// A record that succeeded at once gets no commit span.
+    pub fn add(&mut self, job: &Job, subject: Subject, parent: SpanId) {
+        match subject.is_of_failure {
+            true if self.0.len() >= MAX_RECORDS => subject.telemetry.tracer.count_dropped(),
+            true => drop(self.0.insert((job.partition, job.record.offset), (subject, parent))),
+            false => {}
+        }
+    }
+
+    pub fn committed(&mut self, news: &CommitNews, inputs: &[Input]) {
+        let (checkpoints, times) = match news {
+            CommitNews::Made { checkpoints, times } => (checkpoints, times),
+            CommitNews::Ended(partitions) => return self.0.retain(|(id, _), _| !partitions.contains(id)),
+            CommitNews::Found(_) => return,
+        };
+        for (id, checkpoint) in checkpoints {
+            for offsets in std::iter::once(0..checkpoint.offset).chain(checkpoint.settled.iter().cloned()) {
+                for ((_, offset), (subject, parent)) in
+                    self.0.extract_if((*id, offsets.start)..(*id, offsets.end), |_, _| true)
+                {
+                    let commit =
+                        Sketch::messaging(("commit", "settle"), Some(&inputs[id.topic].topic), SpanKind::Client);
+                    let commit = commit.placed(random_span_id(), parent, times.clone()).at(id.index, offset);
+                    subject.export(commit.with("nixie.committed_offset", checkpoint.offset));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Whether the process works. An outage of Kafka or of a service has no part in it: a restart cures neither.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Well above the longest wait that a route's loops make by design.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    Running,
+    Stopping,
+}
+
+#[derive(Default)]
+pub struct Health {
+    phase: Mutex<Phase>,
+    loops: Mutex<Vec<(String, Pulse)>>,
+}
+
+/// When a loop last went round.
+#[derive(Clone)]
+pub struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    pub fn beat(&self) {
+        *lock(&self.0) = Instant::now();
+    }
+}
+
+impl Health {
+    pub fn watch(&self, name: String) -> Pulse {
+        let pulse = Pulse(Arc::new(Mutex::new(Instant::now())));
+        lock(&self.loops).push((name, pulse.clone()));
+        pulse
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        *lock(&self.phase) = phase;
+    }
+
+    pub fn phase(&self) -> Phase {
+        *lock(&self.phase)
+    }
+
+    /// The names of the loops that have stopped going round.
+    pub fn stalled(&self, now: Instant) -> Vec<String> {
+        let is_stalled = |pulse: &Pulse| now.saturating_duration_since(*lock(&pulse.0)) >= STALLED_AFTER;
+        lock(&self.loops).iter().filter(|(_, pulse)| is_stalled(pulse)).map(|(name, _)| name.clone()).collect()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,153 @@
+//! Every metric, for `/metrics` and for OTLP. Prometheus spells a dot as `_`, and adds `_total` and `_seconds`.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use anyhow::Result;
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Counter, Histogram, Meter, MeterProvider};
+use opentelemetry_otlp::MetricExporter;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
+use prometheus::{Registry, TextEncoder};
+
+use super::otlp::{Link, Watched};
+use crate::config::Route;
+
+/// For each metric, over all routes. The SDK's 2,000 would be reached by a process with many of them.
+const MAX_SERIES: usize = 14_000;
+const CALL_SECONDS: [f64; 14] = [1e-5, 1e-4, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+const PARK_SECONDS: [f64; 12] = [0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 7200.0, 86_400.0];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gauge {
+    Lag,
+    BlockedPartitions,
+    StuckOffset,
+    Held,
+    ConsecutiveParked,
+    ConsecutiveParkedPeak,
+    PluginInfo,
+}
+
+const GAUGES: [(Gauge, &str, &str); 7] = [
+    (Gauge::Lag, "nixie.lag.records", "Offsets between the commits and the ends of this instance's partitions"),
+    (Gauge::BlockedPartitions, "nixie.blocked.partitions", "Partitions that wait for a write to Kafka"),
+    (Gauge::StuckOffset, "nixie.stuck.offset", "The offset of the record that keeps a partition from moving"),
+    (Gauge::Held, "nixie.route.held", "1 while the route is held for this reason"),
+    (Gauge::ConsecutiveParked, "nixie.consecutive.parked", "Records parked in a row, with no success after them"),
+    (Gauge::ConsecutiveParkedPeak, "nixie.consecutive.parked.peak", "The longest such run of the last minute"),
+    (Gauge::PluginInfo, "nixie.plugin.info", "1 for each plugin in use"),
+];
+
+pub struct Reading {
+    pub gauge: Gauge,
+    pub labels: Vec<KeyValue>,
+    pub value: i64,
+}
+
+/// By route. A series that a route no longer publishes is gone.
+type Board = Arc<Mutex<BTreeMap<String, Vec<Reading>>>>;
+
+pub struct Metrics {
+    pub records: Counter<u64>,
+    pub failures: Counter<u64>,
+    pub time_to_park: Histogram<f64>,
+    pub plugin_call: Histogram<f64>,
+    pub plugin_swaps: Counter<u64>,
+    pub dropped_spans: Counter<u64>,
+    board: Board,
+    provider: SdkMeterProvider,
+    registry: Option<Registry>,
+    link: Option<Arc<Link>>,
+}
+
+impl Metrics {
+    pub(super) fn new(resource: &Resource, is_scraped: bool, otlp: Option<Watched<MetricExporter>>) -> Result<Self> {
+        let (registry, link) = (is_scraped.then(Registry::new), otlp.as_ref().map(Watched::link));
+        let roomy = |_: &Instrument| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok();
+        let mut provider = SdkMeterProvider::builder().with_resource(resource.clone()).with_view(roomy);
+        if let Some(registry) = &registry {
+            let scraped = opentelemetry_prometheus::exporter().with_registry(registry.clone());
+            provider = provider.with_reader(scraped.scope_info_enabled(false).build()?);
+        }
+        if let Some(exporter) = otlp {
+            provider = provider.with_periodic_exporter(exporter);
+        }
+        let (provider, board) = (provider.build(), Board::default());
+
+        let meter = provider.meter("nixie");
+        observe_gauges(&meter, &board);
+        let counter = |name, description| meter.u64_counter(name).with_description(description).build();
+        let seconds = |name, description, bounds: &[f64]| {
+            meter
+                .f64_histogram(name)
+                .with_description(description)
+                .with_unit("s")
+                .with_boundaries(bounds.into())
+                .build()
+        };
+        Ok(Self {
+            records: counter("nixie.records", "Records that were settled, by how"),
+            failures: counter("nixie.failures", "Failed attempts"),
+            time_to_park: seconds("nixie.time_to_park", "From a record's first failure to its parking", &PARK_SECONDS),
+            plugin_call: seconds("nixie.plugin.call", "How long a call into a plugin takes", &CALL_SECONDS),
+            plugin_swaps: counter("nixie.plugin.swaps", "New versions of plugins, swapped in or refused"),
+            dropped_spans: counter("nixie.dropped_spans", "Spans that did not reach the collector"),
+            board,
+            provider,
+            registry,
+            link,
+        })
+    }
+
+    /// Whether anybody reads them.
+    pub fn are_on(&self) -> bool {
+        self.registry.is_some() || self.link.is_some()
+    }
+
+    pub fn publish(&self, route: &str, readings: Vec<Reading>) {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner).insert(route.into(), readings);
+    }
+
+    /// In Prometheus's text format.
+    pub fn scrape(&self) -> Result<String> {
+        let families = self.registry.as_ref().map(Registry::gather).unwrap_or_default();
+        Ok(TextEncoder::new().encode_to_string(&families)?)
+    }
+
+    pub(super) fn reaches_collector(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.is_up())
+    }
+
+    /// Blocks.
+    pub(super) fn shut_down(&self) {
+        // The link has logged any failure.
+        let _ = self.provider.shutdown();
+    }
+}
+
+/// `owner` is empty for a route that has none.
+pub fn route_labels(route: &Route, more: impl IntoIterator<Item = KeyValue>) -> Vec<KeyValue> {
+    let own = [("route", route.name.clone()), ("owner", route.owner.clone().unwrap_or_default())];
+    own.into_iter().map(|(name, value)| KeyValue::new(name, value)).chain(more).collect()
+}
+
+fn observe_gauges(meter: &Meter, board: &Board) {
+    for (gauge, name, description) in GAUGES {
+        let board = board.clone();
+        let instrument = meter.i64_observable_gauge(name).with_description(description);
+        instrument
+            .with_callback(move |observer| {
+                let board = board.lock().unwrap_or_else(PoisonError::into_inner);
+                for reading in board.values().flatten().filter(|reading| reading.gauge == gauge) {
+                    observer.observe(reading.value, &reading.labels);
+                }
+            })
+            .build();
+    }
+    let started = Instant::now();
+    let uptime = meter.f64_observable_gauge("nixie.uptime").with_description("Since the process started");
+    uptime.with_unit("s").with_callback(move |observer| observer.observe(started.elapsed().as_secs_f64(), &[])).build();
+}

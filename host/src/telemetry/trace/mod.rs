@@ -1,0 +1,158 @@
+//! A record's trace: where it comes from, what is passed on, and which spans are kept.
+//!
+//! Whether an attempt is traced is known only when it ends, and its ids must be passed on before that. The
+//! SDK's tracer cannot do both, so spans are made afterwards, as data, from the record's [`Trail`].
+
+mod incoming;
+mod outgoing;
+mod sampling;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
+use opentelemetry_sdk::trace::SpanData;
+
+use super::otlp::SpanQueue;
+use super::variables::Variables;
+use crate::config::Tracing;
+use crate::record::{Ids, Origin, Record, Trail};
+use outgoing::Propagator;
+use sampling::Sampling;
+
+const MAX_HEADER_BYTES: usize = 256;
+
+pub type Tap = Box<dyn Fn(&SpanData) + Send + Sync>;
+
+pub struct Tracer {
+    config: Tracing,
+    sampling: Sampling,
+    propagators: Vec<Propagator>,
+    queue: Option<SpanQueue>,
+    tap: Option<Tap>,
+}
+
+impl Tracer {
+    pub(super) fn new(config: Tracing, variables: &Variables, queue: Option<SpanQueue>, tap: Option<Tap>) -> Self {
+        let sampling = Sampling::new(config.success_ratio.0, variables);
+        Self { config, sampling, propagators: Propagator::chosen(variables), queue, tap }
+    }
+
+    /// Whether spans go anywhere.
+    pub fn is_on(&self) -> bool {
+        self.queue.is_some() || self.tap.is_some()
+    }
+
+    /// Whether the record's success gets a span. Most do not, and this tells so without making a trail.
+    pub fn is_recorded(&self, record: &Record) -> bool {
+        let is_in_doubt = record.trail.get().is_some()
+            || record.hop.is_some()
+            || self.sampling.takes_unsampled()
+            || incoming::may_be_sampled(&record.content);
+        is_in_doubt && self.trail(record).is_recorded
+    }
+
+    pub fn trail<'r>(&self, record: &'r Record) -> MutexGuard<'r, Trail> {
+        let trail = record.trail.get_or_init(|| Box::new(Mutex::new(self.begin_trail(record))));
+        trail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn trace_id(&self, record: &Record) -> TraceId {
+        self.trail(record).parent.trace_id()
+    }
+
+    pub fn url(&self, trace_id: TraceId) -> Option<String> {
+        self.config.url.as_ref().map(|url| url.of(trace_id))
+    }
+
+    /// Those of `tracing.headers` that the record has, whether or not they hold a valid id.
+    pub fn searchable_headers<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = (&'a str, String)> {
+        self.config.headers.iter().filter_map(|name| {
+            let value = incoming::header(&record.content, name)?;
+            Some((name.as_str(), String::from_utf8_lossy(&value[..value.len().min(MAX_HEADER_BYTES)]).into_owned()))
+        })
+    }
+
+    /// The span is made only if there is room for it.
+    pub fn export(&self, is_of_failure: bool, make: impl FnOnce() -> SpanData) {
+        match (&self.tap, &self.queue) {
+            (Some(tap), queue) => {
+                let span = make();
+                tap(&span);
+                queue.iter().for_each(|queue| queue.push(is_of_failure, || span.clone()));
+            }
+            (None, Some(queue)) => queue.push(is_of_failure, make),
+            (None, None) => {}
+        }
+    }
+
+    /// For a span that was given up before it could be queued.
+    pub fn count_dropped(&self) {
+        self.queue.iter().for_each(SpanQueue::count_refused);
+    }
+
+    pub(super) fn reaches_collector(&self) -> bool {
+        self.queue.as_ref().is_some_and(SpanQueue::reaches_collector)
+    }
+
+    pub(super) fn shut_down(&self) {
+        self.queue.iter().for_each(SpanQueue::shut_down);
+    }
+
+    pub(super) fn report_unsent(&self) {
+        if let Some(spans @ 1..) = self.queue.as_ref().map(SpanQueue::unsent) {
+            tracing::warn!(spans, "the last spans were dropped, since the collector did not take them in time");
+        }
+    }
+
+    /// Attempts hang from the upstream span if the back end has it. If not, they hang from the last hop's
+    /// span, so that nixie's own spans are still one tree.
+    fn begin_trail(&self, record: &Record) -> Trail {
+        let upstream = incoming::context(&record.content, &self.config.headers);
+        let hop = record.hop.as_ref().and_then(|hop| incoming::w3c(hop.traceparent.as_deref()?, None));
+        let is_new = upstream.is_none();
+        let is_recorded = record.hop.is_some() || self.sampling.takes(upstream.as_ref(), &record.origin);
+        let (parent, link) = match (upstream, hop) {
+            (Some(upstream), Some(hop)) if upstream.trace_id() == hop.trace_id() => {
+                if upstream.is_sampled() {
+                    (upstream, Some(hop))
+                } else if hop.is_sampled() {
+                    let state = upstream.trace_state().clone();
+                    (SpanContext::new(hop.trace_id(), hop.span_id(), TraceFlags::SAMPLED, true, state), Some(upstream))
+                } else {
+                    (upstream, None)
+                }
+            }
+            (upstream, Some(hop)) => (hop, upstream),
+            (upstream, None) => (upstream.unwrap_or_else(|| bare(new_trace_id(&record.origin))), None),
+        };
+        let link = link.filter(|link| link.is_valid() && link.span_id() != parent.span_id());
+        let is_recorded = is_recorded && self.is_on();
+        Trail { parent, link, is_new, is_recorded, ids: Ids::random(), requests: Vec::new(), last: None }
+    }
+}
+
+impl Ids {
+    pub fn random() -> Self {
+        Self { attempt: random_span_id(), send: random_span_id() }
+    }
+}
+
+pub fn random_span_id() -> SpanId {
+    fastrand::u64(1..).into()
+}
+
+/// A trace with no span.
+fn bare(trace_id: TraceId) -> SpanContext {
+    SpanContext::new(trace_id, SpanId::INVALID, TraceFlags::default(), true, TraceState::NONE)
+}
+
+/// From the origin, so that a record that runs again after a crash, on any instance, stays in its trace.
+fn new_trace_id(origin: &Origin) -> TraceId {
+    let mut hash = xxhash_rust::xxh3::Xxh3Default::new();
+    hash.update(origin.topic.as_bytes());
+    let timestamp = origin.timestamp.map_or(-1, |timestamp| timestamp.millis);
+    [origin.partition.into(), origin.offset, timestamp].iter().for_each(|number| hash.update(&number.to_be_bytes()));
+    hash.digest128().max(1).into()
+}

@@ -1,0 +1,140 @@
+//! The context that is passed on: to a plugin's HTTP requests, to the records that it emits, and to letters.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hyper::header::HeaderValue;
+use opentelemetry::trace::{SpanContext, SpanId, TraceFlags};
+
+use super::{Tracer, incoming, random_span_id};
+use crate::record::{Record, Request, Trail};
+use crate::telemetry::variables::Variables;
+
+/// Further requests of an attempt get no span, and pass on the attempt's.
+const MAX_REQUESTS: usize = 64;
+/// W3C's limit.
+const MAX_BAGGAGE_BYTES: usize = 8192;
+const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"];
+
+#[derive(Clone, Copy)]
+pub enum Propagator {
+    W3c,
+    Baggage,
+    B3,
+    B3Multi,
+}
+
+impl Propagator {
+    pub fn chosen(variables: &Variables) -> Vec<Self> {
+        let known = [
+            ("tracecontext", Some(Self::W3c)),
+            ("baggage", Some(Self::Baggage)),
+            ("b3", Some(Self::B3)),
+            ("b3multi", Some(Self::B3Multi)),
+            ("none", None),
+        ];
+        let chosen = variables.choices("OTEL_PROPAGATORS", &known);
+        chosen.map_or(vec![Self::W3c, Self::Baggage], |chosen| chosen.into_iter().flatten().collect())
+    }
+
+    /// The first is the one that tells whether this format is there already.
+    fn headers(self, record: &Record, context: &SpanContext) -> Vec<(&'static str, String)> {
+        let (trace, span, sampled) = (context.trace_id(), context.span_id(), u8::from(context.is_sampled()));
+        let mut headers = match self {
+            Self::W3c => vec![("traceparent", traceparent(context)), ("tracestate", context.trace_state().header())],
+            Self::Baggage => {
+                let baggage = incoming::header(&record.content, "baggage").filter(|all| all.len() <= MAX_BAGGAGE_BYTES);
+                vec![("baggage", baggage.and_then(|all| str::from_utf8(all).ok()).unwrap_or_default().into())]
+            }
+            Self::B3 => vec![("b3", format!("{trace}-{span}-{sampled}"))],
+            Self::B3Multi => vec![
+                ("x-b3-traceid", trace.to_string()),
+                ("x-b3-spanid", span.to_string()),
+                ("x-b3-sampled", sampled.to_string()),
+            ],
+        };
+        headers.retain(|(_, value)| !value.is_empty());
+        headers
+    }
+}
+
+/// Call it when the response's head has come, with the status or why there is none.
+pub type EndRequest = Box<dyn FnOnce(Result<u16, &'static str>) + Send>;
+
+impl Tracer {
+    /// Adds the context, and notes the request in case the attempt is traced.
+    pub fn begin_request<B>(&self, record: &Arc<Record>, request: &mut hyper::Request<B>) -> EndRequest {
+        let mut trail = self.trail(record);
+        let has_span = self.is_on() && trail.requests.len() < MAX_REQUESTS;
+        let id = if has_span { random_span_id() } else { trail.ids.attempt };
+        let context = if self.is_on() { Some(own(&trail, id)) } else { inherited(&trail, id) };
+        for (name, value) in self.missing_headers(record, context, |name| request.headers().contains_key(name)) {
+            if let Ok(value) = HeaderValue::try_from(value) {
+                request.headers_mut().insert(name, value);
+            }
+        }
+        if has_span {
+            let uri = request.uri();
+            trail.requests.push(Request {
+                id,
+                method: METHODS.into_iter().find(|known| known == request.method()).unwrap_or("_OTHER"),
+                host: uri.host().unwrap_or_default().into(),
+                port: uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 }),
+                began: SystemTime::now(),
+                ended: None,
+            });
+        }
+        let record = record.clone();
+        Box::new(move |answer| {
+            if let Some(Ok(mut trail)) = record.trail.get().map(|trail| trail.lock())
+                && let Some(request) = trail.requests.iter_mut().find(|request| request.id == id)
+            {
+                request.ended = Some((SystemTime::now(), answer));
+            }
+        })
+    }
+
+    /// For a record that a plugin emits. It is sent only after a success, so an unsampled one has no span.
+    pub fn output_headers(&self, record: &Record, has: impl Fn(&str) -> bool) -> Vec<(&'static str, String)> {
+        let trail = self.trail(record);
+        let id = trail.ids.send;
+        self.missing_headers(record, if trail.is_recorded { Some(own(&trail, id)) } else { inherited(&trail, id) }, has)
+    }
+
+    /// For the block of a record that has failed: the span of the write, or upstream's if nothing is traced.
+    pub fn failure_traceparent(&self, record: &Record) -> String {
+        let trail = self.trail(record);
+        match &trail.last {
+            Some(last) => traceparent(&own(&trail, last.ids.send)),
+            None if trail.parent.is_valid() => traceparent(&trail.parent),
+            None => traceparent(&own(&trail, trail.ids.send)),
+        }
+    }
+
+    /// A format that the plugin has set itself is left alone, so no header is there twice.
+    fn missing_headers(
+        &self,
+        record: &Record,
+        context: Option<SpanContext>,
+        has: impl Fn(&str) -> bool,
+    ) -> Vec<(&'static str, String)> {
+        let Some(context) = context else { return Vec::new() };
+        let formats = self.propagators.iter().map(|propagator| propagator.headers(record, &context));
+        let formats = formats.filter(|headers| headers.first().is_some_and(|(name, _)| !has(name)));
+        formats.flatten().filter(|(name, _)| !has(name)).collect()
+    }
+}
+
+fn own(trail: &Trail, id: SpanId) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(trail.is_recorded);
+    SpanContext::new(trail.parent.trace_id(), id, flags, false, trail.parent.trace_state().clone())
+}
+
+/// Where nixie adds no span. A trace of its own making would only keep the next service from sampling.
+fn inherited(trail: &Trail, id: SpanId) -> Option<SpanContext> {
+    (!trail.is_new).then(|| if trail.parent.is_valid() { trail.parent.clone() } else { own(trail, id) })
+}
+
+fn traceparent(context: &SpanContext) -> String {
+    format!("00-{}-{}-{:02x}", context.trace_id(), context.span_id(), u8::from(context.is_sampled()))
+}

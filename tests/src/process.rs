@@ -1,0 +1,139 @@
+//! A running `nixie`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use tempfile::NamedTempFile;
+
+use crate::{wait_for, wait_until, web};
+
+type Labels<'a> = &'a [(&'a str, &'a str)];
+
+/// Killed when it is dropped.
+pub struct Nixie {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn nixie(folder: &Path, arguments: &[&str], variables: &[(String, String)]) -> Nixie {
+    let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+    let profile = std::env::var("NIXIE_PROFILE").unwrap_or("release".into());
+    let mut command = Command::new(target().join(profile).join("nixie"));
+    command.current_dir(folder).args(arguments);
+    // Without the caller's own, which could name a collector or a proxy.
+    command.env_clear().env("RUST_BACKTRACE", "1").envs(variables.iter().cloned());
+    command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+    Nixie { child: command.spawn().expect("tests/run builds nixie"), stdout, stderr }
+}
+
+/// One that `scripts/build-plugins` has built.
+pub fn component(name: &str) -> PathBuf {
+    target().join(format!("components/{name}.wasm"))
+}
+
+fn target() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR").expect("tests/run sets CARGO_TARGET_DIR").into()
+}
+
+impl Nixie {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    /// Gives the first line that has the text.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, text: &str) -> String {
+        self.wait_for_nth_log(text, 0)
+    }
+
+    #[track_caller]
+    pub fn wait_for_nth_log(&mut self, text: &str, index: usize) -> String {
+        wait_for(&format!("`{text}` in the log"), || {
+            let has_ended = self.child.try_wait().unwrap().is_some();
+            let line = self.log().lines().filter(|line| line.contains(text)).nth(index).map(String::from);
+            assert!(line.is_some() || !has_ended, "nixie ended without logging `{text}`");
+            line
+        })
+    }
+
+    pub fn admin(&mut self) -> String {
+        self.wait_for_log("admin listens").rsplit_once("address=").unwrap().1.into()
+    }
+
+    pub fn get(&mut self, path: &str) -> (u16, String) {
+        web::get(&self.admin(), path, &[]).expect("the admin listener answers")
+    }
+
+    /// Until the sum of the series that have these labels is as wanted. There must be one at least.
+    #[track_caller]
+    pub fn wait_for_metric(&mut self, name: &str, labels: Labels, is_wanted: impl Fn(f64) -> bool) {
+        let has_labels = |line: &&str| labels.iter().all(|(name, value)| line.contains(&format!("{name}=\"{value}\"")));
+        wait_until(&format!("{name}{labels:?}"), || {
+            let (_, page) = self.get("/metrics");
+            let lines = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name)).filter(has_labels);
+            let values = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
+            values.reduce(|sum, value| sum + value).is_some_and(&is_wanted)
+        });
+    }
+
+    #[track_caller]
+    pub fn expect_metric(&mut self, name: &str, labels: Labels, sum: u32) {
+        self.wait_for_metric(name, labels, |found| found == f64::from(sum));
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]).status();
+        assert!(kill.unwrap().success());
+    }
+
+    /// SIGTERM, which must end it cleanly.
+    #[track_caller]
+    pub fn stop(self) -> Ended {
+        self.signal("TERM");
+        self.wait().expect_status(0)
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Ended {
+        let status = wait_for("nixie to end", || self.child.try_wait().unwrap()).code();
+        Ended { status, stdout: self.output(), stderr: self.log() }
+    }
+}
+
+impl Drop for Nixie {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+        if std::thread::panicking() {
+            eprintln!("nixie's log:\n{}", self.log());
+        }
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn expect_status(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn json_lines(&self) -> Vec<serde_json::Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
