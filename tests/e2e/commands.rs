@@ -54,6 +54,15 @@ fn a_wrong_config_or_plugin_gets_one_message_with_the_mend() {
 }
 
 #[test]
+fn a_collector_that_is_no_url_is_refused() {
+    let rig = Rig::new("no-url", 1).with_variable("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318");
+    rig.configure_probe("");
+    for command in ["run", "check"] {
+        assert_refused(&rig, command, 2, &["OTEL_EXPORTER_OTLP_ENDPOINT is not a URL", "like http://localhost:4318"]);
+    }
+}
+
+#[test]
 fn an_unreachable_broker_is_named_with_the_cause() {
     let [nowhere] = free_addresses();
     let rig = Rig::bare(&nowhere, "unreachable");

@@ -19,7 +19,8 @@ pub struct Options {
 }
 
 pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
-    let (runtime, mut plugins) = (Runtime::new(&Telemetry::silent()?)?, Vec::new());
+    let (runtime, mut plugins) =
+        (Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?, Vec::new());
     for route in config.routes.values() {
         // Kept, so that routes which share a component compile it once.
         plugins.push(Plugins::load(&runtime, route).await.map_err(Misconfigured)?);

@@ -22,7 +22,7 @@ use crate::telemetry::{self, LogFormat};
 #[command(version, about)]
 pub struct Arguments {
     /// The configuration, in TOML or YAML
-    #[arg(long, global = true, value_name = "FILE", default_value = "nixie.toml")]
+    #[arg(short, long, global = true, value_name = "FILE", env = "NIXIE_CONFIG", default_value = "nixie.toml")]
     config: PathBuf,
     /// How log lines are written
     #[arg(

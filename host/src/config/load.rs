@@ -12,6 +12,8 @@ use super::{Config, checks, explain};
 
 pub type Environment = BTreeMap<String, String>;
 
+const COMMON_OVERRIDES: [&str; 3] = ["NIXIE_KAFKA__BROKERS", "NIXIE_ADMIN__LISTEN", "NIXIE_TRACING__ENDPOINT"];
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
@@ -31,15 +33,25 @@ impl Config {
         let file = if is_yaml { Figment::from(Yaml::string(text)) } else { Figment::from(Toml::string(text)) };
         let mut tree: Value = file.extract().map_err(explain::syntax)?;
         expand_variables(&mut tree, "", environment)?;
+        let mut overridden = Vec::new();
         for (name, text) in environment {
+            if let Some(meant) = COMMON_OVERRIDES.iter().find(|meant| meant.replace("__", "_") == *name) {
+                tracing::warn!("the variable {name} has no effect; write {meant}, with two underscores");
+            }
             // Kubernetes sets NIXIE_PORT and the like for a service of that name.
             if let Some(key) = name.strip_prefix("NIXIE_").filter(|key| key.contains("__")) {
-                override_key(&mut tree, key, text).with_context(|| format!("the variable {name}"))?;
+                let variable = format!("the variable {name}");
+                overridden.push((override_key(&mut tree, key, text).context(variable.clone())?, variable));
             }
         }
 
         // Lossy, so that a variable's text can stand for a number or a boolean.
-        let mut config: Self = Figment::from(Serialized::defaults(tree)).extract_lossy().map_err(explain::bad_key)?;
+        let mut config: Self = Figment::from(Serialized::defaults(tree)).extract_lossy().map_err(|error| {
+            match overridden.into_iter().find(|(path, _)| error.path.starts_with(path)) {
+                Some((_, variable)) => explain::bad_key(error).context(variable),
+                None => explain::bad_key(error),
+            }
+        })?;
         let folder = path.parent().unwrap_or(Path::new(""));
         for (name, route) in &mut config.routes {
             route.name.clone_from(name);
@@ -94,15 +106,15 @@ fn expand_variables(value: &mut Value, key: &str, environment: &Environment) -> 
     }
 }
 
-/// figment's own provider guesses types, which would turn the password `007` into 7.
-fn override_key(tree: &mut Value, key: &str, text: &str) -> Result<()> {
+/// Gives the key's path. figment's own provider guesses types, which would turn the password `007` into 7.
+fn override_key(tree: &mut Value, key: &str, text: &str) -> Result<Vec<String>> {
     let key = key.to_lowercase();
     let (is_property, segments) = match key.strip_prefix("kafka__properties__") {
         Some(name) => (true, vec!["kafka".into(), "properties".into(), name.replace("__", ".").replace('_', ".")]),
         None => (false, key.split("__").map(String::from).collect()),
     };
     let spelling = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
-    let mut place = tree;
+    let (mut place, mut path) = (tree, Vec::new());
     for segment in segments {
         if place.is_null() {
             *place = Value::Object(Default::default());
@@ -110,9 +122,9 @@ fn override_key(tree: &mut Value, key: &str, text: &str) -> Result<()> {
         let table =
             place.as_object_mut().context("it names a key below one that is not a table; correct or unset it")?;
         let existing = table.keys().find(|name| spelling(name) == spelling(&segment)).cloned();
-        place = table.entry(existing.unwrap_or(segment)).or_insert(Value::Null);
+        place = table.entry(path.push_mut(existing.unwrap_or(segment)).clone()).or_insert(Value::Null);
     }
     let is_text = is_property || place.is_string() || (place.is_null() && !text.starts_with(['[', '{']));
     *place = if is_text { text.into() } else { serde_json::to_value(text.parse::<figment::value::Value>()?)? };
-    Ok(())
+    Ok(path)
 }

@@ -78,6 +78,12 @@ fn a_bad_route_is_refused_with_its_key_and_the_mend() {
 }
 
 #[test]
+fn a_bad_value_from_a_variable_names_the_variable() {
+    let error = parse(MINIMAL, "nixie.toml", &[("NIXIE_ROUTES__MY_ROUTE__CONCURRENCY", "many")]).err().unwrap();
+    assert!(format!("{error:#}").starts_with("the variable NIXIE_ROUTES__MY_ROUTE__CONCURRENCY: `routes.my-route."));
+}
+
+#[test]
 fn a_bad_address_or_url_is_refused_with_its_key_and_the_mend() {
     for (line, key, mend) in [
         ("admin.listen = ':9464'", "admin.listen", r#"like "127.0.0.1:9464""#),

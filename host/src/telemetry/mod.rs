@@ -24,7 +24,7 @@ pub use throttle::Throttle;
 pub use trace::{Tap, Tracer, random_span_id};
 
 use crate::config::Tracing;
-use otlp::{Collector, Signal, SpanQueue};
+use otlp::{Collector, Signal, SpanQueue, Watched};
 use variables::Variables;
 
 /// For the last export. A collector whose last export failed gets no time at all.
@@ -48,6 +48,8 @@ impl Telemetry {
                 [Signal::Traces, Signal::Metrics].map(|signal| Collector::find(signal, &config, &variables));
             let metric_exporter = for_metrics?.map(Collector::metric_exporter).transpose()?;
             let span_exporter = for_traces?.map(Collector::span_exporter).transpose()?;
+            let links = [span_exporter.as_ref().map(Watched::link), metric_exporter.as_ref().map(Watched::link)];
+            links.iter().flatten().for_each(|link| link.announce());
 
             let metrics = Metrics::new(&resource, is_scraped, metric_exporter)?;
             let queue = span_exporter.map(|exporter| SpanQueue::new(exporter, &resource, &variables, &metrics));
@@ -57,9 +59,13 @@ impl Telemetry {
         .await?
     }
 
-    /// It neither samples nor exports, and reads no variable.
-    pub fn silent() -> Result<Arc<Self>> {
-        let tracer = Tracer::new(Tracing::default(), &Variables::default(), None, None);
+    /// It refuses and warns of the variables as [`Self::start`] does, and exports nothing.
+    pub fn silent(config: &Tracing) -> Result<Arc<Self>> {
+        let variables = Variables::of_process();
+        for signal in [Signal::Traces, Signal::Metrics] {
+            Collector::find(signal, config, &variables)?;
+        }
+        let tracer = Tracer::new(config.clone(), &variables, None, None);
         let metrics = Metrics::new(&Resource::builder_empty().build(), false, None)?;
         Ok(Arc::new(Self { tracer, metrics, health: Health::default() }))
     }

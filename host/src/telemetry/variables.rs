@@ -3,11 +3,16 @@
 //! As their specification asks, an empty one is unset, and an unknown value is logged and passed over:
 //! platforms set them for every workload alike.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 #[derive(Default)]
-pub struct Variables(BTreeMap<String, String>);
+pub struct Variables {
+    values: BTreeMap<String, String>,
+    /// Each signal reads the shared ones.
+    passed_over: RefCell<BTreeSet<String>>,
+}
 
 impl Variables {
     pub fn of_process() -> Self {
@@ -16,7 +21,7 @@ impl Variables {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
     /// What each of the variable's words stands for, or `None` if it names none of them.
@@ -25,7 +30,7 @@ impl Variables {
             let found = known.iter().find(|(known, _)| known.eq_ignore_ascii_case(word.trim()));
             if found.is_none() {
                 let words: Vec<_> = known.iter().map(|(word, _)| *word).collect();
-                pass_over(name, word, &format!("use one of {}", words.join(", ")));
+                self.pass_over(name, word, &format!("use one of {}", words.join(", ")));
             }
             found.map(|(_, meaning)| *meaning)
         };
@@ -43,19 +48,30 @@ impl Variables {
         let text = self.get(name)?;
         let number = text.parse().ok().filter(|number| range.contains(number));
         if number.is_none() {
-            pass_over(name, text, &format!("write a number from {} to {}", range.start(), range.end()));
+            self.pass_over(
+                name,
+                text,
+                &format!(
+                    "write a number with no unit, from {} to {}; times are in milliseconds",
+                    range.start(),
+                    range.end()
+                ),
+            );
         }
         number
+    }
+
+    fn pass_over(&self, variable: &str, value: &str, mend: &str) {
+        if self.passed_over.borrow_mut().insert(format!("{variable}={value}")) {
+            tracing::warn!(variable, value, mend, "a variable's value is not known, and has no effect");
+        }
     }
 }
 
 impl<T: AsRef<str>> FromIterator<(T, T)> for Variables {
     fn from_iter<I: IntoIterator<Item = (T, T)>>(variables: I) -> Self {
         let owned = variables.into_iter().map(|(name, value)| (name.as_ref().into(), value.as_ref().trim().into()));
-        Self(owned.filter(|(name, value): &(String, String)| name.starts_with("OTEL_") && !value.is_empty()).collect())
+        let is_set = |(name, value): &(String, String)| name.starts_with("OTEL_") && !value.is_empty();
+        Self { values: owned.filter(is_set).collect(), ..Self::default() }
     }
-}
-
-fn pass_over(variable: &str, value: &str, mend: &str) {
-    tracing::warn!(variable, value, mend, "a variable's value is not known, and has no effect");
 }

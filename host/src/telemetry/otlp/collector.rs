@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use hyper::Uri;
 use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
 use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
@@ -25,16 +25,13 @@ impl Signal {
     pub(super) fn word(self) -> &'static str {
         ["TRACES", "METRICS"][self as usize]
     }
-
-    pub(super) fn exporter_variable(self) -> String {
-        format!("OTEL_{}_EXPORTER", self.word())
-    }
 }
 
 pub struct Collector {
     signal: Signal,
     protocol: Protocol,
     url: String,
+    origin: HttpOrigin,
     timeout: Duration,
     /// PEM, trusted in place of the system's certificates.
     authority: Option<Vec<u8>>,
@@ -51,20 +48,22 @@ macro_rules! exporter {
                 let builder = builder.with_http().with_protocol(opentelemetry_otlp::Protocol::HttpBinary);
                 builder.with_endpoint(url).with_http_client($collector.http_client()?).build()
             }
-            Protocol::Grpc if $collector.is_tls() => {
+            Protocol::Grpc if $collector.origin.is_tls() => {
                 builder.with_tonic().with_endpoint(url).with_tls_config($collector.grpc_tls()).build()
             }
             Protocol::Grpc => builder.with_tonic().with_endpoint(url).build(),
         };
         let exporter = built.map_err(|error| anyhow!("{error}; correct the OTEL_EXPORTER_OTLP_* variables"))?;
-        Ok(Watched::new(exporter, $collector.signal))
+        let protocol = if $collector.protocol == Protocol::Http { "HTTP" } else { "gRPC" };
+        Ok(Watched::new(exporter, $collector.signal, format!("{} over {protocol}", $collector.origin.as_str())))
     }};
 }
 
 impl Collector {
     /// `None` if the signal is not to be exported.
     pub fn find(signal: Signal, config: &Tracing, variables: &Variables) -> Result<Option<Self>> {
-        let is_wanted = variables.choice(&signal.exporter_variable(), &[("otlp", true), ("none", false)]);
+        let is_wanted =
+            variables.choice(&format!("OTEL_{}_EXPORTER", signal.word()), &[("otlp", true), ("none", false)]);
         if variables.choice("OTEL_SDK_DISABLED", &BOOLEANS) == Some(true) || is_wanted == Some(false) {
             return Ok(None);
         }
@@ -92,11 +91,9 @@ impl Collector {
             },
             _ => base.into(),
         };
-        ensure!(
-            url.parse::<Uri>().is_ok_and(|uri| HttpOrigin::of(&uri).is_some()),
-            "{} is not a URL; write a scheme, a host and a port, like {usual}",
-            name("ENDPOINT")
-        );
+        let Some(origin) = url.parse::<Uri>().ok().as_ref().and_then(HttpOrigin::of) else {
+            bail!("{} is not a URL; write a scheme, a host and a port, like {usual}", name("ENDPOINT"));
+        };
 
         let file = |option: &str| {
             let read =
@@ -112,7 +109,7 @@ impl Collector {
         variables.choice(&name("COMPRESSION"), &[("gzip", ()), ("none", ())]);
         let timeout = variables.number(&name("TIMEOUT"), 1..=3_600_000).unwrap_or(DEFAULT_TIMEOUT_MILLIS);
         let timeout = Duration::from_millis(timeout);
-        Ok(Some(Self { signal, protocol, url, timeout, authority: file("CERTIFICATE")?, identity }))
+        Ok(Some(Self { signal, protocol, url, origin, timeout, authority: file("CERTIFICATE")?, identity }))
     }
 
     pub fn span_exporter(self) -> Result<Watched<SpanExporter>> {
@@ -123,16 +120,12 @@ impl Collector {
         exporter!(self, MetricExporter)
     }
 
-    fn is_tls(&self) -> bool {
-        self.url.parse::<Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"))
-    }
-
     fn http_client(&self) -> Result<Client> {
         let build = || {
             let mut client = Client::builder().timeout(self.timeout);
             client = match &self.authority {
                 Some(pem) => client.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem)?),
-                None if self.is_tls() => client,
+                None if self.origin.is_tls() => client,
                 // The system's certificates would be required, and a bare container has none.
                 None => client.tls_certs_only([]),
             };

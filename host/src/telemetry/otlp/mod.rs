@@ -21,6 +21,8 @@ pub use span_queue::SpanQueue;
 #[derive(Debug)]
 pub struct Link {
     signal: Signal,
+    /// Its origin and protocol. The rest of its URL may hold a secret.
+    collector: String,
     is_down: AtomicBool,
 }
 
@@ -29,15 +31,20 @@ impl Link {
         !self.is_down.load(Relaxed)
     }
 
+    pub fn announce(&self) {
+        tracing::info!(signal = self.signal.word().to_lowercase(), collector = self.collector, "exporting");
+    }
+
     fn note(&self, result: &OTelSdkResult) {
-        let signal = self.signal.word().to_lowercase();
+        let (word, signal) = (self.signal.word(), self.signal.word().to_lowercase());
         match (result, self.is_down.swap(result.is_err(), Relaxed)) {
             (Err(error), false) => {
                 let mend = format!(
-                    "check that the collector runs, and its address and protocol; if it takes no {signal}, set {}=none",
-                    self.signal.exporter_variable()
+                    "check that it runs, its port for that protocol, `http://` if it has no TLS, and that only \
+                     OTEL_EXPORTER_OTLP_{word}_ENDPOINT has a path; if it takes no {signal}, set OTEL_{word}_EXPORTER=none"
                 );
-                tracing::warn!(signal, cause = error.to_string(), mend, "the collector does not take an export");
+                let (collector, cause) = (&self.collector, error.to_string());
+                tracing::warn!(signal, collector, cause, mend, "the collector does not take an export");
             }
             (Ok(()), true) => tracing::info!(signal, "the collector takes exports again"),
             _ => {}
@@ -53,8 +60,8 @@ pub struct Watched<E> {
 }
 
 impl<E> Watched<E> {
-    fn new(exporter: E, signal: Signal) -> Self {
-        Self { exporter, link: Arc::new(Link { signal, is_down: AtomicBool::new(false) }) }
+    fn new(exporter: E, signal: Signal, collector: String) -> Self {
+        Self { exporter, link: Arc::new(Link { signal, collector, is_down: AtomicBool::new(false) }) }
     }
 
     pub fn link(&self) -> Arc<Link> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use opentelemetry::trace::{Link, SpanContext, SpanId, SpanKind, Status, TraceFlags};
 use opentelemetry::{InstrumentationScope, KeyValue, Value};
@@ -63,8 +63,8 @@ impl Subject {
                 span_kind: sketch.kind,
                 name: sketch.name,
                 start_time: sketch.times.start,
-                // The clock may have been set back, or be another machine's.
-                end_time: sketch.times.end.max(sketch.times.start),
+                // The clock may have been set back. Jaeger also warns of a span with no length.
+                end_time: sketch.times.end.max(sketch.times.start + Duration::from_micros(1)),
                 attributes: sketch.attributes.into_iter().chain(error).chain(self.attributes.iter().cloned()).collect(),
                 dropped_attributes_count: 0,
                 events: SpanEvents::default(),
