@@ -67,6 +67,7 @@ macro_rules! __call {
 macro_rules! __role {
     (process $(, $settings:ident)?) => {
         const _: () = {
+            #[allow(dead_code, reason = "natively nothing calls it, and the author's code would count as unused")]
             const _PROCESS: fn(&$crate::Message) -> ::std::result::Result<(), $crate::Failure> =
                 |message| $crate::__call!(process(message) $(, $settings)?);
 
@@ -85,6 +86,7 @@ macro_rules! __role {
     };
     (classify $(, $settings:ident)?) => {
         const _: () = {
+            #[allow(dead_code, reason = "natively nothing calls it, and the author's code would count as unused")]
             const _CLASSIFY: fn(&$crate::Message, &$crate::Failure) -> ::std::option::Option<$crate::Verdict> =
                 |message, failure| $crate::__call!(classify(message, failure) $(, $settings)?);
 

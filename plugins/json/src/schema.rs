@@ -22,10 +22,9 @@ impl TryFrom<Value> for Schema {
             table => table,
         };
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
-        let root = compiler
-            .add_resource(LOCATION, document)
-            .and_then(|()| compiler.compile(LOCATION, &mut schemas))
-            .map_err(|error| format!("`schema` is not a valid JSON Schema: {error:#}"))?;
+        let invalid = |error| format!("`schema` is not a valid JSON Schema: {error:#}");
+        compiler.add_resource(LOCATION, document).map_err(invalid)?;
+        let root = compiler.compile(LOCATION, &mut schemas).map_err(invalid)?;
         Ok(Self { schemas, root })
     }
 }
