@@ -119,6 +119,36 @@ tests:
               summary: lasting keeps failing on t:0:12345678
               runbook_url: docs/runbook.md#nixierecordstuck
 
+  - name: a pause pages nobody, until it seems forgotten
+    interval: 1m
+    input_series:
+      - { series: 'nixie_route_held{route="r", owner="o", reason="paused"}', values: 1+0x40 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: NixieRouteHeld, exp_alerts: [] }
+      - { eval_time: 20m, alertname: NixieRoutePaused, exp_alerts: [] }
+      - eval_time: 31m
+        alertname: NixieRoutePaused
+        exp_alerts:
+          - exp_labels: { route: r, owner: o, severity: warning }
+            exp_annotations:
+              summary: r is still paused
+              runbook_url: docs/runbook.md#nixieroutepaused
+
+  - name: a release that was rolled back, and not one that was swapped in
+    interval: 1m
+    input_series:
+      - { series: 'nixie_plugin_swaps_total{route="r", owner="o", result="rolled_back"}', values: 0 0 1+0x30 }
+      - { series: 'nixie_plugin_swaps_total{route="r", owner="o", result="swapped"}', values: 0+1x32 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NixiePluginNotTaken
+        exp_alerts:
+          - exp_labels: { route: r, owner: o, result: rolled_back, severity: warning }
+            exp_annotations:
+              summary: "r runs an older plugin than was meant: rolled_back"
+              runbook_url: docs/runbook.md#nixiepluginnottaken
+      - { eval_time: 20m, alertname: NixiePluginNotTaken, exp_alerts: [] }
+
   - name: lag that grows, and not lag that is large
     interval: 1m
     input_series:

@@ -94,13 +94,30 @@ groups:
           runbook_url: docs/runbook.md#nixierecordstuck
 
       - alert: NixieRouteHeld
-        expr: max by (route, owner, reason) (nixie_route_held) > 0
+        expr: max by (route, owner, reason) (nixie_route_held{reason!="paused"}) > 0
         for: 2m
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.route }} is held: {{ $labels.reason }}"
           runbook_url: docs/runbook.md#nixierouteheld
+
+      - alert: NixieRoutePaused
+        expr: max by (route, owner) (nixie_route_held{reason="paused"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} is still paused"
+          runbook_url: docs/runbook.md#nixieroutepaused
+
+      - alert: NixiePluginNotTaken
+        expr: sum by (route, owner, result) (increase(nixie_plugin_swaps_total{result!="swapped"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} runs an older plugin than was meant: {{ $labels.result }}"
+          runbook_url: docs/runbook.md#nixiepluginnottaken
 
       # Its recent low is above its earlier high, which a burst that is worked off never gives.
       - alert: NixieLagGrowing

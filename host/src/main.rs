@@ -3,7 +3,10 @@
 mod admin;
 mod cli;
 mod config;
+mod control;
 mod delivery;
+mod desk;
+mod fleet;
 mod kafka;
 mod letter;
 mod plugin;

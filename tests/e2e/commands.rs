@@ -39,7 +39,7 @@ fn a_wrong_config_or_plugin_gets_one_message_with_the_mend() {
         ("processor.plugin = 'absent.wasm'", ["absent.wasm", "name a .wasm file"]),
         ("processor.plugin = 'builtin:jsn'", ["routes.wrong.processor", "builtin:json"]),
         ("processor.plugin = 'text.wasm'", ["text.wasm", "not WebAssembly"]),
-        ("processor.plugin = 'core.wasm'", ["core.wasm", "wasm-tools component new"]),
+        ("processor.plugin = 'core.wasm'", ["core.wasm", "nixie plugin build"]),
         ("processor.plugin = 'builtin:library-classifier'", ["does not export", "name a processor"]),
         (
             "processor = { plugin = 'builtin:http', settings.uri = 'x' }",
@@ -137,12 +137,13 @@ fn topics_lists_and_creates_what_the_source_calls_for() {
         "{listed:#?}"
     );
 
-    assert_eq!(rig.spawn(&["topics", "--create"]).wait().expect_status(0).stdout.matches(" created ").count(), 6);
+    assert_eq!(rig.spawn(&["topics", "--create"]).wait().expect_status(0).stdout.matches(" created ").count(), 7);
     assert_eq!(
-        ["retry.1", "retry.2", "DLT", "quarantine", "DLT.audit", "DLT.overflow"]
+        ["retry.1", "retry.2", "DLT", "quarantine", "DLT.audit", "DLT.overflow", "nixie"]
             .map(|suffix| rig.kafka.partitions(&rig.topic(suffix))),
-        [4, 4, 1, 1, 1, 1]
+        [4, 4, 1, 1, 1, 1, 2]
     );
+    assert_eq!(rig.kafka.setting("managed.nixie", "cleanup.policy"), "compact");
     assert_eq!(
         ["max.message.bytes", "retention.ms"].map(|key| rig.kafka.setting("managed.DLT", key)),
         ["5065536", "-1"]

@@ -1,23 +1,30 @@
 //! Drives the `nixie` binary against a real Kafka. `tests/run` builds and fetches what that needs.
 
 mod alerts;
+mod backtests;
 mod classes;
 mod commands;
 mod commits;
+mod examples;
 mod group;
 mod letters;
 mod metrics;
 mod outages;
 mod positions;
+mod releases;
+mod reloads;
 mod sandbox;
 mod scenarios;
 mod secured;
+mod steering;
 mod swaps;
 mod tracing;
+mod trials;
 
-use nixie_tests::{Record, Rig, Service};
+use nixie_tests::{Record, Rig, Service, component};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
+use sha2::{Digest, Sha256};
 
 /// For errors that a real broker cannot be made to give.
 fn on_mock(name: &str) -> (MockCluster<'static, DefaultProducerContext>, Rig) {
@@ -32,6 +39,23 @@ fn on_mock(name: &str) -> (MockCluster<'static, DefaultProducerContext>, Rig) {
 
 fn configure_http(rig: &Rig, service: &Service, lines: &str) {
     rig.configure(&(Service::processor(&service.origin) + lines));
+}
+
+fn bytes(name: &str) -> Vec<u8> {
+    std::fs::read(component(name)).unwrap()
+}
+
+fn label(file: &str, bytes: &[u8]) -> String {
+    format!("{file}@sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+/// With one name in it replaced by another of the same length.
+fn patched(name: &str, old: &str, new: &str) -> Vec<u8> {
+    let mut bytes = bytes(name);
+    let places = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(old.as_bytes())));
+    assert!(!places.is_empty(), "{name} has no {old}");
+    places.into_iter().for_each(|at| bytes[at..at + old.len()].copy_from_slice(new.as_bytes()));
+    bytes
 }
 
 /// Values that count from 0, over that many keys.

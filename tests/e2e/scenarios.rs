@@ -46,7 +46,7 @@ fn assert_demo(output: &str) {
 
 #[test]
 fn the_demo_needs_no_set_up() {
-    let ended = nixie(&std::env::temp_dir(), &["demo"], &[]).wait().expect_status(0);
+    let ended = nixie(&std::env::temp_dir(), &["demo"], &[], "").wait().expect_status(0);
     assert_demo(&ended.stdout);
     assert_has(&ended.stdout, &["0          2       2\n 1          4       4\n 2          3       3"]);
     assert_eq!(ended.stderr, "");

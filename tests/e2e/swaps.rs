@@ -2,18 +2,9 @@
 
 use std::fs;
 
-use nixie_tests::{Record, Rig, component, wait_until};
-use sha2::{Digest, Sha256};
+use nixie_tests::{Record, Reply, Rig, Service, wait_until};
 
 use crate::*;
-
-fn bytes(name: &str) -> Vec<u8> {
-    fs::read(component(name)).unwrap()
-}
-
-fn label(file: &str, bytes: &[u8]) -> String {
-    format!("{file}@sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
 
 #[test]
 fn a_classifier_is_swapped_and_a_bad_file_leaves_the_old_one() {
@@ -91,4 +82,41 @@ fn the_flood_limit_holds_a_bad_release_until_it_is_replaced() {
     fs::write(rig.path("plugin.wasm"), bytes("probe")).unwrap();
     rig.wait_for_no_lag();
     rig.expect("out", 189);
+}
+
+#[test]
+fn a_call_in_flight_finishes_on_the_old_version() {
+    let (rig, service) = (Rig::new("swap-in-flight", 1), Service::start(|_| Reply::after(4000, 404)));
+    rig.write("plugin.wasm", bytes("probe"));
+    let grant = format!("allow_http = ['{}']", service.origin);
+    rig.configure(&format!("processor = {{ plugin = 'plugin.wasm', timeout = '1m', {grant} }}"));
+    let mut nixie = rig.start();
+    rig.produce_values([&*format!("get {}/", service.origin)]);
+    wait_until("the call", || service.count() == 1);
+    rig.write("plugin.wasm", bytes("library"));
+    nixie.wait_for_log("plugin swapped");
+    let letter = &rig.expect("DLT", 1)[0];
+    assert_eq!([ERROR_TYPE, ATTEMPTS].map(|name| letter.header(name)), ["http.404", "1"]);
+    assert_eq!((letter.header("x-processor"), service.count()), (&*label("plugin.wasm", &bytes("probe")), 1));
+}
+
+#[test]
+fn compiled_code_is_kept_once_for_each_digest_and_a_damaged_copy_is_made_anew() {
+    let rig = Rig::new("cached", 1).with_variable("NIXIE_CACHE", "cache");
+    let entries = || {
+        let files = fs::read_dir(rig.path("cache/compiled/modules")).unwrap();
+        let files = files.flat_map(|compiler| fs::read_dir(compiler.unwrap().path()).unwrap());
+        Vec::from_iter(files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_none()))
+    };
+    let try_as = |file, name| {
+        rig.write(file, bytes(name));
+        rig.run_on("ok", &["plugin", "try", file, "--raw"], 0);
+    };
+    try_as("one.wasm", "probe");
+    try_as("same.wasm", "probe");
+    assert_eq!(entries().len(), 1);
+    fs::write(&entries()[0], "damaged").unwrap();
+    try_as("one.wasm", "probe");
+    try_as("one.wasm", "library");
+    assert_eq!(entries().iter().filter(|entry| entry.metadata().unwrap().len() > 1000).count(), 2);
 }

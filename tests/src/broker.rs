@@ -61,6 +61,12 @@ impl Broker {
         )
     }
 
+    /// Of a group under the classic protocol, which only the broker's log tells.
+    pub fn generation(&self, group: &str) -> u32 {
+        let (log, start) = (self.server.log(), format!("Stabilized group {group} generation "));
+        log.rsplit_once(&start).expect("the group has formed").1.split(' ').next().unwrap().parse().unwrap()
+    }
+
     /// The bytes of a partition's first segment.
     pub fn segment(&self, topic: &str, partition: i32) -> Vec<u8> {
         std::fs::read(self.server.folder.join(format!("data/{topic}-{partition}/00000000000000000000.log"))).unwrap()

@@ -24,18 +24,20 @@ pub struct Ended {
     pub stderr: String,
 }
 
-pub fn nixie(folder: &Path, arguments: &[&str], variables: &[(String, String)]) -> Nixie {
-    let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+pub fn nixie(folder: &Path, arguments: &[&str], variables: &[(String, String)], input: &str) -> Nixie {
+    let [stdin, stdout, stderr] = [(); 3].map(|()| NamedTempFile::new().unwrap());
+    fs::write(&stdin, input).unwrap();
     let profile = std::env::var("NIXIE_PROFILE").unwrap_or("release".into());
     let mut command = Command::new(target().join(profile).join("nixie"));
     command.current_dir(folder).args(arguments);
     // Without the caller's own, which could name a collector or a proxy.
-    command.env_clear().env("RUST_BACKTRACE", "1").envs(variables.iter().cloned());
+    command.env_clear().env("RUST_BACKTRACE", "1").env("NIXIE_CACHE", target());
+    command.envs(variables.iter().cloned()).stdin(File::open(&stdin).unwrap());
     command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
     Nixie { child: command.spawn().expect("tests/run builds nixie"), stdout, stderr }
 }
 
-/// One that `scripts/build-plugins` has built.
+/// One that `scripts/build-plugins` or `scripts/build-examples` has built.
 pub fn component(name: &str) -> PathBuf {
     target().join(format!("components/{name}.wasm"))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::{Broker, Client, Ended, Nixie, Record, component, nixie, wait_until};
+use crate::{Broker, Client, Ended, Nixie, Record, component, nixie, wait_for, wait_until};
 
 /// The route, its group and its source all bear the test's name.
 pub struct Rig {
@@ -92,7 +92,34 @@ impl Rig {
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Nixie {
-        nixie(self.folder.path(), arguments, &self.variables)
+        nixie(self.folder.path(), arguments, &self.variables, "")
+    }
+
+    /// To its end, which must have that status.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str], status: i32) -> Ended {
+        self.run_on("", arguments, status)
+    }
+
+    #[track_caller]
+    pub fn run_on(&self, input: &str, arguments: &[&str], status: i32) -> Ended {
+        nixie(self.folder.path(), arguments, &self.variables, input).wait().expect_status(status)
+    }
+
+    /// What a command that succeeds prints with `--json`.
+    #[track_caller]
+    pub fn ask(&self, arguments: &[&str]) -> Vec<serde_json::Value> {
+        self.run(&[arguments, &["--json"]].concat(), 0).json_lines()
+    }
+
+    pub fn write(&self, file: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(file), bytes).unwrap();
+    }
+
+    /// `nixie status`, once it is as wanted.
+    #[track_caller]
+    pub fn wait_for_status(&self, what: &str, is_wanted: impl Fn(&serde_json::Value) -> bool) -> serde_json::Value {
+        wait_for(what, || self.ask(&["status"]).pop().filter(&is_wanted))
     }
 
     /// `nixie run`, once it has partitions.

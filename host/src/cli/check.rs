@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::{Misconfigured, print, print_json};
 use crate::config::Config;
 use crate::kafka::{Cluster, Settings};
-use crate::plugin::{Plugins, Runtime};
+use crate::plugin::Runtime;
+use crate::route::Configured;
 use crate::setup::{self, Severity, Survey};
 use crate::telemetry::Telemetry;
 
@@ -23,7 +24,7 @@ pub async fn check((config, settings): (Config, Settings), options: Options) -> 
         (Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?, Vec::new());
     for route in config.routes.values() {
         // Kept, so that routes which share a component compile it once.
-        plugins.push(Plugins::load(&runtime, route).await.map_err(Misconfigured)?);
+        plugins.push(Configured::load(&runtime, route).await.map_err(Misconfigured)?);
     }
     let cluster = Cluster::new(settings)?;
     let survey = Survey::take(&cluster, &config).await?;

@@ -2,18 +2,23 @@
 
 mod check;
 mod demo;
+mod fleet;
+mod output;
+mod plugin;
 mod run;
 mod topics;
 
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::{Parser, Subcommand};
 use tracing::Level;
 
-use crate::config::Config;
+pub use output::printable;
+use output::{print, print_json, table};
+
+use crate::config::{Config, Route};
 use crate::kafka::Settings;
 use crate::setup::{Finding, Severity};
 use crate::telemetry::{self, LogFormat};
@@ -48,6 +53,15 @@ enum Command {
     Check(check::Options),
     /// List the topics and ACLs that the config needs
     Topics(topics::Options),
+    /// Show each instance with its partitions, lag, plugins and troubles
+    Status(fleet::StatusOptions),
+    /// Stop a route's calls on every instance, until it is resumed
+    Pause(fleet::PauseOptions),
+    /// End a route's pause and its flood hold
+    Resume(fleet::ResumeOptions),
+    /// Write, test and release plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
 }
 
 /// The user's files or flags are at fault: exit status 2.
@@ -57,22 +71,43 @@ pub struct Misconfigured(anyhow::Error);
 
 impl Arguments {
     pub async fn run(self) -> Result<ExitCode> {
-        let level = if matches!(self.command, Command::Run(_)) { Level::INFO } else { Level::WARN };
-        telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
-        let load = || {
-            let config = Config::load(&self.config)?;
-            let settings =
-                Settings::new(&config.kafka).map_err(|error| error.context(self.config.display().to_string()))?;
-            Ok((config, settings))
+        let level = match self.command {
+            // A plugin's own lines are logged at this level.
+            Command::Run(_) | Command::Plugin(plugin::Command::Try(_)) => Level::INFO,
+            _ => Level::WARN,
         };
+        telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
+        let path = &self.config;
         match self.command {
             Command::Demo(options) => demo::demo(options).await?,
-            Command::Run(options) => run::run(load().map_err(Misconfigured)?, options).await?,
-            Command::Check(options) => return check::check(load().map_err(Misconfigured)?, options).await,
-            Command::Topics(options) => topics::topics(load().map_err(Misconfigured)?, options).await?,
+            Command::Run(options) => run::run(path, load(path)?, options).await?,
+            Command::Check(options) => return check::check(load(path)?, options).await,
+            Command::Topics(options) => topics::topics(load(path)?, options).await?,
+            Command::Status(options) => fleet::status(load(path)?, options).await?,
+            Command::Pause(options) => fleet::pause(path, options).await?,
+            Command::Resume(options) => fleet::resume(path, options).await?,
+            Command::Plugin(command) => return command.run(path).await,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn load(path: &Path) -> Result<(Config, Settings), Misconfigured> {
+    let config = Config::load(path).map_err(Misconfigured)?;
+    let settings = Settings::new(&config.kafka).map_err(|error| error.context(path.display().to_string()));
+    Ok((config, settings.map_err(Misconfigured)?))
+}
+
+/// A config's only route need not be named.
+fn choose_route<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Route, Misconfigured> {
+    let names = Vec::from_iter(config.routes.keys().map(String::as_str));
+    let chosen = match (name, &names[..]) {
+        (Some(name), _) | (None, &[name]) => {
+            config.routes.get(name).ok_or_else(|| anyhow!("the config has no route `{name}`; name one of"))
+        }
+        (None, _) => Err(anyhow!("the config has several routes; add --route with one of")),
+    };
+    chosen.map_err(|problem| Misconfigured(anyhow!("{problem} `{}`", names.join("`, `"))))
 }
 
 /// Fails with the errors among the findings, one to a line.
@@ -83,28 +118,4 @@ fn refuse_errors(findings: &[Finding]) -> Result<()> {
         bail!("{}", errors.join("\n"));
     }
     Ok(())
-}
-
-/// A reader that has left, as `head` does, is no fault.
-fn print(text: impl std::fmt::Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", printable(&text.to_string())) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write the result: {error}"),
-        _ => Ok(()),
-    }
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(serde_json::to_string(value)?)
-}
-
-/// Text from a file, a plugin or a broker must not steer the terminal. The escape is JSON's.
-pub fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-    text.chars().map(escape).collect()
-}
-
-fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(head).add_rows(rows);
-    table.trim_fmt()
 }

@@ -1,9 +1,10 @@
 //! `nixie run`.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -11,13 +12,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Misconfigured, print, refuse_errors};
-use crate::admin;
 use crate::config::Config;
 use crate::kafka::{Cluster, Embedded, Found, Settings, TopicSpec};
 use crate::plugin::Runtime;
-use crate::route::{self, Surroundings, Swapper};
+use crate::record::Role;
+use crate::route::{self, Keeper, Reloader, Surroundings};
 use crate::setup::{self, Survey};
 use crate::telemetry::{Phase, Telemetry};
+use crate::{admin, fleet};
 
 const TRIAL_PARTITIONS: i32 = 3;
 
@@ -31,7 +33,9 @@ pub struct Options {
     until_caught_up: bool,
 }
 
-pub async fn run((config, settings): (Config, Settings), options: Options) -> Result<()> {
+pub async fn run(path: &Path, (config, settings): (Config, Settings), options: Options) -> Result<()> {
+    // From the start, since the signal would otherwise end the process.
+    let hangups = signal(SignalKind::hangup())?;
     // First of all, so that a liveness probe has its answer while plugins compile.
     let listener = admin::bind(config.admin.listen).await?;
     let telemetry = Telemetry::start(&config.tracing, listener.is_some(), None).await.map_err(Misconfigured)?;
@@ -39,47 +43,70 @@ pub async fn run((config, settings): (Config, Settings), options: Options) -> Re
     if let Some(listener) = listener {
         tokio::spawn(admin::serve(listener, telemetry.clone()));
     }
-    let outcome = run_routes(&config, settings, &options, &telemetry, admin).await;
+    let outcome = async {
+        let (runtime, config) = (Runtime::new(&telemetry)?, Arc::new(config));
+        let reloader = Reloader::load(&runtime, path, &config).await.map_err(Misconfigured)?;
+        let cluster =
+            Arc::new(if options.embedded { Cluster::embedded(Embedded::start()?)? } else { Cluster::new(settings)? });
+        let survey = prepare(&cluster, &config, options.embedded).await?;
+        let keepers = start_keepers(&runtime, &cluster, &config, &reloader).await?;
+        tokio::spawn(reloader.run(hangups));
+        let surroundings = Surroundings { cluster, survey, telemetry: telemetry.clone() };
+        run_routes(&config, keepers, &surroundings, &options, admin).await
+    };
+    let outcome = outcome.await;
     telemetry.stop().await;
     outcome
 }
 
+/// One for each route, in order.
+async fn start_keepers(
+    runtime: &Arc<Runtime>,
+    cluster: &Arc<Cluster>,
+    config: &Config,
+    reloader: &Reloader,
+) -> Result<Vec<Keeper>> {
+    let mut keepers = Vec::new();
+    for (route, control) in fleet::connect(cluster, &Vec::from_iter(config.routes.values())).await? {
+        let control = control.inspect_err(|cause| {
+            tracing::warn!(route, %cause, lacks = fleet::LACKS, "route runs without its control topic, until a restart");
+        });
+        let control = control.ok().map(Arc::new);
+        if let Some(control) = control.clone() {
+            // If it fails, the next start or the next deployment does it.
+            tokio::spawn(async move { control.tidy().await });
+        }
+        let keeper = Keeper::start(runtime, reloader.configured(&route), control).await;
+        keepers.push(keeper.with_context(|| format!("route `{route}`"))?);
+    }
+    Ok(keepers)
+}
+
 async fn run_routes(
     config: &Config,
-    settings: Settings,
+    keepers: Vec<Keeper>,
+    surroundings @ Surroundings { cluster, survey, telemetry }: &Surroundings,
     options: &Options,
-    telemetry: &Arc<Telemetry>,
     admin: Option<SocketAddr>,
 ) -> Result<()> {
-    let runtime = Runtime::new(telemetry)?;
-    let mut routes = Vec::new();
-    for route in config.routes.values().cloned().map(Arc::new) {
-        routes.push((Swapper::load(&runtime, &route).await.map_err(Misconfigured)?, route));
-    }
-    let cluster =
-        Arc::new(if options.embedded { Cluster::embedded(Embedded::start()?)? } else { Cluster::new(settings)? });
-    let survey = prepare(&cluster, config, options.embedded).await?;
+    let routes: Vec<_> = config.routes.values().cloned().map(Arc::new).collect();
     for finding in setup::of_config(config) {
         tracing::warn!("{finding}");
     }
     if options.embedded {
         print(format_args!("The embedded broker listens on {}", cluster.settings().brokers()))?;
     }
-    let waits = routes
-        .iter()
-        .filter(|_| options.until_caught_up)
-        .map(|(_, route)| route::until_caught_up(&cluster, &survey, route));
+    let waits =
+        routes.iter().filter(|_| options.until_caught_up).map(|route| route::until_caught_up(cluster, survey, route));
     let caught_up = try_join_all(waits.collect::<Result<Vec<_>>>()?);
 
-    let surroundings = Surroundings { cluster, survey, telemetry: telemetry.clone() };
     let mut signals = Signals::listen()?;
     let (stop, mut running) = (watch::Sender::new(()), JoinSet::new());
-    for (swapper, route) in routes {
-        let plugins = swapper.current();
-        let (processor, classifier) = (plugins.processor_label(), plugins.classifier_label());
+    for (keeper, route) in keepers.into_iter().zip(&routes) {
+        let plugins = keeper.versions().borrow().plugins.clone();
+        let [processor, classifier] = Role::ALL.map(|role| plugins.label(role));
         tracing::info!(route = route.name, group = route.group(), processor, classifier, "route starts");
-        running.spawn(route::start(&surroundings, &route, &swapper, None, stop.subscribe())?);
-        tokio::spawn(swapper.watch_files());
+        running.spawn(route::start(surroundings, route, keeper, None, stop.subscribe())?);
     }
     telemetry.health.enter(Phase::Running);
     admin.iter().for_each(|address| tracing::info!(%address, "admin listens"));
@@ -118,10 +145,15 @@ pub async fn prepare(cluster: &Cluster, config: &Config, is_trial: bool) -> Resu
     }
     let findings = setup::of_cluster(cluster, config, &survey, config.kafka.create_topics || is_trial);
     refuse_errors(&findings)?;
-    for finding in findings.iter().filter(|finding| finding.severity == setup::Severity::Warning) {
+    // The route says itself what it lacks, once it has tried.
+    for finding in findings.iter().filter(|it| it.severity == setup::Severity::Warning && it.code != "no-control-topic")
+    {
         tracing::warn!("{finding}");
     }
-    for topic in survey.create_missing(cluster, config).await? {
+    let is_control = |topic: &str| config.routes.values().any(|route| route.control_topic() == topic);
+    let may_create = config.kafka.create_topics || is_trial;
+    let created = if may_create { survey.create_missing(cluster, config, is_control).await? } else { Vec::new() };
+    for topic in created {
         tracing::info!(topic, "topic created");
     }
     Ok(survey)

@@ -46,7 +46,7 @@ pub async fn topics((config, settings): (Config, Settings), options: Options) ->
     let mut created = Vec::new();
     if options.create {
         refuse_errors(&setup::of_cluster(&cluster, &config, &survey, true))?;
-        created = survey.create_missing(&cluster, &config).await?;
+        created = survey.create_missing(&cluster, &config, |_| false).await?;
     }
     let topics = list(&config, &survey, &created);
     let groups: Vec<_> = config.routes.values().map(|route| Group { name: route.group(), acls: ["Read"] }).collect();

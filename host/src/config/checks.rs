@@ -94,7 +94,7 @@ fn check_route(route: &Route) -> Checked {
         }
     }
     for (role, plugin) in route.plugins() {
-        check_plugin(route, plugin).map_err(|(key, problem)| (format!("{role}.{key}"), problem))?;
+        check_plugin(route, plugin).map_err(|(key, problem)| (format!("{}.{key}", role.name()), problem))?;
     }
     check_topics(route)
 }
@@ -144,7 +144,7 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
 fn check_topics(route: &Route) -> Checked {
     require!(!route.topics.is_empty(), "topics", "name at least one topic");
     require!(
-        is_topic_name(route.group()),
+        !route.group().is_empty() && is_topic_name(&route.control_topic()),
         "group",
         "`{}` cannot be part of a topic's name; {LEGAL_NAME}",
         route.group()
@@ -163,6 +163,7 @@ fn check_topics(route: &Route) -> Checked {
         names.extend(parked.map(|topic| ("dead_letter.topic".into(), topic)));
         names.push(("dead_letter.quarantine".into(), route.quarantine_topic(source)));
     }
+    let control = route.control_topic();
     names.extend(route.outputs.iter().map(|(name, topic)| (format!("outputs.{name}"), topic.to_string())));
 
     // A topic that the route reads may have no second use, or records would go round for ever.
@@ -175,6 +176,7 @@ fn check_topics(route: &Route) -> Checked {
             "`{topic}` has an unknown placeholder; templates know {{topic}}, {{group}} and, for retry topics, {{n}}"
         );
         require!(is_topic_name(topic), key, "`{topic}` is not a topic's name; {LEGAL_NAME}");
+        require!(*topic != control, key, "`{topic}` is the route's control topic; name another topic");
         if let Some(first) = uses.insert(topic, key) {
             let is_shared_retry_topic = first == key && key == "retry.topic";
             require!(

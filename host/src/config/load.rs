@@ -46,7 +46,7 @@ impl Config {
         }
 
         // Lossy, so that a variable's text can stand for a number or a boolean.
-        let mut config: Self = Figment::from(Serialized::defaults(tree)).extract_lossy().map_err(|error| {
+        let mut config: Self = Figment::from(Serialized::defaults(&tree)).extract_lossy().map_err(|error| {
             match overridden.into_iter().find(|(path, _)| error.path.starts_with(path)) {
                 Some((_, variable)) => explain::bad_key(error).context(variable),
                 None => explain::bad_key(error),
@@ -68,6 +68,7 @@ impl Config {
                 *value = folder.join(&value).to_string_lossy().into_owned();
             }
         }
+        config.tree = tree;
         checks::check(&config)?;
         Ok(config)
     }

@@ -1,5 +1,6 @@
 //! `nixie.toml`: its shape, its defaults and its checks.
 
+mod changes;
 mod checks;
 mod explain;
 mod load;
@@ -14,11 +15,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 pub use checks::MAX_RETRY_TOPICS;
-pub use route::{OutOfRange, PluginConfig, Route, Start};
+pub use route::{OutOfRange, PluginConfig, PluginSettings, Route, Start};
 #[cfg(test)]
 pub use telemetry::Endpoint;
 pub use telemetry::{Admin, Listen, Protocol, Tracing};
-pub use values::HttpOrigin;
+pub use values::{HttpOrigin, Span};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +30,9 @@ pub struct Config {
     #[serde(default)]
     pub tracing: Tracing,
     pub routes: BTreeMap<String, Route>,
+    /// What it was made from, secrets included.
+    #[serde(skip)]
+    tree: serde_json::Value,
 }
 
 /// Not `Debug`: its properties hold secrets.

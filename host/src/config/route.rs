@@ -10,9 +10,11 @@ use serde::Deserialize;
 use super::values::{HttpOrigin, Ratio, Size, Span};
 use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
 use crate::letter::Format;
-use crate::record::{Class, Millis, Then};
+use crate::record::{Class, Millis, Role, Then};
 
 const DAY: u64 = 86_400;
+
+pub type PluginSettings = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,6 +48,9 @@ pub struct Route {
     pub flood: Option<FloodLimit>,
     #[serde(default)]
     pub outputs: BTreeMap<String, Arc<str>>,
+    /// It is in no config, and has every output that a plugin names.
+    #[serde(skip)]
+    is_stand_in: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -73,13 +78,13 @@ impl OutOfRange {
     }
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PluginConfig {
     /// `builtin:NAME`, or a path.
     pub plugin: String,
     #[serde(default)]
-    pub settings: serde_json::Map<String, serde_json::Value>,
+    pub settings: PluginSettings,
     #[serde(default)]
     pub allow_http: Vec<HttpOrigin>,
     /// A PEM file of certificates to trust besides the system's.
@@ -146,6 +151,12 @@ pub struct Breaker {
 }
 
 impl Route {
+    /// With every default, for trying a plugin with no config.
+    pub fn stand_in() -> Self {
+        let table = serde_json::json!({ "topics": ["test"], "processor": { "plugin": "" } });
+        Self { name: "test".into(), is_stand_in: true, ..serde_json::from_value(table).expect("the rest has defaults") }
+    }
+
     pub fn group(&self) -> &str {
         self.group.as_deref().unwrap_or(&self.name)
     }
@@ -178,9 +189,17 @@ impl Route {
         self.dead_letter_topic(source) + ".overflow"
     }
 
-    /// Each with its role, which is its key in the file.
-    pub fn plugins(&self) -> impl Iterator<Item = (&'static str, &PluginConfig)> {
-        [("processor", &self.processor)].into_iter().chain(self.classifier.iter().map(|config| ("classifier", config)))
+    pub fn control_topic(&self) -> String {
+        format!("{}.nixie", self.group())
+    }
+
+    pub fn output_topic(&self, name: &str) -> Option<Arc<str>> {
+        self.outputs.get(name).cloned().or_else(|| self.is_stand_in.then(|| name.into()))
+    }
+
+    /// Each with its role, whose name is its key in the file.
+    pub fn plugins(&self) -> impl Iterator<Item = (Role, &PluginConfig)> {
+        Role::ALL.into_iter().zip([Some(&self.processor), self.classifier.as_ref()].into_iter().flatten())
     }
 
     /// The outputs that are known to take letters. A plugin's verdict can name others.

@@ -27,6 +27,14 @@ impl Span {
     }
 }
 
+impl std::str::FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Value::from(text).try_into()
+    }
+}
+
 impl TryFrom<Value> for Span {
     type Error = String;
 

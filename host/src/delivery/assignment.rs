@@ -52,6 +52,7 @@ impl Machine {
             lane,
             holds_lane: false,
             is_stranded: false,
+            may_be_parked: false,
             state: State::Waiting,
         };
         partition.pending_bytes += entry.weight();

@@ -22,6 +22,7 @@ impl Machine {
         let may_call = self.calls_in_flight < limit
             && self.schedule.ready_count() > 0
             && self.write_bytes < self.policy.max_pending
+            && !self.is_paused
             && !self.flood.is_holding();
         may_call.then(|| self.pace.next_at().max(self.breaker.next_probe_at().unwrap_or(0)))
     }
@@ -62,6 +63,7 @@ impl Machine {
         match result {
             Ok(outputs) => {
                 self.breaker.succeeded(since);
+                self.allowance.end();
                 self.count_outcome(slot, false);
                 if outputs.is_empty() {
                     self.finish(slot);
@@ -91,7 +93,12 @@ impl Machine {
         let is_at_fault = now.saturating_sub(first_failure_at) >= self.policy.give_up_after
             && follows_success
             && self.breaker.is_clear();
-        let step = self.policy.next_step(&judgement, &Standing { progress, should_step_aside, is_at_fault });
+        let standing = Standing { progress, should_step_aside, is_at_fault };
+        let mut step = self.policy.next_step(&judgement, &standing);
+        if step == Step::Strand && (self.entries[slot].may_be_parked || self.allowance.spend(now)) {
+            self.entries[slot].may_be_parked = true;
+            step = self.policy.next_step(&judgement, &Standing { is_at_fault: true, ..standing });
+        }
 
         if matches!(step, Step::Park(_) | Step::Skip) {
             // Calls that were in flight when the flood limit was reached must not add to it.

@@ -24,6 +24,8 @@ pub struct Entry {
     pub holds_lane: bool,
     /// Out of attempts, with no retry topic to go to, and not to be parked yet.
     pub is_stranded: bool,
+    /// An operator has said that it is at fault.
+    pub may_be_parked: bool,
     pub state: State,
 }
 

@@ -38,6 +38,10 @@ impl Flood {
         self.is_holding
     }
 
+    pub fn hold(&mut self) {
+        self.is_holding |= self.limit.is_some();
+    }
+
     pub fn clear(&mut self) {
         *self = Self::new(self.limit);
     }

@@ -2,7 +2,7 @@
 //!
 //! It does no I/O and reads no clock. Each record is an `Entry` from when it is fetched until it is
 //! settled. `assignment` lets partitions and records in, `calls` runs attempts, `writes` waits for
-//! Kafka, and `obstacles` says what is in the way.
+//! Kafka, `obstacles` says what is in the way, and `steering` takes an operator's orders.
 
 mod assignment;
 mod backoff;
@@ -21,6 +21,7 @@ mod schedule;
 mod series;
 #[cfg(test)]
 mod simulator;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod writes;
@@ -44,6 +45,7 @@ use flood::Flood;
 use pace::Pace;
 use partition::Partition;
 use schedule::{Schedule, Timer};
+use steering::Allowance;
 
 /// A partition of one of the topics that the route reads, which the driver numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +91,8 @@ pub struct Machine {
     breaker: Breaker,
     flood: Flood,
     pace: Pace,
+    is_paused: bool,
+    allowance: Allowance,
     calls_in_flight: usize,
     /// Of unsettled records and their writes.
     pending_bytes: usize,
@@ -108,6 +112,8 @@ impl Machine {
             breaker: Breaker::new(policy.breaker_failures, policy.breaker_probe),
             flood: Flood::new(policy.flood),
             pace: Pace::new(policy.rate_limit),
+            is_paused: false,
+            allowance: Allowance::default(),
             calls_in_flight: 0,
             pending_bytes: 0,
             write_bytes: 0,
@@ -129,11 +135,6 @@ impl Machine {
     /// When there will be something to do even if nothing happens.
     pub fn next_deadline(&self) -> Option<Millis> {
         self.schedule.next_timer().into_iter().chain(self.next_call_at()).min()
-    }
-
-    /// A new plugin may well cure what flooded the route.
-    pub fn plugin_swapped(&mut self) {
-        self.flood.clear();
     }
 
     fn slot_of(&self, ticket: Ticket) -> Option<Slot> {

@@ -16,6 +16,15 @@ const BLOCKED_AFTER: Millis = 10_000;
 pub enum Hold {
     Breaker,
     Flood,
+    Paused,
+}
+
+impl Hold {
+    pub const ALL: [Self; 3] = [Self::Breaker, Self::Flood, Self::Paused];
+
+    pub fn name(self) -> &'static str {
+        ["breaker", "flood", "paused"][self as usize]
+    }
 }
 
 #[derive(Debug)]
@@ -36,8 +45,17 @@ pub enum Trouble {
 }
 
 impl Machine {
-    pub fn hold(&self) -> Option<Hold> {
-        self.flood.is_holding().then_some(Hold::Flood).or(self.breaker.is_open().then_some(Hold::Breaker))
+    pub fn is_held(&self, by: Hold) -> bool {
+        match by {
+            Hold::Breaker => self.breaker.is_open(),
+            Hold::Flood => self.flood.is_holding(),
+            Hold::Paused => self.is_paused,
+        }
+    }
+
+    /// This reads every unsettled record too.
+    pub fn stranded_count(&self) -> usize {
+        self.entries.iter().filter(|(_, entry)| entry.is_stranded).count()
     }
 
     /// At most one for each partition. This reads every unsettled record, so ask seldom.

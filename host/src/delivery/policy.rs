@@ -78,6 +78,24 @@ impl Policy {
         &self.rules[class as usize]
     }
 
+    /// What becomes of a record that keeps failing this way.
+    pub fn then<'a>(&'a self, judgement: &'a Judgement) -> &'a Then {
+        judgement.destination().unwrap_or(&self.rule(judgement.class()).then)
+    }
+
+    /// Its whole way in words, such as `3 attempts, retry topics, dead-letter`.
+    pub fn course(&self, judgement: &Judgement) -> String {
+        let rule = self.rule(judgement.class());
+        let has_retry_topics = rule.retry_topics && !self.delays.is_empty();
+        let leaves_at_once = has_retry_topics && judgement.retry_after().is_some_and(|wait| wait > self.backoff.max);
+        let steps = [
+            (rule.attempts > 1 && !leaves_at_once).then(|| format!("{} attempts", rule.attempts)),
+            has_retry_topics.then(|| "retry topics".into()),
+            Some(self.then(judgement).name().into()),
+        ];
+        Vec::from_iter(steps.into_iter().flatten()).join(", ")
+    }
+
     pub(super) fn next_step(&self, judgement: &Judgement, standing: &Standing) -> Step {
         let class = judgement.class();
         let rule = self.rule(class);
@@ -99,8 +117,10 @@ impl Policy {
             return Step::RetryTopic { rung: rung + 1 };
         }
         let is_unproven = class.may_be_outage() && !standing.is_at_fault;
-        match judgement.destination().unwrap_or(&rule.then) {
+        match self.then(judgement) {
             Then::Park(place) if !is_unproven => Step::Park(place.clone()),
+            // A skip cannot be taken back, and a canary is not trusted yet.
+            Then::Skip if !is_unproven && judgement.is_canary => Step::Park(Place::DeadLetter),
             Then::Skip if !is_unproven => Step::Skip,
             _ if last_rung > 0 => Step::RetryTopic { rung: last_rung },
             _ => Step::Strand,

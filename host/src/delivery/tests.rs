@@ -232,7 +232,7 @@ fn an_open_breaker_probes_one_fresh_record_at_a_time_until_a_success() {
     let mut rig = Rig::new(|policy| policy.breaker_failures = 2);
     rig.fetch(0, "ab");
     rig.calls().iter().for_each(|job| rig.fail(job, &hinted(Class::Transient)));
-    assert_eq!(rig.machine.hold(), Some(Hold::Breaker));
+    assert!(rig.machine.is_held(Hold::Breaker));
 
     rig.fetch(2, "cde");
     assert_eq!((rig.fail_until_written(&hinted(Class::Transient)).as_str(), rig.now), ("retry 1 after 1", 2000));
@@ -332,9 +332,56 @@ fn the_flood_limit_holds_the_route_until_a_swap() {
     let mut rig = Rig::new(|policy| (policy.concurrency, policy.flood) = (1, Some(FloodLimit { max: 2, window: 10 })));
     rig.fetch(0, "abcd");
     (0..3).for_each(|_| drop(rig.fail_until_written(&hinted(Class::Rejected))));
-    assert_eq!((rig.machine.hold(), rig.calls().len(), rig.machine.next_deadline()), (Some(Hold::Flood), 0, None));
-    rig.machine.plugin_swapped();
+    assert_eq!((rig.machine.is_held(Hold::Flood), rig.calls().len(), rig.machine.next_deadline()), (true, 0, None));
+    rig.machine.clear_flood();
     assert_eq!(offsets(&rig.calls()), [3]);
+}
+
+#[test]
+fn a_pause_outlasts_a_retry_timer_a_rebalance_and_the_end_of_a_flood() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    let job = rig.call();
+    rig.machine.set_paused(true);
+    rig.machine.hold_for_flood();
+    rig.fail(&job, &hinted(Class::Transient));
+    rig.now += 60_000;
+    rig.machine.clear_flood();
+    assert_eq!((rig.calls().len(), rig.machine.next_deadline()), (0, None));
+    rig.machine.release(&[SOURCE]);
+    rig.machine.assign(SOURCE, None);
+    rig.fetch(0, "ab");
+    assert!(rig.calls().is_empty() && rig.machine.start_series(rig.now, 8).is_empty());
+    rig.machine.set_paused(false);
+    assert_eq!(offsets(&rig.calls()), [0, 1]);
+}
+
+#[test]
+fn leave_to_park_covers_that_many_records_and_ends_with_a_success() {
+    let fail_often = |rig: &mut Rig| {
+        for _ in 0..10 {
+            let job = rig.call();
+            rig.fail(&job, &hinted(Class::Transient));
+        }
+    };
+    let mut rig = Rig::new(|policy| (policy.ordering, policy.delays) = (Ordering::Partition, Vec::new()));
+    rig.fetch(0, "abcdef");
+    fail_often(&mut rig);
+    rig.machine.park_stranded(rig.now, 2);
+    let fates = [(); 2].map(|()| rig.fail_until_written(&hinted(Class::Transient)));
+    assert_eq!(fates, ["dead-letter after 11", "dead-letter after 3"]);
+    fail_often(&mut rig);
+
+    rig.machine.park_stranded(rig.now, 100);
+    let cured = rig.call();
+    rig.succeed(&cured);
+    fail_often(&mut rig);
+    assert_eq!((rig.commit(), rig.machine.stranded_count()), (3, 1));
+}
+
+#[test]
+fn what_a_canary_would_skip_is_parked() {
+    assert_eq!(fate(|_| {}, &Judgement { is_canary: true, ..hinted(Class::Harmless) }), "dead-letter after 1");
 }
 
 #[test]

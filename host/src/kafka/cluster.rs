@@ -51,6 +51,8 @@ pub struct TopicConfig {
     pub retention: Millis,
     pub has_size_retention: bool,
     pub is_compacted: bool,
+    /// Retention applies, whether or not it is compacted too.
+    pub expires: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -58,18 +60,27 @@ pub struct TopicSpec {
     pub partitions: i32,
     pub replicas: i32,
     pub max_message_bytes: usize,
-    pub retention: Millis,
+    /// With none it is compacted.
+    pub retention: Option<Millis>,
 }
 
 impl TopicSpec {
     pub fn config(&self) -> BTreeMap<&'static str, String> {
-        let retention = if self.retention == Millis::MAX { -1 } else { self.retention };
-        BTreeMap::from([
-            ("cleanup.policy", "delete".into()),
-            ("max.message.bytes", self.max_message_bytes.min(i32::MAX as usize).to_string()),
-            ("retention.bytes", "-1".into()),
-            ("retention.ms", retention.to_string()),
-        ])
+        let cleanup = match self.retention {
+            Some(millis) => [
+                ("cleanup.policy", "delete".into()),
+                ("retention.bytes", "-1".into()),
+                ("retention.ms", if millis == Millis::MAX { -1 } else { millis }.to_string()),
+            ],
+            // The open segment is never compacted, and each start reads it whole.
+            None => [
+                ("cleanup.policy", "compact".into()),
+                ("min.cleanable.dirty.ratio", "0.01".into()),
+                ("segment.ms", "600000".into()),
+            ],
+        };
+        let limit = ("max.message.bytes", self.max_message_bytes.min(i32::MAX as usize).to_string());
+        cleanup.into_iter().chain([limit]).collect()
     }
 }
 
@@ -189,6 +200,7 @@ fn read_config(described: &ConfigResource) -> Option<(String, TopicConfig)> {
         retention: limit("retention.ms")?,
         has_size_retention: limit("retention.bytes").is_some_and(|bytes| bytes < i64::MAX),
         is_compacted: text("cleanup.policy")?.contains("compact"),
+        expires: text("cleanup.policy")?.contains("delete"),
     };
     Some((topic.clone(), config))
 }

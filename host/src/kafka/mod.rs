@@ -3,6 +3,7 @@
 mod cluster;
 mod consumer;
 mod embedded;
+mod follow;
 mod offsets;
 mod producer;
 mod raw;
@@ -12,6 +13,7 @@ mod settings;
 pub use cluster::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
 pub use consumer::{Batch, CommitNews, Consumer, Event, Fetched, Subscription};
 pub use embedded::Embedded;
+pub use follow::Followed;
 pub use offsets::Gap;
 pub use producer::{Landed, Producer, Receipt, SendError};
 pub use settings::Settings;

@@ -1,7 +1,8 @@
 //! Where a topic ends and where a group stands, seen from outside the group.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -109,35 +110,52 @@ impl Cluster {
         ends
     }
 
-    /// Gives `each` the records from `starts`, one for each partition, to the end. It commits nothing.
-    pub fn scan(&self, group: &str, topic: &str, starts: &[i64], mut each: impl FnMut(Origin, Content)) -> Result<()> {
-        let client: BaseConsumer<_> = self.settings.consumer(group).create_with_context(Reporter::quiet())?;
-        let mut partitions = TopicPartitionList::new();
-        for (partition, start) in starts.iter().enumerate() {
-            partitions.add_partition_offset(topic, partition as i32, Offset::Offset(*start))?;
+    /// Gives `each` the records of these partitions, from these offsets to the end. It commits nothing.
+    pub fn scan(
+        &self,
+        group: &str,
+        topic: &str,
+        starts: &[(i32, i64)],
+        mut each: impl FnMut(Origin, Content) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let (logs, mut partitions, mut ends) = (self.logs(topic)?, TopicPartitionList::new(), BTreeMap::new());
+        for (partition, log) in (0..).zip(logs) {
+            let start = starts.iter().find(|(wanted, _)| *wanted == partition).map(|(_, start)| log.start.max(*start));
+            if let Some(start) = start.filter(|start| *start < log.end) {
+                partitions.add_partition_offset(topic, partition, Offset::Offset(start))?;
+                ends.insert(partition, log.end);
+            }
         }
+        if ends.is_empty() {
+            return Ok(());
+        }
+        let client: BaseConsumer<_> = self.settings.consumer(group).create_with_context(Reporter::quiet())?;
         client.assign(&partitions)?;
-        let mut ends: Vec<_> = self.logs(topic)?.into_iter().take(starts.len()).map(|log| Some(log.end)).collect();
 
         let (queue, mut moved_at) = (Queue::of_consumer(client.client()), Instant::now());
-        while ends.iter().any(Option::is_some) {
+        while !ends.is_empty() {
             ensure!(moved_at.elapsed() < PATIENCE, "cannot read `{topic}` to its end; run `nixie check`");
             let Some(mut event) = queue.poll(ASK_AGAIN_AFTER) else { continue };
             let (partition, next) = match event.notice() {
                 Notice::Record(raw::Message { partition, offset, timestamp, key, value, headers, .. }) => {
-                    if ends[partition as usize].is_some_and(|end| offset < end) {
-                        let origin = Origin { topic: topic.into(), partition, offset, timestamp };
-                        each(origin, Content::with_encoded_headers(key, value, headers));
+                    let origin = Origin { topic: topic.into(), partition, offset, timestamp };
+                    if ends.get(&partition).is_some_and(|end| offset < *end)
+                        && each(origin, Content::with_encoded_headers(key, value, headers)).is_break()
+                    {
+                        break;
                     }
                     (partition, offset + 1)
                 }
                 Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } => (at.partition, i64::MAX),
+                Notice::Error { code: code @ RDKafkaErrorCode::TopicAuthorizationFailed, .. } => {
+                    bail!("cannot read `{topic}`: {code}; grant Read on it");
+                }
                 _ => continue,
             };
-            if ends[partition as usize].is_some() {
+            if ends.contains_key(&partition) {
                 moved_at = Instant::now();
             }
-            ends[partition as usize].take_if(|end| next >= *end);
+            ends.retain(|open, end| *open != partition || next < *end);
         }
         Ok(())
     }

@@ -60,23 +60,28 @@ pub struct Producer {
 
 impl Producer {
     /// Batches stay below `smallest_limit`, so that no topic refuses records that it would take singly.
-    pub fn new(settings: &Settings, route: &str, smallest_limit: Option<usize>) -> Self {
+    pub fn new(settings: &Settings, route: Option<&str>, smallest_limit: Option<usize>) -> Self {
         let (mut batched, mut unbatched) = (settings.producer(), settings.producer());
         let wanted = batched.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(MAX_BATCH_BYTES);
         batched.set("batch.size", smallest_limit.map_or(wanted, |limit| wanted.min(limit * 9 / 10)).max(1).to_string());
         unbatched.set("batch.num.messages", "1");
-        let client = |config| Client { config, route: route.into(), running: Mutex::default() };
+        let client = |config| Client { config, route: route.map(String::from), running: Mutex::default() };
         Self { batched: client(batched), unbatched: client(unbatched) }
     }
 
     /// Records of one key and topic land in the order of these calls.
     pub fn send(&self, topic: &str, content: &Content) -> Receipt {
-        self.batched.send(topic, content)
+        self.batched.send(topic, None, content)
     }
 
     /// In a batch of its own, so that a refusal is about this record.
     pub fn send_alone(&self, topic: &str, content: &Content) -> Receipt {
-        self.unbatched.send(topic, content)
+        self.unbatched.send(topic, None, content)
+    }
+
+    /// Likewise alone. Records of one partition land in the order of these calls.
+    pub fn send_to(&self, topic: &str, partition: i32, content: &Content) -> Receipt {
+        self.unbatched.send(topic, Some(partition), content)
     }
 
     /// Fails every write that has not left yet.
@@ -92,20 +97,21 @@ impl Producer {
 /// Made at its first write, and again after a fatal error.
 struct Client {
     config: ClientConfig,
-    route: String,
+    /// With none, trouble with the cluster is left to others to report.
+    route: Option<String>,
     running: Mutex<Option<ThreadedProducer<Reporter>>>,
 }
 
 impl Client {
-    fn send(&self, topic: &str, content: &Content) -> Receipt {
+    fn send(&self, topic: &str, partition: Option<i32>, content: &Content) -> Receipt {
         let (answer, receipt) = oneshot::channel();
         let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new(answer));
-        (record.key, record.payload, record.headers) =
-            (content.key(), content.value(), raw::headers(content.headers()));
+        (record.key, record.payload, record.headers, record.partition) =
+            (content.key(), content.value(), raw::headers(content.headers()), partition);
 
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
-        let producer =
-            running.take().map_or_else(|| self.config.create_with_context(Reporter::for_route(&self.route)), Ok);
+        let reporter = || self.route.as_deref().map_or_else(Reporter::quiet, Reporter::for_route);
+        let producer = running.take().map_or_else(|| self.config.create_with_context(reporter()), Ok);
         let sent = match producer {
             Ok(producer) => running.insert(producer).send(record),
             Err(error) => Err((error, record)),

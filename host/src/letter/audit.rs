@@ -2,12 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use super::Case;
 use super::envelope::Summary;
 use super::evidence::{Details, json};
-use crate::record::{Class, Content, Millis};
+use crate::record::{Class, Content, Millis, sha256};
 
 const VERSION: u32 = 1;
 /// Caps, so that no record makes an event too large to write.
@@ -58,7 +57,7 @@ impl Case<'_> {
             classifier: judgement.classifier.as_deref(),
             traceparent: &self.traceparent,
             value_length: value.map(<[u8]>::len),
-            value_sha256: value.map(|value| hex::encode(Sha256::digest(value))),
+            value_sha256: value.map(sha256),
             value_base64: start(value, VALUE_BYTES).map(|value| BASE64_STANDARD.encode(value)),
         };
         let identity = format!("{}:{}:{}", self.group, record.origin, record.redrives());

@@ -14,6 +14,11 @@ pub const ORIGINAL_TIMESTAMP: &str = "kafka_dlt-original-timestamp";
 pub const TIMESTAMP_TYPE: &str = "kafka_dlt-original-timestamp-type";
 pub const GROUP: &str = "kafka_dlt-original-consumer-group";
 pub const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";
+pub const MESSAGE: &str = "kafka_dlt-exception-message";
+pub const BACKTRACE: &str = "kafka_dlt-exception-stacktrace";
+pub const DETAILS: &str = "x-failure-details";
+/// Only an envelope has it.
+pub const SOURCE_OFFSET: &str = "dlq_src_offset";
 pub const CLASS: &str = "x-failure-class";
 pub const PROCESSOR: &str = "x-processor";
 pub const CLASSIFIER: &str = "x-classifier";
@@ -90,7 +95,7 @@ pub struct Found<'a> {
     pub kind: Kind,
     pub topic: &'a str,
     /// Which of the record's headers it is, the marker included.
-    pub span: Range<usize>,
+    span: Range<usize>,
     fields: Vec<Header<'a>>,
 }
 
@@ -114,10 +119,18 @@ impl<'a> Found<'a> {
         })
     }
 
+    /// The record's headers, without this block.
+    pub fn others<'c>(&self, content: &'c Content) -> impl Iterator<Item = Header<'c>> {
+        content.headers().enumerate().filter(|(index, _)| !self.span.contains(index)).map(|(_, header)| header)
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<&'a [u8]> {
+        self.fields.iter().find(|header| header.name == name.as_bytes())?.value
+    }
+
     /// `None` for a header that is absent, null, empty or not UTF-8.
     pub fn text(&self, name: &str) -> Option<&'a str> {
-        let value = self.fields.iter().find(|header| header.name == name.as_bytes())?.value?;
-        str::from_utf8(value).ok().filter(|text| !text.is_empty())
+        str::from_utf8(self.bytes(name)?).ok().filter(|text| !text.is_empty())
     }
 
     pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {

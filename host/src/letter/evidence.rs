@@ -53,13 +53,13 @@ impl Case<'_> {
         block.push("x-failed-by", self.group);
 
         block.push(block::ERROR_TYPE, &judgement.failure.error_type);
-        block.push("kafka_dlt-exception-message", &judgement.failure.message);
-        block.push_if_some("kafka_dlt-exception-stacktrace", judgement.failure.backtrace.as_ref());
+        block.push(block::MESSAGE, &judgement.failure.message);
+        block.push_if_some(block::BACKTRACE, judgement.failure.backtrace.as_ref());
         block.push(block::ATTEMPTS, self.evidence.attempts);
         block.push(block::FIRST_FAILURE_AT, self.evidence.first_failure_at);
         block.push(block::CLASS, judgement.class().name());
         block.push_if_some("x-owner", self.owner);
-        block.push_bytes("x-failure-details", json(&self.details()));
+        block.push_bytes(block::DETAILS, json(&self.details()));
         block.push(block::PROCESSOR, &judgement.processor);
         block.push_if_some(block::CLASSIFIER, judgement.classifier.as_ref());
         block.push(block::TRACEPARENT, &self.traceparent);
@@ -71,7 +71,7 @@ impl Case<'_> {
         }
         if format == Format::Envelope {
             block.push("dlq_reason", &judgement.failure.error_type);
-            block.push("dlq_src_offset", origin.offset);
+            block.push(block::SOURCE_OFFSET, origin.offset);
         }
         block
     }

@@ -4,6 +4,7 @@ mod audit;
 mod block;
 mod envelope;
 mod evidence;
+mod opened;
 pub mod overflow;
 mod past;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use serde::Deserialize;
 
 pub use evidence::Case;
+pub use opened::{Opened, open};
 pub use past::{Reading, read};
 
 use crate::record::{Content, Millis};

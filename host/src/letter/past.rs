@@ -60,8 +60,7 @@ fn with_past(here: &Origin, content: &Content, found: &Found, reading: &Reading)
         Box::new(Redrive { count, batch: name(block::REDRIVE_BATCH), operator: name(block::REDRIVE_OPERATOR) })
     });
 
-    let own = content.headers().enumerate().filter(|(index, _)| !found.span.contains(index)).map(|(_, header)| header);
-    let content = Content::new(content.key(), content.value(), own);
+    let content = Content::new(content.key(), content.value(), found.others(content));
     let hop = Some(Box::new(Hop { traceparent: name(block::TRACEPARENT), written_at, after: outline(found) }));
     Some(Record { offset: here.offset, progress, due_at, redrive, hop, ..Record::fresh(origin, content) })
 }

@@ -1,10 +1,11 @@
 //! The frozen samples are what version 1 stores. They must never be edited: add a version instead.
 
-use super::overflow::{Spilled, chunks, sha256};
+use super::overflow::{Spilled, chunks};
 use super::*;
 use crate::delivery::Evidence;
 use crate::record::{
     Class, Failure, Header, Hop, Judgement, Origin, Outline, Progress, Record, Redrive, Then, Timestamp, Verdict,
+    sha256,
 };
 
 const READING: Reading = Reading { group: "billing", rung: 1, delay: 10_000, now: 1_700_000_005_000 };
@@ -110,7 +111,7 @@ fn version_1_is_frozen() {
             case.overflow_letter("orders.DLT", Format::Text, Some(&value_at), Some(&head_at)),
             include_str!("samples/v1-overflow-head.txt"),
         ),
-        (chunks(&head, &head_at.sha256, 16).nth(1).unwrap(), include_str!("samples/v1-chunk.txt")),
+        (chunks(&head, 16, |_| head_at.sha256.clone()).nth(1).unwrap(), include_str!("samples/v1-chunk.txt")),
         (case.skip_event(1_700_000_002_000, Some("nixie"), true), include_str!("samples/v1-skip.txt")),
     ] {
         assert_eq!(to_sample(&written), sample);
@@ -194,4 +195,36 @@ fn an_audit_event_without_values_has_hashes_only() {
     let event: serde_json::Value = serde_json::from_slice(event.value().unwrap()).unwrap();
     assert!(event["value_base64"].is_null() && event["original_key"].is_null());
     assert_eq!(event["value_sha256"], sha256(b"v\xfe"));
+}
+
+#[test]
+fn a_frozen_letter_of_each_format_opens_as_the_original_with_its_judgement() {
+    let samples = [
+        include_str!("samples/v1-text.txt"),
+        include_str!("samples/v1-spring.txt"),
+        include_str!("samples/v1-envelope.txt"),
+    ];
+    for sample in samples.map(from_sample) {
+        let (Opened { record: found, judgement, attempts, .. }, original) =
+            (open("orders.DLT", &sample).unwrap(), record());
+        assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
+        let written = evidence().judgement;
+        assert_eq!((judgement.failure, judgement.verdict, attempts), (written.failure, written.verdict, 3));
+        assert!(open("elsewhere", &sample).is_none());
+    }
+}
+
+#[test]
+fn chunks_come_together_despite_repeats_and_never_with_a_gap_or_a_changed_byte() {
+    let bytes = Vec::from_iter(0..=255);
+    let cut = |bytes, size| Vec::from_iter(chunks(bytes, size, |_| String::new()));
+    let join = |chunks: &[Content]| {
+        let mut pieces = overflow::Pieces::new(bytes.len());
+        let _ = chunks.iter().try_for_each(|chunk| pieces.add(chunk));
+        pieces.whole(&sha256(&bytes))
+    };
+    let (whole, other) = (cut(&bytes, 100), [7; 256]);
+    assert_eq!(join(&[&whole[..2], &cut(&bytes, 30)].concat()), Ok(bytes.clone()));
+    assert_eq!(join(&[&whole[..1], &whole[2..]].concat()).unwrap_err(), "its chunks are missing from byte 100 of 256");
+    assert_eq!(join(&[&whole[..2], &cut(&other, 100)].concat()).unwrap_err(), "its chunks do not match its digest");
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower, Resource, TypedFunc};
+use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, Lift, Lower, Resource, TypedFunc};
 use wasmtime::{Result, Store, format_err};
 
 use super::bindings::{self, Failure, Message, Verdict};
 use super::deadline::Stopwatch;
 use super::runtime::Compiled;
 use super::state::{Grants, State};
-use crate::record::{Output, Record};
+use crate::record::{Output, Record, Role};
 
 /// A short `timeout` is meant for records, not for a language runtime that starts up.
 const MIN_START_TIMEOUT: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ type Configure = TypedFunc<(String,), (Result<(), String>,)>;
 #[error("it refuses its settings: {0}")]
 pub struct SettingsRefused(String);
 
+#[derive(Clone)]
 pub struct Exports {
     pub process: Option<ComponentExportIndex>,
     pub classify: Option<ComponentExportIndex>,
@@ -34,8 +35,7 @@ pub struct Exports {
 }
 
 impl Exports {
-    pub fn of(compiled: &Compiled) -> Self {
-        let component = compiled.component();
+    pub fn of(component: &Component) -> Self {
         let find = |(interface, function): (&str, &str)| {
             component.get_export_index(Some(&component.get_export_index(None, interface)?), function)
         };
@@ -44,6 +44,14 @@ impl Exports {
             classify: find(bindings::CLASSIFY),
             configure: find(bindings::CONFIGURE),
         }
+    }
+
+    pub fn roles(&self) -> Vec<Role> {
+        Role::ALL
+            .into_iter()
+            .zip([self.process, self.classify])
+            .filter_map(|(role, found)| found.map(|_| role))
+            .collect()
     }
 }
 

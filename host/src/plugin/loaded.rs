@@ -1,80 +1,109 @@
 //! A component with its settings and grants, and its pool of instances.
 
-use std::borrow::Cow;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use sha2::{Digest, Sha256};
+use anyhow::{Result, bail, ensure};
 use tokio::time::Instant;
 
+use super::conduct::Conduct;
 use super::http::Outbound;
-use super::instance::{Exports, Instance, Processed, SettingsRefused, Turn};
+use super::instance::{Instance, Processed, SettingsRefused, Turn};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
 use super::pool::Pool;
-use super::runtime::{Compiled, Runtime};
 use super::state::Grants;
-use super::{builtin, outcome};
-use crate::config::{PluginConfig, Route};
-use crate::record::{Failure, Output, Verdict};
+use super::{Component, Runtime, outcome};
+use crate::config::{HttpOrigin, PluginConfig, Route};
+use crate::record::{Failure, Output, Verdict, sha256};
 use crate::telemetry::Throttle;
-
-const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 
 pub struct Plugin {
     /// `name@sha256:…`
     pub label: Arc<str>,
-    pub exports: Exports,
-    pub grants: Arc<Grants>,
-    compiled: Compiled,
+    pub component: Component,
+    /// A hash of the label, the settings, the limits and the grants.
+    pub(super) identity: String,
+    pub(super) grants: Arc<Grants>,
+    pub(super) conduct: Conduct,
     settings: String,
     /// Made on demand, so never more than the calls that were in flight at once.
     idle: Pool,
 }
 
-impl Plugin {
-    /// Compiles the plugin off the runtime's threads, and tries one instance of it.
-    pub async fn load(runtime: &Arc<Runtime>, route: &Route, config: &PluginConfig) -> Result<Self> {
-        let (runtime, telemetry, owned) = (runtime.clone(), &runtime.telemetry, config.clone());
-        let (compiled, digest, http) = tokio::task::spawn_blocking(move || {
-            let bytes = read(&owned)?;
-            let digest = hex::encode(Sha256::digest(&bytes));
-            anyhow::Ok((runtime.compile(&bytes, &digest)?, digest, Outbound::new(&owned)?))
-        })
-        .await??;
+/// Each has its own instances, so it equals only itself.
+impl PartialEq for Plugin {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
 
-        let name = Path::new(&config.plugin).file_name().unwrap_or_default().to_string_lossy();
-        let log = PluginLog { route: route.name.clone(), plugin: name.to_string(), throttle: Throttle::default() };
+impl Plugin {
+    /// Tries one instance. Of `config`, it takes all but the file.
+    pub async fn start(
+        runtime: &Runtime,
+        route: &Arc<Route>,
+        component: &Component,
+        config: &PluginConfig,
+    ) -> Result<Arc<Self>> {
+        ensure!(
+            component.takes_settings() || config.settings.is_empty(),
+            "it takes no settings, since it does not export nixie:plugin/lifecycle; remove `settings`"
+        );
+        let owned = config.clone();
+        let http = tokio::task::spawn_blocking(move || Outbound::new(&owned)).await??;
+        let log =
+            PluginLog { route: route.name.clone(), plugin: component.name.clone(), throttle: Throttle::default() };
+        let (label, timeout, memory) = (component.label(), config.timeout.0, config.memory.0);
+        let origins: Vec<_> = config.allow_http.iter().map(HttpOrigin::as_str).collect();
+        let identity = serde_json::json!([label, config.settings, config.timeout.millis(), memory, origins]);
+        let telemetry = runtime.telemetry.clone();
         let plugin = Self {
-            label: format!("{name}@sha256:{digest}").into(),
-            exports: Exports::of(&compiled),
-            grants: Arc::new(Grants {
-                timeout: config.timeout.0,
-                memory: config.memory.0,
-                outputs: route.outputs.clone(),
-                http,
-                log: Arc::new(log),
-                telemetry: telemetry.clone(),
-            }),
-            compiled,
+            label: label.into(),
+            component: component.clone(),
+            identity: sha256(identity.to_string().as_bytes()),
+            grants: Arc::new(Grants { timeout, memory, route: route.clone(), http, log: Arc::new(log), telemetry }),
+            conduct: Conduct::default(),
             settings: serde_json::to_string(&config.settings)?,
             idle: Pool::default(),
         };
-        ensure!(
-            plugin.exports.configure.is_some() || config.settings.is_empty(),
-            "it takes no settings, since it does not export nixie:plugin/lifecycle; remove `settings`"
-        );
-        match plugin.start().await {
+        match plugin.instantiate().await {
             Ok(instance) => plugin.idle.put(instance),
             Err(error) if error.is::<SettingsRefused>() => bail!("{error}; correct its `settings`"),
             Err(error) => bail!("it does not start: {}; mend the plugin, or raise its limit", outcome::cause(&error)),
         }
-        Ok(plugin)
+        Ok(Arc::new(plugin))
     }
 
-    pub async fn process(&self, mut turn: Turn<'_>) -> Result<Vec<Output>, Failure> {
+    /// A copy for rehearsals, with instances of its own and no HTTP.
+    pub fn offline(&self) -> Arc<Self> {
+        let Grants { timeout, memory, ref route, ref log, ref telemetry, .. } = *self.grants;
+        let (route, log, telemetry) = (route.clone(), log.clone(), telemetry.clone());
+        Arc::new(Self {
+            label: self.label.clone(),
+            component: self.component.clone(),
+            identity: self.identity.clone(),
+            grants: Arc::new(Grants { timeout, memory, route, http: None, log, telemetry }),
+            conduct: Conduct::default(),
+            settings: self.settings.clone(),
+            idle: Pool::default(),
+        })
+    }
+
+    /// Why it is to be rolled back, if it has failed its trial.
+    pub fn sentence(&self) -> Option<&str> {
+        self.conduct.sentence()
+    }
+
+    /// Frees the idle instances but one, for a version that only stands by.
+    pub fn rest(&self) {
+        self.idle.keep_one();
+    }
+
+    pub(super) fn returns(&self) -> u64 {
+        self.idle.returns()
+    }
+
+    pub(super) async fn process(&self, mut turn: Turn<'_>) -> Result<Vec<Output>, Failure> {
         let mut used = self.idle.take();
         loop {
             let is_fresh = used.is_none();
@@ -92,7 +121,7 @@ impl Plugin {
     }
 
     /// The error is the classifier's own failure.
-    pub async fn classify(&self, mut turn: Turn<'_>, failure: &Failure) -> Result<Option<Verdict>, Failure> {
+    pub(super) async fn classify(&self, mut turn: Turn<'_>, failure: &Failure) -> Result<Option<Verdict>, Failure> {
         let mut used = self.idle.take();
         loop {
             let is_fresh = used.is_none();
@@ -127,24 +156,12 @@ impl Plugin {
             return Ok(instance);
         }
         // Boxed, so that the usual call does not carry the room for it.
-        let instance = Box::pin(self.start()).await.map_err(|error| outcome::no_instance(&error))?;
+        let instance = Box::pin(self.instantiate()).await.map_err(|error| outcome::no_instance(&error))?;
         turn.began = Instant::now();
         Ok(instance)
     }
 
-    async fn start(&self) -> wasmtime::Result<Box<Instance>> {
-        Instance::start(&self.compiled, &self.exports, &self.grants, &self.settings).await
+    async fn instantiate(&self) -> wasmtime::Result<Box<Instance>> {
+        Instance::start(&self.component.compiled, &self.component.exports, &self.grants, &self.settings).await
     }
-}
-
-fn read(config: &PluginConfig) -> Result<Cow<'static, [u8]>> {
-    if let Some(name) = config.builtin() {
-        return builtin::component(name).map(Cow::Borrowed);
-    }
-    let mut bytes = Vec::new();
-    std::fs::File::open(&config.plugin)
-        .and_then(|file| file.take(MAX_COMPONENT_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| anyhow!("{error}; name a .wasm file, relative to the config file, or a builtin:NAME"))?;
-    ensure!(bytes.len() as u64 <= MAX_COMPONENT_BYTES, "it is larger than 256 MiB; strip its debug information");
-    Ok(bytes.into())
 }

@@ -18,11 +18,11 @@ impl State {
     fn output(&mut self, name: String, content: Option<Content>) -> Result<()> {
         let size = content.as_ref().unwrap_or(&self.record()?.content).size();
         let Some(outputs) = &mut self.call.outputs else { return Ok(()) };
-        let Some(topic) = self.call.grants.outputs.get(&name) else {
+        let Some(topic) = self.call.grants.route.output_topic(&name) else {
             self.call.undeclared_output.get_or_insert(name);
             return Ok(());
         };
-        outputs.push(Output { topic: topic.clone(), content });
+        outputs.push(Output { topic, content });
         self.budget.charge_output(size + OUTPUT_OVERHEAD_BYTES)
     }
 }

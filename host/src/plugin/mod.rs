@@ -1,12 +1,15 @@
 //! The sandbox. The only user of wasmtime.
 //!
-//! Three lifetimes: one [`Runtime`] for the process, a `Plugin` for each loaded component with its
-//! settings and grants, and an `Instance` for each call in flight.
+//! Four lifetimes: one [`Runtime`] for the process, a [`Component`] for each compiled file, a [`Plugin`] for
+//! each set of settings and grants that it runs with, and an `Instance` for each call in flight.
 
 mod bindings;
 mod builtin;
+mod component;
+mod conduct;
 mod deadline;
 mod http;
+mod inspect;
 mod instance;
 mod limits;
 mod loaded;
@@ -16,7 +19,14 @@ mod outcome;
 mod pool;
 mod roles;
 mod runtime;
+mod seat;
+mod shadow;
 mod state;
 
-pub use roles::Plugins;
+pub use component::{Component, MAX_COMPONENT_BYTES, Source};
+pub use inspect::Inspection;
+pub use loaded::Plugin;
+pub use roles::{Attempt, Plugins};
 pub use runtime::Runtime;
+pub use seat::Seat;
+pub use shadow::Shadow;

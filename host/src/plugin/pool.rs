@@ -14,22 +14,40 @@ pub struct Pool([Shelf; SHELVES]);
 
 #[derive(Default)]
 #[repr(align(128))]
-#[expect(clippy::vec_box, reason = "an instance leaves and returns on every call")]
-struct Shelf(Mutex<Vec<Box<Instance>>>);
+struct Shelf(Mutex<Stock>);
+
+#[derive(Default)]
+struct Stock {
+    #[expect(clippy::vec_box, reason = "an instance leaves and returns on every call")]
+    idle: Vec<Box<Instance>>,
+    /// Counted here, where it costs no further lock.
+    returns: u64,
+}
 
 impl Pool {
     /// Its own shelf first, then the others: an instance is made only when all are in use.
     pub fn take(&self) -> Option<Box<Instance>> {
         let own = own_shelf();
-        (0..SHELVES).find_map(|step| self.shelf(own + step).pop())
+        (0..SHELVES).find_map(|step| self.shelf(own + step).idle.pop())
     }
 
     pub fn put(&self, instance: Box<Instance>) {
-        self.shelf(own_shelf()).push(instance);
+        let mut shelf = self.shelf(own_shelf());
+        shelf.idle.push(instance);
+        shelf.returns += 1;
     }
 
-    #[expect(clippy::vec_box, reason = "see `Shelf`")]
-    fn shelf(&self, index: usize) -> MutexGuard<'_, Vec<Box<Instance>>> {
+    /// How often an instance has come back whole.
+    pub fn returns(&self) -> u64 {
+        (0..SHELVES).map(|index| self.shelf(index).returns).sum()
+    }
+
+    pub fn keep_one(&self) {
+        let mut idle: Vec<_> = (0..SHELVES).flat_map(|index| std::mem::take(&mut self.shelf(index).idle)).collect();
+        self.shelf(0).idle.extend(idle.pop());
+    }
+
+    fn shelf(&self, index: usize) -> MutexGuard<'_, Stock> {
         self.0[index % SHELVES].0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,71 +2,77 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
 use super::instance::Turn;
-use super::loaded::Plugin;
-use super::{Runtime, outcome};
-use crate::config::{PluginConfig, Route};
-use crate::record::{Failure, Judgement, Outline, Output, Record, Then, Verdict};
+use super::{Plugin, Seat, Shadow, outcome};
+use crate::record::{Failure, Judgement, Outline, Output, Record, Role, Then, Verdict, sha256};
 
 /// One version of a route's plugins. An attempt keeps the version that it began with.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Plugins {
-    processor: Arc<Plugin>,
-    /// The route's own, which overrides the processor's.
-    classifier: Option<Arc<Plugin>>,
+    /// Empty only where failures are judged and no attempt is made.
+    pub processor: Seat,
+    pub classifier: Seat,
+    pub shadow: Option<Arc<Shadow>>,
+}
+
+pub struct Attempt {
+    /// Of the processor that made it, in its seat.
+    pub rank: usize,
+    pub result: Result<Vec<Output>, Box<Judgement>>,
 }
 
 impl Plugins {
-    pub async fn load(runtime: &Arc<Runtime>, route: &Route) -> Result<Self> {
-        let processor = load_role(runtime, route, "processor", &route.processor).await?;
-        let plugins = Self { processor, classifier: None };
-        match &route.classifier {
-            Some(config) => plugins.replacing(runtime, route, "classifier", config).await,
-            None => Ok(plugins),
+    pub fn new(processor: Seat, classifier: Seat) -> Self {
+        Self { processor, classifier, shadow: None }
+    }
+
+    pub fn seat(&self, role: Role) -> &Seat {
+        match role {
+            Role::Processor => &self.processor,
+            Role::Classifier => &self.classifier,
         }
     }
 
-    /// The same plugins, with one role loaded anew.
-    pub async fn replacing(
-        &self,
-        runtime: &Arc<Runtime>,
-        route: &Route,
-        role: &str,
-        config: &PluginConfig,
-    ) -> Result<Self> {
-        let plugin = load_role(runtime, route, role, config).await?;
-        Ok(match role {
-            "processor" => Self { processor: plugin, ..self.clone() },
-            _ => Self { classifier: Some(plugin), ..self.clone() },
+    pub fn label(&self, role: Role) -> Option<&str> {
+        self.seat(role).live().map(|plugin| &*plugin.label)
+    }
+
+    /// Each version that gets records, with its role and its stage.
+    pub fn in_use(&self) -> impl Iterator<Item = (Role, &'static str, &Arc<Plugin>)> {
+        Role::ALL.into_iter().flat_map(|role| {
+            let (seat, shadow) = (self.seat(role), self.shadow.as_ref().map(|shadow| shadow.candidate()));
+            let stages = [
+                ("live", seat.live()),
+                ("canary", seat.canary().map(|(plugin, _)| plugin)),
+                ("shadow", shadow.filter(|plugin| plugin.component.roles().contains(&role))),
+            ];
+            stages.into_iter().filter_map(move |(stage, plugin)| Some((role, stage, plugin?)))
         })
     }
 
-    pub fn processor_label(&self) -> &str {
-        &self.processor.label
-    }
-
-    pub fn classifier_label(&self) -> Option<&str> {
-        self.classifier().map(|classifier| &*classifier.label)
+    /// The same on two instances, and after a restart, if the same code serves with the same settings and limits.
+    pub fn fingerprint(&self) -> String {
+        let serving = [&self.processor, &self.classifier].map(|seat| {
+            (seat.live().map(|plugin| &plugin.identity), seat.canary().map(|(plugin, share)| (&plugin.identity, share)))
+        });
+        sha256(serde_json::json!(serving).to_string().as_bytes())[..16].into()
     }
 
     /// Of an attempt that succeeded.
-    pub fn outline(&self, attempt: u32) -> Outline {
-        Outline { attempt, processor: self.processor.label.clone(), classifier: None, failure: None }
+    pub fn outline(&self, rank: usize, attempt: u32) -> Outline {
+        Outline { attempt, processor: self.processor_label(rank), classifier: None, failure: None }
     }
 
-    pub async fn attempt(
-        &self,
-        record: &Arc<Record>,
-        attempt: u32,
-        began: Instant,
-    ) -> Result<Vec<Output>, Box<Judgement>> {
-        match self.processor.process(Turn { record, attempt, began }).await {
+    pub async fn attempt(&self, record: &Arc<Record>, attempt: u32, began: Instant) -> Attempt {
+        let answer = self.processor.ask(record, began, |plugin, began| plugin.process(Turn { record, attempt, began }));
+        let answer = answer.await.expect("attempts are made only with a processor");
+        let result = match answer.result {
             Ok(outputs) => Ok(outputs),
-            Err(failure) => Err(Box::pin(self.judge(record, attempt, failure)).await),
-        }
+            Err(failure) => Err(Box::pin(self.judge_as(answer.rank, record, attempt, failure)).await),
+        };
+        Attempt { rank: answer.rank, result }
     }
 
     /// Kafka will not take an output of an attempt that had succeeded.
@@ -74,36 +80,31 @@ impl Plugins {
         self.judge(record, attempt, outcome::output_refused(reason)).await
     }
 
-    async fn judge(&self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<Judgement> {
-        let mut judgement =
-            Box::new(Judgement { failure, processor: self.processor.label.clone(), ..Judgement::default() });
-        if let Some(classifier) = self.classifier() {
-            let began = Instant::now();
-            match verdict(classifier, Turn { record, attempt, began }, &judgement.failure).await {
+    /// A failure that no call here has given.
+    pub async fn judge(&self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<Judgement> {
+        self.judge_as(self.processor.rank_for(record), record, attempt, failure).await
+    }
+
+    async fn judge_as(&self, rank: usize, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<Judgement> {
+        let (processor, is_canary) = (self.processor_label(rank), self.processor.is_canary(rank));
+        let mut judgement = Box::new(Judgement { processor, is_canary, ..Judgement::default() });
+        let began = Instant::now();
+        let ask = |plugin, began| verdict(plugin, Turn { record, attempt, began }, &failure);
+        if let Some(answer) = self.classifier.ask(record, began, ask).await {
+            match answer.result {
                 Ok(verdict) => judgement.verdict = verdict,
                 Err(own) => judgement.classifier_error = Some(own.error_type),
             }
-            (judgement.classifier, judgement.took) = (Some(classifier.label.clone()), began.elapsed());
+            (judgement.classifier, judgement.took) = (Some(answer.by.label.clone()), began.elapsed());
+            judgement.is_canary |= answer.is_canary;
         }
+        judgement.failure = failure;
         judgement
     }
 
-    fn classifier(&self) -> Option<&Plugin> {
-        self.classifier.as_deref().or(self.processor.exports.classify.map(|_| &*self.processor))
+    fn processor_label(&self, rank: usize) -> Arc<str> {
+        self.processor.at(rank).map(|plugin| plugin.label.clone()).unwrap_or_default()
     }
-}
-
-async fn load_role(runtime: &Arc<Runtime>, route: &Route, role: &str, config: &PluginConfig) -> Result<Arc<Plugin>> {
-    let load = async {
-        let plugin = Plugin::load(runtime, route, config).await?;
-        let export = if role == "processor" { plugin.exports.process } else { plugin.exports.classify };
-        ensure!(
-            export.is_some(),
-            "it does not export nixie:plugin/{role}@1.0.0; name a {role}, or build it against that interface"
-        );
-        Ok(Arc::new(plugin))
-    };
-    load.await.with_context(|| format!("`routes.{}.{role}`: {}", route.name, config.plugin))
 }
 
 /// A classifier that fails has no opinion, and one that names an unknown output names none.
@@ -117,11 +118,10 @@ async fn verdict(classifier: &Plugin, turn: Turn<'_>, failure: &Failure) -> Resu
         }
     };
     let answer = classifier.classify(turn, failure).await;
-    let answer =
-        answer.inspect_err(|own| report("the classifier failed, so the failure's hint decides", &own.error_type));
+    let answer = answer.inspect_err(|own| report("the classifier failed, so it has no opinion", &own.error_type));
     let Some(mut verdict) = answer? else { return Ok(None) };
     if let Some(name) = verdict.destination.as_ref().and_then(Then::output)
-        && !classifier.grants.outputs.contains_key(name)
+        && classifier.grants.route.output_topic(name).is_none()
     {
         report("the classifier named an unknown destination, so `then` decides; declare it under `outputs`", name);
         verdict.destination = None;

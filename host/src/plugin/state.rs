@@ -1,6 +1,5 @@
 //! What the host keeps beside each instance, and all that a plugin is granted.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use super::deadline::Stopwatch;
 use super::http::Outbound;
 use super::limits::Budget;
 use super::log::{LogStream, PluginLog};
+use crate::config::Route;
 use crate::record::{Output, Record};
 use crate::telemetry::Telemetry;
 
@@ -22,8 +22,8 @@ const MAX_RANDOM_BYTES: u64 = 1 << 20;
 pub struct Grants {
     pub timeout: Duration,
     pub memory: usize,
-    /// Topics, by the output's name.
-    pub outputs: BTreeMap<String, Arc<str>>,
+    /// For its outputs.
+    pub route: Arc<Route>,
     pub http: Option<Outbound>,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,

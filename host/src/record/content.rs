@@ -39,6 +39,12 @@ impl Content {
         }
     }
 
+    /// The reverse of [`Self::encoded_key_and_headers`].
+    pub fn with_encoded_key_and_headers(mut encoded: &[u8], value: Option<&[u8]>) -> Option<Self> {
+        let key = take_field(&mut encoded)?;
+        Some(Self::with_encoded_headers(key, value, encoded))
+    }
+
     pub fn key(&self) -> Option<&[u8]> {
         Some(&self.bytes[..self.key_length?])
     }

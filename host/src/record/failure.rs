@@ -32,6 +32,22 @@ impl Class {
     }
 }
 
+/// What a plugin does for a route.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Processor,
+    Classifier,
+}
+
+impl Role {
+    pub const ALL: [Self; 2] = [Self::Processor, Self::Classifier];
+
+    pub fn name(self) -> &'static str {
+        ["processor", "classifier"][self as usize]
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Failure {
     pub error_type: String,
@@ -41,6 +57,13 @@ pub struct Failure {
     pub details: Vec<(String, String)>,
     /// Of a trap.
     pub backtrace: Option<String>,
+}
+
+impl Failure {
+    /// The plugin trapped or hit a limit. Only the host can raise such a failure.
+    pub fn is_fault(&self) -> bool {
+        self.error_type.starts_with("nixie.")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,6 +83,8 @@ pub struct Judgement {
     pub classifier: Option<Arc<str>>,
     /// The error type, if the classifier itself failed.
     pub classifier_error: Option<String>,
+    /// A canary had a part in it.
+    pub is_canary: bool,
     /// The classifier's time.
     pub took: Duration,
 }
@@ -75,6 +100,18 @@ impl Judgement {
 
     pub fn destination(&self) -> Option<&Then> {
         self.verdict.as_ref()?.destination.as_ref()
+    }
+
+    /// All of it that decides where the record goes, such as `transient after 5m`. It quotes no record.
+    pub fn ruling(&self) -> String {
+        let wait = self.retry_after().map(|wait| Duration::from_millis(wait.unsigned_abs()));
+        let parts = [
+            Some(self.class().name().to_owned()),
+            wait.map(|wait| format!("after {}", humantime::format_duration(wait))),
+            self.destination().map(|then| format!("to {}", then.name())),
+            self.classifier_error.as_ref().map(|error| format!("(classifier: {error})")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 }
 

@@ -7,12 +7,19 @@ mod trail;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use sha2::{Digest, Sha256};
+
 pub use content::{Content, Header};
-pub use failure::{Class, Failure, Judgement, Place, Then, Verdict};
+pub use failure::{Class, Failure, Judgement, Place, Role, Then, Verdict};
 pub use trail::{Ended, Hop, Ids, Outline, Request, Trail};
 
 /// A time since the Unix epoch, or a span of time.
 pub type Millis = i64;
+
+/// In hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
 
 /// A record as a route read it, without the block of headers that told its past.
 #[derive(Debug)]
@@ -41,6 +48,11 @@ impl Record {
             hop: None,
             trail: OnceLock::new(),
         }
+    }
+
+    /// All that a plugin can see of it.
+    pub fn untraced(&self) -> Self {
+        Self { redrive: self.redrive.clone(), ..Self::fresh(self.origin.clone(), self.content.clone()) }
     }
 
     pub fn redrives(&self) -> u32 {

@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use tokio::task::JoinSet;
 
 use crate::delivery::Job;
-use crate::plugin::Plugins;
+use crate::plugin::{Attempt, Plugins};
 use crate::record::{Judgement, Output};
 
 /// Above this, other cores are worth the hand-over.
@@ -34,8 +34,9 @@ pub struct Finished {
     pub job: Job,
     pub began: Instant,
     pub took: Duration,
-    /// The version that it ran on.
+    /// The version that it ran on, and which of its processors.
     pub plugins: Arc<Plugins>,
+    pub rank: usize,
     pub result: Result<Vec<Output>, Box<Judgement>>,
 }
 
@@ -125,8 +126,8 @@ impl Calls {
 
 fn call(plugins: Arc<Plugins>, job: Job, began: Instant) -> Call {
     Box::pin(async move {
-        let result = plugins.attempt(&job.record, job.attempt, began.into()).await;
-        Finished { job, began, took: began.elapsed(), plugins, result }
+        let Attempt { rank, result } = plugins.attempt(&job.record, job.attempt, began.into()).await;
+        Finished { job, began, took: began.elapsed(), plugins, rank, result }
     })
 }
 

@@ -4,9 +4,10 @@ mod calls;
 mod caught_up;
 mod driver;
 mod inputs;
+mod liaison;
 mod observers;
 mod overflow;
-mod swap;
+mod versions;
 mod writer;
 
 use std::sync::Arc;
@@ -14,11 +15,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 pub use calls::Finished;
 pub use caught_up::until_caught_up;
 pub use observers::Observer;
-pub use swap::Swapper;
+pub use versions::{Configured, Keeper, Reloader, Started, Terms, Version};
 pub use writer::Sent;
 
 use crate::config::Route;
@@ -39,16 +41,25 @@ pub struct Surroundings {
 pub fn start(
     surroundings: &Surroundings,
     route: &Arc<Route>,
-    swapper: &Swapper,
+    keeper: Keeper,
     extra_observer: Option<Box<dyn Observer>>,
     stop: watch::Receiver<()>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let name = format!("route `{}`", route.name);
-    let driver = Driver::new(surroundings, route, swapper.subscribe(), extra_observer).context(name.clone())?;
-    Ok(async move { driver.run(stop).await.context(name) })
+    let driver = Driver::new(surroundings, route, keeper.versions(), keeper.control(), extra_observer);
+    let driver = driver.context(name.clone())?;
+    Ok(async move {
+        let mut keeping = JoinSet::new();
+        keeping.spawn(keeper.run());
+        let outcome = tokio::select! {
+            outcome = driver.run(stop) => outcome,
+            Some(Ok(Err(bug))) = keeping.join_next() => Err(bug),
+        };
+        outcome.context(name)
+    })
 }
 
 /// The wall clock, since a due time is read by other machines.
-fn now() -> Millis {
+pub fn now() -> Millis {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
 }

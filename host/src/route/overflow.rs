@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 use crate::kafka::{Landed, Producer, SendError};
-use crate::letter::overflow::{Spilled, chunks, sha256};
+use crate::letter::overflow::{Spilled, chunks};
 use crate::letter::{Case, Format};
+use crate::record::sha256;
 
 const CHUNK_BYTES: usize = 512 * 1024;
 const MIN_CHUNK_BYTES: usize = 1024;
@@ -75,11 +76,12 @@ impl Overflow {
     }
 }
 
-/// Says where the first one landed.
+/// Says where the first one landed. The hash is each chunk's key, which keeps them on one partition.
 async fn send_chunks(producer: &Producer, topic: &str, bytes: &[u8], sha256: &str) -> Result<Landed, SendError> {
     let mut size = CHUNK_BYTES;
     loop {
-        let receipts: Vec<_> = chunks(bytes, sha256, size).map(|chunk| producer.send_alone(topic, &chunk)).collect();
+        let receipts: Vec<_> =
+            chunks(bytes, size, |_| sha256.into()).map(|chunk| producer.send_alone(topic, &chunk)).collect();
         match try_join_all(receipts).await {
             Err(error) if error.is_too_large() && size > MIN_CHUNK_BYTES => size /= 2,
             landed => return landed.map(|landed| landed[0]),

@@ -54,7 +54,8 @@ impl Writer {
         inputs: &Arc<[Input]>,
     ) -> Self {
         let settings = cluster.settings();
-        let written = survey.needs(route).into_iter().filter(|need| need.purpose != Purpose::Source);
+        let written =
+            survey.needs(route).into_iter().filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::Control));
         let smallest_limit = written.filter_map(|need| Some(survey.config(&need.topic)?.max_message_bytes)).min();
         let is_compacted = |topic: &&Arc<str>| survey.config(topic).is_some_and(|config| config.is_compacted);
         Self {
@@ -63,7 +64,7 @@ impl Writer {
             telemetry: telemetry.clone(),
             compacted_outputs: route.outputs.values().filter(is_compacted).cloned().collect(),
             principal: settings.principal().map(String::from),
-            producer: Producer::new(settings, &route.name, smallest_limit),
+            producer: Producer::new(settings, Some(&route.name), smallest_limit),
             overflow: Overflow::default(),
             withdrawals: watch::Sender::new(()),
         }

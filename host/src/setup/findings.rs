@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Need, Purpose, Survey};
 use crate::config::{Config, Route, Start};
 use crate::delivery::Ordering;
+use crate::fleet::LACKS;
 use crate::kafka::{Cluster, Found, Gap, TopicConfig};
 use crate::record::Millis;
 
@@ -101,6 +102,15 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_crea
             };
             const GRANT: &str = "grant the ACLs that `nixie topics` lists";
             match survey.found(topic) {
+                Found::Forbidden if need.purpose == Purpose::Control => {
+                    add(Warning, "no-control-topic", &format!("may not be used, so it lacks {LACKS}"), GRANT)
+                }
+                Found::Nothing if need.purpose == Purpose::Control && !will_create => add(
+                    Warning,
+                    "no-control-topic",
+                    &format!("does not exist, so it lacks {LACKS}"),
+                    "have it made as `nixie topics` says",
+                ),
                 Found::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),
                 Found::Nothing if !need.purpose.is_own() => {
                     add(Error, "topic-missing", "does not exist", "create it, or correct its name")
@@ -138,6 +148,13 @@ fn judge_topic(
     source: Option<TopicConfig>,
     mut add: impl FnMut(Severity, &'static str, &str, &str),
 ) {
+    if need.purpose == Purpose::Control {
+        if actual.expires {
+            let problem = "is not just compacted, so retention would undo releases and pauses";
+            add(Warning, "control-expires", problem, "set its cleanup.policy to compact");
+        }
+        return;
+    }
     let takes_letters = route.compensation_topics().any(|topic| topic == need.topic);
     if actual.is_compacted && (need.purpose.is_own() || takes_letters) {
         add(
@@ -156,7 +173,9 @@ fn judge_topic(
     }
     let (least, than) = match need.purpose {
         Purpose::Retry => (2 * route.delays().into_iter().max().unwrap_or(0), "twice the longest delay"),
-        _ if source.is_some_and(|source| source.retention > actual.retention) => (spec.retention, "its source does"),
+        _ if source.is_some_and(|source| source.retention > actual.retention) => {
+            (spec.retention.unwrap_or_default(), "its source does")
+        }
         _ => (route.dead_letter.retention.millis(), "`dead_letter.retention`"),
     };
     if actual.retention < least {
@@ -192,9 +211,9 @@ pub fn of_groups(cluster: &Cluster, config: &Config, survey: &Survey) -> Result<
             ));
         }
         let commits = cluster.commits(group)?;
-        for need in
-            survey.needs(route).iter().filter(|need| need.purpose.is_read() && survey.facts(&need.topic).is_some())
-        {
+        for need in survey.needs(route).iter().filter(|need| {
+            matches!(need.purpose, Purpose::Source | Purpose::Retry) && survey.facts(&need.topic).is_some()
+        }) {
             let logs = cluster.logs(&need.topic)?;
             let offsets = commits.of(&need.topic, logs.len())?;
             if need.purpose == Purpose::Source && offsets.iter().all(Option::is_none) {

@@ -44,12 +44,20 @@ impl Survey {
     }
 
     /// Creates those of nixie's own topics that are missing, and names them.
-    pub async fn create_missing(&mut self, cluster: &Cluster, config: &Config) -> Result<Vec<String>> {
+    pub async fn create_missing(
+        &mut self,
+        cluster: &Cluster,
+        config: &Config,
+        can_do_without: impl Fn(&str) -> bool,
+    ) -> Result<Vec<String>> {
         let missing = self.specs(config).into_iter().filter(|(topic, _)| matches!(self.found(topic), Found::Nothing));
         let mut created = Vec::new();
         for (topic, spec) in missing.collect::<Vec<_>>() {
-            self.create(cluster, &topic, &spec).await?;
-            created.push(topic);
+            match self.create(cluster, &topic, &spec).await {
+                Ok(()) => created.push(topic),
+                Err(error) if can_do_without(&topic) => tracing::warn!("{error:#}"),
+                Err(error) => return Err(error),
+            }
         }
         Ok(created)
     }

@@ -23,11 +23,12 @@ pub enum Purpose {
     Audit,
     Overflow,
     Output,
+    Control,
 }
 
 impl Purpose {
     pub fn name(self) -> &'static str {
-        ["source", "retry", "dead-letter", "quarantine", "audit", "overflow", "output"][self as usize]
+        ["source", "retry", "dead-letter", "quarantine", "audit", "overflow", "output", "control"][self as usize]
     }
 
     /// nixie may create it.
@@ -36,14 +37,14 @@ impl Purpose {
     }
 
     pub fn is_read(self) -> bool {
-        matches!(self, Self::Source | Self::Retry)
+        matches!(self, Self::Source | Self::Retry | Self::Control)
     }
 }
 
 pub struct Need<'a> {
     pub topic: String,
     pub purpose: Purpose,
-    /// The source that it serves; none for an output.
+    /// The source that it serves; none for an output or the control topic.
     pub source: Option<&'a str>,
     /// For nixie's own topics, once their source exists.
     pub spec: Option<TopicSpec>,
@@ -52,7 +53,7 @@ pub struct Need<'a> {
 impl TopicSpec {
     /// For a source or an output in a trial, which nixie otherwise never creates.
     pub fn for_trial(partitions: i32) -> Self {
-        Self { partitions, replicas: 1, max_message_bytes: USUAL_MAX_MESSAGE_BYTES, retention: 7 * 86_400_000 }
+        Self { partitions, replicas: 1, max_message_bytes: USUAL_MAX_MESSAGE_BYTES, retention: Some(7 * 86_400_000) }
     }
 }
 
@@ -79,6 +80,14 @@ impl Survey {
             source: None,
             spec: None,
         }));
+        let replicas = route.topics.iter().filter_map(|source| Some(self.facts(source)?.replicas)).max();
+        let spec = replicas.map(|replicas| TopicSpec {
+            partitions: 2,
+            replicas,
+            max_message_bytes: USUAL_MAX_MESSAGE_BYTES,
+            retention: None,
+        });
+        needs.push(Need { topic: route.control_topic(), purpose: Purpose::Control, source: None, spec });
         needs
     }
 }
@@ -87,7 +96,7 @@ fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<Top
     let largest = config.map_or(USUAL_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
     let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
     let (partitions, max_message_bytes, retention) = match purpose {
-        Purpose::Source | Purpose::Output => return None,
+        Purpose::Source | Purpose::Output | Purpose::Control => return None,
         Purpose::Retry => {
             let longest_delay = route.delays().into_iter().max().unwrap_or(0);
             (source.partitions, largest + EVIDENCE_ROOM, retention.max(2 * longest_delay))
@@ -100,5 +109,5 @@ fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<Top
         Purpose::Audit => (1, USUAL_MAX_MESSAGE_BYTES, route.dead_letter.audit_retention.millis().max(retention)),
         Purpose::Overflow => (1, USUAL_MAX_MESSAGE_BYTES, retention.saturating_add(OVERFLOW_MARGIN)),
     };
-    Some(TopicSpec { partitions, replicas: source.replicas, max_message_bytes, retention })
+    Some(TopicSpec { partitions, replicas: source.replicas, max_message_bytes, retention: Some(retention) })
 }

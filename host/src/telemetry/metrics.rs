@@ -29,9 +29,10 @@ pub enum Gauge {
     ConsecutiveParked,
     ConsecutiveParkedPeak,
     PluginInfo,
+    ShadowAttempts,
 }
 
-const GAUGES: [(Gauge, &str, &str); 7] = [
+const GAUGES: [(Gauge, &str, &str); 8] = [
     (Gauge::Lag, "nixie.lag.records", "Offsets between the commits and the ends of this instance's partitions"),
     (Gauge::BlockedPartitions, "nixie.blocked.partitions", "Partitions that wait for a write to Kafka"),
     (Gauge::StuckOffset, "nixie.stuck.offset", "The offset of the record that keeps a partition from moving"),
@@ -39,6 +40,7 @@ const GAUGES: [(Gauge, &str, &str); 7] = [
     (Gauge::ConsecutiveParked, "nixie.consecutive.parked", "Records parked in a row, with no success after them"),
     (Gauge::ConsecutiveParkedPeak, "nixie.consecutive.parked.peak", "The longest such run of the last minute"),
     (Gauge::PluginInfo, "nixie.plugin.info", "1 for each plugin in use"),
+    (Gauge::ShadowAttempts, "nixie.shadow.attempts", "Attempts since the shadow started, by how it compared"),
 ];
 
 pub struct Reading {
@@ -93,7 +95,7 @@ impl Metrics {
             failures: counter("nixie.failures", "Failed attempts"),
             time_to_park: seconds("nixie.time_to_park", "From a record's first failure to its parking", &PARK_SECONDS),
             plugin_call: seconds("nixie.plugin.call", "How long a call into a plugin takes", &CALL_SECONDS),
-            plugin_swaps: counter("nixie.plugin.swaps", "New versions of plugins, swapped in or refused"),
+            plugin_swaps: counter("nixie.plugin.swaps", "New versions of plugins, swapped in, refused or rolled back"),
             dropped_spans: counter("nixie.dropped_spans", "Spans that did not reach the collector"),
             board,
             provider,

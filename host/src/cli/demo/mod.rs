@@ -3,6 +3,7 @@
 mod fates;
 mod waterfall;
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,8 +16,8 @@ use super::{Misconfigured, print, table};
 use crate::config::{Config, PluginConfig, Route};
 use crate::kafka::{Cluster, Embedded, Landed, Producer, Settings};
 use crate::plugin::Runtime;
-use crate::record::{Content, Header};
-use crate::route::{self, Surroundings, Swapper};
+use crate::record::{Content, Header, Role};
+use crate::route::{self, Configured, Keeper, Surroundings};
 use crate::telemetry::Telemetry;
 use fates::Fates;
 use waterfall::Spans;
@@ -50,7 +51,7 @@ pub async fn demo(options: Options) -> Result<()> {
         None => Cluster::embedded(Embedded::start()?)?,
     });
     let route = Arc::new(config.routes["inventory"].clone());
-    let producer = Producer::new(cluster.settings(), &route.name, None);
+    let producer = Producer::new(cluster.settings(), Some(&route.name), None);
     let demo = Demo { cluster, route, producer, fates: Fates::default(), spans: Spans::default() };
 
     let telemetry = Telemetry::start(&config.tracing, false, Some(demo.spans.tap())).await.map_err(Misconfigured)?;
@@ -61,17 +62,30 @@ pub async fn demo(options: Options) -> Result<()> {
 
 impl Demo {
     async fn run(&self, config: &Config, telemetry: &Arc<Telemetry>) -> Result<()> {
-        let swapper = Swapper::load(&Runtime::new(telemetry)?, &self.route).await?;
+        let runtime = Runtime::new(telemetry)?;
+        let configured = watch::Sender::new(Configured::load(&runtime, &self.route).await?);
+        let keeper = Keeper::start(&runtime, configured.subscribe(), None).await?;
+        let mut versions = keeper.versions();
+        let swap = async {
+            let classifier =
+                PluginConfig { plugin: "builtin:library-classifier".into(), ..self.route.processor.clone() };
+            let mut route = Route::clone(&self.route);
+            route.classifier = Some(classifier);
+            configured.send_replace(Configured::load(&runtime, &route).await?);
+            versions.changed().await?;
+            Ok(versions.borrow().plugins.label(Role::Classifier).unwrap_or_default().to_owned())
+        };
         let survey = prepare(&self.cluster, config, true).await?;
         let surroundings = Surroundings { cluster: self.cluster.clone(), survey, telemetry: telemetry.clone() };
         let (fates, stop) = (Box::new(self.fates.clone()), watch::Sender::new(()));
-        let running = tokio::spawn(route::start(&surroundings, &self.route, &swapper, Some(fates), stop.subscribe())?);
-        let played = self.play(&swapper).await;
+        let running = tokio::spawn(route::start(&surroundings, &self.route, keeper, Some(fates), stop.subscribe())?);
+        let played = self.play(swap).await;
         stop.send_replace(());
         running.await?.and(played)
     }
 
-    async fn play(&self, swapper: &Swapper) -> Result<()> {
+    /// `swap` puts the classifier in, and gives its label.
+    async fn play(&self, swap: impl Future<Output = Result<String>>) -> Result<()> {
         let (source, group) = (self.source(), self.route.group());
         let (dlt, retry_topic) = (self.route.dead_letter_topic(source), self.route.retry_topic(source, 1));
         let kind = if self.cluster.is_embedded() { "an embedded broker" } else { "Kafka" };
@@ -93,9 +107,7 @@ impl Demo {
         print(format_args!("\n4. The trace that the letter names, {trace_id}. It continues the loan's `trace-id`.\n"))?;
         print(self.spans.waterfall(trace_id).await?)?;
 
-        let classifier = PluginConfig { plugin: "builtin:library-classifier".into(), ..self.route.processor.clone() };
-        swapper.swap("classifier", &classifier).await?;
-        let label = swapper.current().classifier_label().map(String::from).unwrap_or_default();
+        let label = swap.await?;
         print(format_args!("\n5. A classifier is swapped in while the route runs:\n   {label}"))?;
         print("   A book that is out of stock is now parked at once, and an unknown member gets time.\n")?;
         let from = [self.ends(&dlt)?, self.ends(&retry_topic)?];
@@ -139,7 +151,15 @@ impl Demo {
 
     fn show(&self, topic: &str, from: &[i64], is_shown: impl Fn(&str) -> bool) -> Result<Vec<Content>> {
         let mut records = Vec::new();
-        self.cluster.scan(self.route.group(), topic, from, |origin, content| records.push((origin, content)))?;
+        self.cluster.scan(
+            self.route.group(),
+            topic,
+            &Vec::from_iter((0..).zip(from.to_vec())),
+            |origin, content| {
+                records.push((origin, content));
+                ControlFlow::Continue(())
+            },
+        )?;
         let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
         for (origin, content) in &records {
             let own = [["(key)".into(), text(content.key())], ["(value)".into(), text(content.value())]];

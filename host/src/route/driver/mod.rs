@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
@@ -16,13 +16,14 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::calls::Calls;
 use super::inputs::{self, Input};
+use super::liaison::Liaison;
 use super::observers::{self, Observer, Status};
 use super::writer::{Sent, Writer};
-use super::{Surroundings, now};
+use super::{Surroundings, Version, now};
 use crate::config::Route;
-use crate::delivery::{Machine, PartitionId};
+use crate::delivery::{Hold, Machine, PartitionId};
+use crate::fleet::Control;
 use crate::kafka::{Batch, Consumer, Event, Gap};
-use crate::plugin::Plugins;
 use crate::record::Millis;
 use crate::telemetry::Pulse;
 
@@ -32,6 +33,8 @@ const LOOK_INTERVAL: Millis = 1_000;
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 /// For the last commit and leaving the group.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
+/// For taking its report off the control topic. One that stays falls silent soon enough.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(1);
 /// A route with ample work still takes an event this often, so that polling never stops.
 const INTAKE_INTERVAL: Millis = 50;
 
@@ -43,8 +46,9 @@ pub struct Driver {
     /// What is left of the last batch. No other event is taken before it.
     unread: Batch,
     writer: Arc<Writer>,
-    versions: watch::Receiver<Arc<Plugins>>,
-    plugins: Arc<Plugins>,
+    versions: watch::Receiver<Arc<Version>>,
+    version: Arc<Version>,
+    liaison: Option<Liaison>,
     calls: Calls,
     writes: FuturesUnordered<BoxFuture<'static, Sent>>,
     observers: Vec<Box<dyn Observer>>,
@@ -64,14 +68,15 @@ impl Driver {
     pub fn new(
         surroundings: &Surroundings,
         route: &Arc<Route>,
-        mut versions: watch::Receiver<Arc<Plugins>>,
+        mut versions: watch::Receiver<Arc<Version>>,
+        control: Option<&Arc<Control>>,
         extra_observer: Option<Box<dyn Observer>>,
     ) -> Result<Self> {
         let (settings, inputs) = (surroundings.cluster.settings(), inputs::of(route, &surroundings.survey).into());
         let pulse = |of| surroundings.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
         let writer = Arc::new(Writer::new(surroundings, route, &inputs));
-        let observers = observers::usual(surroundings, route, &inputs, &writer).into_iter().chain(extra_observer);
-        let plugins = versions.borrow_and_update().clone();
+        let observers = observers::usual(surroundings, route, &inputs).into_iter().chain(extra_observer);
+        let version = versions.borrow_and_update().clone();
         Ok(Self {
             route: route.clone(),
             machine: Machine::new(route.policy(), fastrand::u64(..)),
@@ -80,7 +85,8 @@ impl Driver {
             unread: Batch::default(),
             inputs,
             versions,
-            plugins,
+            version,
+            liaison: control.map(|control| Liaison::new(control, &route.name)),
             calls: Calls::new(),
             writes: FuturesUnordered::new(),
             observers: observers.collect(),
@@ -98,6 +104,7 @@ impl Driver {
     pub async fn run(mut self, mut stop: watch::Receiver<()>) -> Result<()> {
         let mut ticks = interval(COMMIT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.steer();
         loop {
             let has_more_to_do = self.act()?;
             let now = now();
@@ -125,10 +132,7 @@ impl Driver {
                 Some(ended) = self.calls.next() => self.ended(ended?),
                 Some(sent) = self.writes.next() => self.write_finished(sent),
                 _ = ticks.tick() => self.tick(),
-                Ok(()) = self.versions.changed() => {
-                    self.plugins = self.versions.borrow_and_update().clone();
-                    self.machine.plugin_swapped();
-                }
+                Ok(()) = self.versions.changed() => self.swap(),
                 _ = stop.changed(), if self.stop_by.is_none() => self.begin_stop(),
                 () = async { sleep(wait).await }, if wake_at.is_some() => {}
                 () = std::future::ready(()), if has_more_to_do => {}
@@ -147,9 +151,25 @@ impl Driver {
         self.tell_commits();
         self.pulse.beat();
         let now = now();
-        if !(self.looked_at..self.looked_at + LOOK_INTERVAL).contains(&now) {
+        if self.steer() || !(self.looked_at..self.looked_at + LOOK_INTERVAL).contains(&now) {
             self.look(now);
         }
+    }
+
+    fn steer(&mut self) -> bool {
+        self.liaison.as_mut().is_some_and(|liaison| liaison.steer(&mut self.machine, &self.version))
+    }
+
+    fn swap(&mut self) {
+        let old = std::mem::replace(&mut self.version, self.versions.borrow_and_update().clone());
+        // A new plugin may well cure what flooded the route.
+        if old.fingerprint != self.version.fingerprint {
+            self.machine.clear_flood();
+            self.liaison.iter_mut().for_each(|liaison| liaison.swapped(&old, &self.version));
+        }
+        // Freeing many instances takes a while.
+        tokio::task::spawn_blocking(move || drop(old));
+        self.looked_at = 0;
     }
 
     fn tell_commits(&mut self) {
@@ -161,8 +181,11 @@ impl Driver {
     fn look(&mut self, now: Millis) {
         self.looked_at = now;
         let obstacles = &self.machine.obstacles(now);
-        let status = Status { now, hold: self.machine.hold(), obstacles, gaps: &self.gaps, plugins: &self.plugins };
+        let holds = &Vec::from_iter(Hold::ALL.into_iter().filter(|hold| self.machine.is_held(*hold)));
+        let complaints = &observers::complaints(holds, obstacles, &self.gaps, &self.writer);
+        let status = Status { now, holds, obstacles, gaps: &self.gaps, complaints, plugins: &self.version.plugins };
         self.observers.iter_mut().for_each(|observer| observer.looked_at(&status));
+        self.liaison.iter_mut().for_each(|it| it.report(&status, &self.machine, &self.version, &self.inputs));
     }
 
     fn release_if_drained(&mut self, now: Millis) {
@@ -187,6 +210,8 @@ impl Driver {
         let last = self.machine.release(&self.assigned());
         self.writer.withdraw_unsent();
         self.consumer.close(last);
+        self.steer();
+        let left = self.liaison.as_ref().map(|liaison| timeout(LEAVE_PATIENCE, liaison.leave()));
         let closed = async {
             while let Some(event) = self.consumer.next().await {
                 if let Event::Closed(committed) = event {
@@ -197,6 +222,7 @@ impl Driver {
         };
         let closed = timeout(CLOSE_PATIENCE, closed).await;
         self.tell_commits();
+        OptionFuture::from(left).await;
         let closed =
             closed.unwrap_or_else(|_| Err(anyhow!("Kafka does not answer, so some records may be processed again")));
         self.failure.map_or(closed, Err)

@@ -22,7 +22,7 @@ impl Driver {
         let (mut time, mut quick_successes) = (began_at, 0_u32);
         while let Some(action) = self.next_action(time) {
             match action {
-                Action::Call(job) => match self.calls.start(self.plugins.clone(), job) {
+                Action::Call(job) => match self.calls.start(self.version.plugins.clone(), job) {
                     // Reading the clock would be a good part of its cost.
                     Some(success @ Finished { result: Ok(_), .. }) if quick_successes < SUCCESSES_PER_CLOCK_READING => {
                         quick_successes += 1;
@@ -32,7 +32,7 @@ impl Driver {
                     Some(finished) => self.call_finished(finished),
                     None => {}
                 },
-                Action::Write(job, write) => self.writes.push(self.writer.send(job, write, &self.plugins)),
+                Action::Write(job, write) => self.writes.push(self.writer.send(job, write, &self.version.plugins)),
             }
             let series = self.calls.ended_series()?;
             // The next one first, so that its core does not idle.
@@ -51,7 +51,7 @@ impl Driver {
             self.admit_some(now, SERIES_CALLS);
             let jobs = self.machine.start_series(now, SERIES_CALLS);
             if !jobs.is_empty() {
-                self.calls.start_series(&self.plugins, jobs);
+                self.calls.start_series(&self.version.plugins, jobs);
             }
         }
     }
@@ -87,6 +87,9 @@ impl Driver {
 
     fn call_finished_at(&mut self, now: Millis, finished: Finished) {
         self.observers.iter_mut().for_each(|observer| observer.attempted(&finished));
+        if let Some(shadow) = &finished.plugins.shadow {
+            shadow.offer(&finished.job.record, finished.job.attempt, &finished.result);
+        }
         self.machine.call_finished(now, finished.job.ticket, finished.result);
     }
 

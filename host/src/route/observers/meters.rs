@@ -133,12 +133,9 @@ impl Meters {
             read(Gauge::ConsecutiveParked, tally.runs.current() as i64, &labels);
             read(Gauge::ConsecutiveParkedPeak, tally.runs.recent_peak(status.now) as i64, &labels);
         }
-        let holds = [
-            ("breaker", status.hold == Some(Hold::Breaker)),
-            ("flood", status.hold == Some(Hold::Flood)),
-            ("out_of_range", !status.gaps.is_empty()),
-        ];
-        holds.into_iter().for_each(|(reason, is_held)| read(Gauge::Held, is_held.into(), &[("reason", reason)]));
+        let holds = Hold::ALL.map(|hold| (hold.name(), status.holds.contains(&hold)));
+        let holds = holds.into_iter().chain([("out_of_range", !status.gaps.is_empty())]);
+        holds.for_each(|(reason, is_held)| read(Gauge::Held, is_held.into(), &[("reason", reason)]));
 
         let blocked = status.obstacles.iter().filter(|obstacle| matches!(obstacle.trouble, Trouble::Blocked { .. }));
         read(Gauge::BlockedPartitions, blocked.count() as i64, &[]);
@@ -155,12 +152,17 @@ impl Meters {
                 &[topic(id), ("partition", &partition), ("reason", reason)],
             );
         }
-        let plugins = status.plugins;
-        for (role, label) in
-            [("processor", Some(plugins.processor_label())), ("classifier", plugins.classifier_label())]
-        {
-            if let Some((plugin, digest)) = label.and_then(|label| label.rsplit_once('@')) {
-                read(Gauge::PluginInfo, 1, &[("role", role), ("plugin", plugin), ("digest", digest)]);
+        for (role, stage, plugin) in status.plugins.in_use() {
+            let (name, digest) = (&*plugin.component.name, format!("sha256:{}", plugin.component.digest));
+            read(
+                Gauge::PluginInfo,
+                1,
+                &[("role", role.name()), ("stage", stage), ("plugin", name), ("digest", &digest)],
+            );
+        }
+        if let Some(seen) = status.plugins.shadow.as_ref().map(|shadow| shadow.comparison()) {
+            for (result, count) in [("agreed", seen.agreed), ("disagreed", seen.disagreed()), ("missed", seen.missed)] {
+                read(Gauge::ShadowAttempts, count as i64, &[("result", result)]);
             }
         }
         readings

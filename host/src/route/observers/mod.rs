@@ -13,14 +13,15 @@ use std::sync::Arc;
 use super::Surroundings;
 use super::calls::Finished;
 use super::inputs::Input;
-use super::writer::{Sent, Writer};
+use super::writer::Sent;
 use crate::config::Route;
+use crate::control::Complaint;
 use crate::delivery::{Hold, Obstacle, PartitionId};
 use crate::kafka::{CommitNews, Gap};
 use crate::plugin::Plugins;
 use crate::record::Millis;
 
-pub use report::{log_passed_gap, log_rebalance};
+pub use report::{complaints, log_passed_gap, log_rebalance};
 
 /// Called on the route's task, so it must be quick.
 pub trait Observer: Send {
@@ -37,10 +38,12 @@ pub trait Observer: Send {
 
 pub struct Status<'a> {
     pub now: Millis,
-    pub hold: Option<Hold>,
+    pub holds: &'a [Hold],
     pub obstacles: &'a [Obstacle],
     /// The partitions that `out_of_range` holds.
     pub gaps: &'a BTreeMap<PartitionId, Gap>,
+    /// All of the above, in words.
+    pub complaints: &'a [Complaint],
     pub plugins: &'a Plugins,
 }
 
@@ -48,10 +51,9 @@ pub fn usual(
     Surroundings { cluster, telemetry, .. }: &Surroundings,
     route: &Arc<Route>,
     inputs: &Arc<[Input]>,
-    writer: &Arc<Writer>,
 ) -> Vec<Box<dyn Observer>> {
     let mut observers: Vec<Box<dyn Observer>> =
-        vec![Box::new(logger::Logger::new(route, telemetry)), Box::new(report::Report::new(route, writer))];
+        vec![Box::new(logger::Logger::new(route, telemetry)), Box::new(report::Report::new(route))];
     if telemetry.metrics.are_on() {
         observers.push(Box::new(meters::Meters::new(route, inputs, telemetry, cluster)));
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Observer, Status};
 use crate::config::{OutOfRange, Route};
+use crate::control::Complaint;
 use crate::delivery::{Hold, Obstacle, PartitionId, Trouble};
 use crate::kafka::Gap;
 use crate::record::Millis;
@@ -13,51 +14,49 @@ use crate::route::writer::Writer;
 
 const REMIND_INTERVAL: Millis = 60_000;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Complaint {
-    headline: &'static str,
-    record: Option<String>,
-    cause: String,
-}
-
 pub struct Report {
     route: Arc<Route>,
-    writer: Arc<Writer>,
     /// With when each was last logged.
     complaints: BTreeMap<Complaint, Millis>,
 }
 
 impl Report {
-    pub fn new(route: &Arc<Route>, writer: &Arc<Writer>) -> Self {
-        Self { route: route.clone(), writer: writer.clone(), complaints: BTreeMap::new() }
+    pub fn new(route: &Arc<Route>) -> Self {
+        Self { route: route.clone(), complaints: BTreeMap::new() }
     }
 }
 
 impl Observer for Report {
-    fn looked_at(&mut self, &Status { now, hold, obstacles, gaps, .. }: &Status) {
-        let obstacles = obstacles.iter().map(|obstacle| of_obstacle(obstacle, &self.writer));
-        let current = obstacles.chain(hold.map(of_hold)).chain(gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold)));
-
+    fn looked_at(&mut self, &Status { now, complaints, .. }: &Status) {
         let mut earlier = std::mem::take(&mut self.complaints);
-        for complaint in current {
-            let logged_at = earlier.remove(&complaint).filter(|at| now - at < REMIND_INTERVAL);
+        for complaint in complaints {
+            let logged_at = earlier.remove(complaint).filter(|at| now - at < REMIND_INTERVAL);
             if logged_at.is_none() {
-                complaint.log(&self.route);
+                log(&self.route, complaint);
             }
-            self.complaints.insert(complaint, logged_at.unwrap_or(now));
+            self.complaints.insert(complaint.clone(), logged_at.unwrap_or(now));
         }
-        for Complaint { headline, record, .. } in earlier.keys() {
-            if !self.complaints.keys().any(|current| current.headline == *headline && current.record == *record) {
-                tracing::info!(route = self.route.name, record, was = headline, "trouble is over");
+        for Complaint { problem, record, .. } in earlier.keys() {
+            if !self.complaints.keys().any(|current| current.problem == *problem && current.record == *record) {
+                tracing::info!(route = self.route.name, record, was = problem, "trouble is over");
             }
         }
     }
 }
 
-impl Complaint {
-    fn log(&self, route: &Route) {
-        tracing::warn!(route = route.name, record = self.record, cause = self.cause, "{}", self.headline);
-    }
+pub fn complaints(
+    holds: &[Hold],
+    obstacles: &[Obstacle],
+    gaps: &BTreeMap<PartitionId, Gap>,
+    writer: &Writer,
+) -> Vec<Complaint> {
+    let obstacles = obstacles.iter().map(|obstacle| of_obstacle(obstacle, writer));
+    let gaps = gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold));
+    holds.iter().copied().map(of_hold).chain(obstacles).chain(gaps).collect()
+}
+
+fn log(route: &Route, Complaint { problem, record, cause }: &Complaint) {
+    tracing::warn!(route = route.name, record, cause, "{problem}");
 }
 
 pub fn log_rebalance(route: &Route, what: &str, inputs: &[Input], partitions: &[PartitionId]) {
@@ -69,11 +68,11 @@ pub fn log_rebalance(route: &Route, what: &str, inputs: &[Input], partitions: &[
 
 /// Reading has gone on behind it, so it is said once.
 pub fn log_passed_gap(route: &Route, gap: &Gap) {
-    of_gap(gap, OutOfRange::Earliest).log(route);
+    log(route, &of_gap(gap, OutOfRange::Earliest));
 }
 
 fn of_gap(gap: &Gap, policy: OutOfRange) -> Complaint {
-    Complaint { headline: "offsets are missing", record: None, cause: format!("{gap}; {}", policy.mend()) }
+    Complaint { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.mend()) }
 }
 
 fn of_hold(hold: Hold) -> Complaint {
@@ -84,10 +83,11 @@ fn of_hold(hold: Hold) -> Complaint {
         ),
         Hold::Flood => (
             "flood limit holds the route",
-            "too many records were parked or skipped; swap in a mended plugin, or mend the cause and restart",
+            "too many records were parked or skipped; swap in a mended plugin, or mend the cause and run `nixie resume`",
         ),
+        Hold::Paused => (Complaint::PAUSED, "an operator has paused it; `nixie resume` lets it go on"),
     };
-    Complaint { headline, record: None, cause: cause.into() }
+    Complaint { problem: headline.into(), record: None, cause: cause.into() }
 }
 
 fn of_obstacle(Obstacle { partition, record, trouble }: &Obstacle, writer: &Writer) -> Complaint {
@@ -103,7 +103,8 @@ fn of_obstacle(Obstacle { partition, record, trouble }: &Obstacle, writer: &Writ
         }
         Trouble::Stranded => (
             "record keeps failing in place",
-            "it is held, or cannot be told from an outage; mend the service, or swap in a classifier that rejects it"
+            "it is held, or cannot be told from an outage; mend the service, swap in a classifier that rejects it, \
+             or run `nixie resume --park`"
                 .into(),
         ),
         Trouble::FillsMemory => (
@@ -111,5 +112,5 @@ fn of_obstacle(Obstacle { partition, record, trouble }: &Obstacle, writer: &Writ
             "the records behind a failing one have filled `max_pending`; mend its failure".into(),
         ),
     };
-    Complaint { headline, record: Some(record.origin.to_string()), cause }
+    Complaint { problem: headline.into(), record: Some(record.origin.to_string()), cause }
 }

@@ -76,10 +76,10 @@ impl Spans {
 }
 
 impl Observer for Spans {
-    fn attempted(&mut self, Finished { job, began, took, plugins, result }: &Finished) {
+    fn attempted(&mut self, Finished { job, began, took, plugins, rank, result }: &Finished) {
         let outline = match result {
             Ok(_) if !self.telemetry.tracer.is_recorded(&job.record) => return,
-            Ok(_) => plugins.outline(job.attempt),
+            Ok(_) => plugins.outline(*rank, job.attempt),
             Err(judgement) => Outline::of_failure(job.attempt, judgement),
         };
         let (start, is_settled) = (since(*began).start, result.as_ref().is_ok_and(Vec::is_empty));

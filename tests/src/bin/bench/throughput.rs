@@ -1,11 +1,12 @@
-//! nixie against a bare poll loop, on one real broker and one backlog. `docs/performance.md` has the method.
+//! nixie against a bare poll loop, on one real broker and one backlog.
 
 use std::time::{Duration, Instant};
 
-use clap::Parser;
 use nixie_tests::{Broker, Record, Reply, Rig, Service};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
+
+use crate::{megabytes, report};
 
 const PARTITIONS: i32 = 6;
 const VALUE_BYTES: usize = 250;
@@ -23,19 +24,7 @@ const BARE_SETTINGS: [&[(&str, &str)]; 2] = [
     &[("fetch.queue.backoff.ms", "10")],
 ];
 
-#[derive(Parser)]
-struct Arguments {
-    /// The backlog
-    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(i64).range(500_000..=20_000_000))]
-    records: i64,
-    /// How often each contender runs
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
-    runs: u8,
-}
-
-fn main() {
-    let Arguments { records, runs } = Arguments::parse();
-    let broker = Broker::with_jvm(&["-Xmx1g"], "", &[]);
+pub fn run(broker: &Broker, records: i64, runs: u8) {
     let rig = Rig::bare(&broker.address, "bench");
     rig.kafka.create("bench", PARTITIONS, &[]);
     rig.produce((0..records).map(record));
@@ -52,13 +41,13 @@ fn main() {
         let measure = |rig, name| nixie_rate(rig, records, &format!("{name}-{run}"));
         // In turns, so that neither always runs first.
         let first = (run % 2 == 0).then(|| measure(&quiet, "quiet"));
-        let (rate, megabytes) = measure(&rig, "observed");
+        let (rate, peak) = measure(&rig, "observed");
         let (quiet_rate, _) = first.unwrap_or_else(|| measure(&quiet, "quiet"));
         bare.push(limit);
         nixie.push(rate);
         ratios.push(rate / limit);
         costs.push(rate / quiet_rate);
-        memory.push(megabytes);
+        memory.push(peak);
     }
     assert!(collector.requests().iter().any(|export| export.path == "/v1/metrics"), "nothing was exported");
     let stalled = (0..runs).map(|run| stalled_megabytes(&rig, &format!("stalled-{run}"))).collect();
@@ -115,7 +104,7 @@ fn nixie_rate(rig: &Rig, records: i64, group: &str) -> (f64, f64) {
         steps.push((commits.elements().iter().map(|at| at.offset().to_raw().unwrap().max(0)).sum(), Instant::now()));
         steps.dedup_by_key(|(count, _)| *count);
     }
-    let megabytes = peak_megabytes(nixie.id());
+    let peak = megabytes(&nixie, "VmHWM");
     nixie.stop();
     assert_eq!(
         ["bench.DLT", "bench.quarantine", "bench.retry.1"].map(|topic| rig.kafka.count(topic)),
@@ -124,7 +113,7 @@ fn nixie_rate(rig: &Rig, records: i64, group: &str) -> (f64, f64) {
     );
 
     let [_, (first, from), .., (last, to), _] = steps[..] else { panic!("too few commits to time; raise --records") };
-    ((last - first) as f64 / (to - from).as_secs_f64(), megabytes)
+    ((last - first) as f64 / (to - from).as_secs_f64(), peak)
 }
 
 /// With a rate limit of one call a second, read until memory stops growing.
@@ -133,20 +122,7 @@ fn stalled_megabytes(rig: &Rig, group: &str) -> f64 {
     let nixie = rig.start();
     // A busy route reads 2048 records each 50 ms, so the default `max_pending` fills in a few seconds.
     std::thread::sleep(Duration::from_secs(10));
-    let megabytes = peak_megabytes(nixie.id());
+    let peak = megabytes(&nixie, "VmHWM");
     nixie.stop();
-    megabytes
-}
-
-fn peak_megabytes(process: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("the benchmark needs Linux");
-    let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    kibibytes.unwrap() * 1024.0 / 1e6
-}
-
-fn report(what: &str, decimals: usize, mut values: Vec<f64>) {
-    values.sort_by(f64::total_cmp);
-    let (median, lowest, highest) = (values[values.len() / 2], values[0], values[values.len() - 1]);
-    println!("{what:<36} {median:>9.decimals$} ({lowest:.decimals$} to {highest:.decimals$})");
+    peak
 }

@@ -1,0 +1,85 @@
+//! `--wait`: until every live instance has done as it was told.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use super::Fleet;
+use crate::cli::output::counted;
+use crate::config::Span;
+use crate::control::{Board, Report};
+use crate::route::now;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Wait {
+    /// Fail unless every live instance confirms, within 2m or this time
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "2m")]
+    wait: Option<Span>,
+}
+
+pub enum Answer {
+    Done,
+    NotYet,
+    Refused(String),
+}
+
+impl From<bool> for Answer {
+    fn from(is_done: bool) -> Self {
+        if is_done { Self::Done } else { Self::NotYet }
+    }
+}
+
+impl Fleet {
+    /// The instances that have confirmed; `None` without `--wait`. An error from `answer` ends the wait.
+    pub async fn confirmations(
+        &self,
+        wait: &Wait,
+        answer: impl Fn(&Board, &Report) -> Result<Answer>,
+    ) -> Result<Option<Vec<String>>> {
+        let Some(Span(patience)) = wait.wait else { return Ok(None) };
+        let deadline = Instant::now() + patience;
+        loop {
+            // The group knows of instances that cannot report.
+            let (members, board) = (self.cluster.members(self.route.group())?.len(), self.board());
+            let (mut done, mut awaited, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+            for report in board.live_reports(now()) {
+                match answer(&board, report)? {
+                    Answer::Done => done.push(report.id.clone()),
+                    Answer::NotYet => awaited.push(report.id.clone()),
+                    Answer::Refused(cause) => refusals.push(format!("\n  {}: {cause}", report.id)),
+                }
+            }
+            let reporting = done.len() + awaited.len() + refusals.len();
+            ensure!(reporting + members > 0, "no instance runs, so none has confirmed; it holds for those that start");
+            let is_late = Instant::now() >= deadline;
+            if !refusals.is_empty() && (awaited.is_empty() || is_late) {
+                let count = counted(refusals.len(), "instance");
+                bail!(
+                    "{count} of {reporting} refused it, and the old version goes on there; \
+                     `nixie plugin rollback` withdraws it{}",
+                    refusals.concat()
+                );
+            }
+            if members > reporting {
+                awaited.push(format!("{} of the group with no report", counted(members - reporting, "member")));
+            }
+            if awaited.is_empty() {
+                return Ok(Some(done));
+            }
+            let (awaited, patience) = (awaited.join(", "), humantime::format_duration(patience));
+            ensure!(!is_late, "not confirmed within {patience} by {awaited}; it still holds, so see `nixie status`");
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+}
+
+impl Wait {
+    /// The last line of a command's result.
+    pub fn summary(confirmed: Option<&[String]>) -> String {
+        confirmed.map_or("The instances are told; `nixie status` shows how far they are.".into(), |confirmed| {
+            format!("Confirmed by every live instance: {}.", confirmed.join(", "))
+        })
+    }
+}

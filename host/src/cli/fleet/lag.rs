@@ -1,0 +1,33 @@
+//! A route's lag, from the group's commits, so that it is known with no instance running.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::config::{Route, Start};
+use crate::kafka::Cluster;
+use crate::setup::Survey;
+
+#[derive(Clone, Serialize)]
+pub struct Lag {
+    pub topic: String,
+    pub partition: i32,
+    pub lag: i64,
+}
+
+/// Of each partition of the sources and the retry topics.
+pub fn of(cluster: &Cluster, survey: &Survey, route: &Route) -> Result<Vec<Lag>> {
+    let (commits, mut lags) = (cluster.commits(route.group())?, Vec::<Lag>::new());
+    let retry_topics = route.topics.iter().flat_map(|source| survey.retry_topics(route, source));
+    for topic in route.topics.iter().cloned().chain(retry_topics).filter(|topic| survey.facts(topic).is_some()) {
+        if lags.iter().any(|lag| lag.topic == topic) {
+            continue;
+        }
+        let (logs, starts_late) =
+            (cluster.logs(&topic)?, route.start == Start::Latest && route.topics.contains(&topic));
+        for ((partition, log), commit) in (0..).zip(&logs).zip(commits.of(&topic, logs.len())?) {
+            let position = commit.unwrap_or(if starts_late { log.end } else { log.start });
+            lags.push(Lag { topic: topic.clone(), partition, lag: (log.end - position.max(log.start)).max(0) });
+        }
+    }
+    Ok(lags)
+}

@@ -1,0 +1,109 @@
+//! `nixie plugin`: from a new project to a release on every instance.
+
+mod backtest;
+mod build;
+mod cases;
+mod deploy;
+mod inspect;
+mod list;
+mod new;
+mod rehearsal;
+mod results;
+mod templates;
+mod trial;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::Misconfigured;
+use crate::config::{PluginSettings, Route, Tracing};
+use crate::plugin::{Component, Runtime, Source};
+use crate::route::{Started, Terms};
+use crate::telemetry::Telemetry;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a project with a working plugin and its tests
+    New(new::Options),
+    /// Build a project into a component, with its language's own tools
+    Build(build::Options),
+    /// Show a component's digest, exports, imports and the grants that it needs
+    Inspect(inspect::Options),
+    /// Run a component on records and failures from a file, with no Kafka
+    Try(trial::Options),
+    /// Replay a route's letters through a component, and show what it would route differently
+    Backtest(backtest::Options),
+    /// Release a component to every instance of a route
+    Deploy(deploy::DeployOptions),
+    /// Make the shadow or the canary live
+    Promote(deploy::PromoteOptions),
+    /// Withdraw the newest release, so that the version before it serves
+    Rollback(deploy::RollbackOptions),
+    /// List the releases of each route
+    List(list::Options),
+}
+
+impl Command {
+    pub async fn run(self, config: &Path) -> Result<ExitCode> {
+        match self {
+            Self::New(options) => new::new(&options)?,
+            Self::Build(options) => build::build(&options)?,
+            Self::Inspect(options) => return inspect::inspect(&options),
+            Self::Try(options) => trial::run(config, options).await?,
+            Self::Backtest(options) => backtest::backtest(config, options).await?,
+            Self::Deploy(options) => deploy::deploy(config, options).await?,
+            Self::Promote(options) => deploy::promote(config, options).await?,
+            Self::Rollback(options) => deploy::rollback(config, options).await?,
+            Self::List(options) => list::list(super::load(config)?, options).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A component that a command names, in place of the configured one.
+#[derive(clap::Args)]
+struct Candidate {
+    /// A .wasm component, or builtin:NAME
+    file: String,
+    /// Its settings, as a JSON object; the default is those of the route's config
+    #[arg(long, value_name = "JSON")]
+    settings: Option<String>,
+}
+
+impl Candidate {
+    fn read(&self) -> Result<Source, Misconfigured> {
+        Source::read(&self.file).with_context(|| self.file.clone()).map_err(Misconfigured)
+    }
+
+    /// Not parsed by clap, whose error would repeat them, secrets included.
+    fn settings(&self) -> Result<Option<PluginSettings>, Misconfigured> {
+        let parse = |text: &String| match serde_json::from_str(text) {
+            Ok(serde_json::Value::Object(settings)) => Ok(settings),
+            Ok(_) => Err(anyhow::anyhow!("it is no object")),
+            Err(error) => Err(error.into()),
+        };
+        let problem =
+            |error| anyhow::anyhow!(r#"--settings: {error}; write a JSON object, like '{{"output": "valid"}}'"#);
+        self.settings.as_ref().map(parse).transpose().map_err(problem).map_err(Misconfigured)
+    }
+
+    /// Blocks while it compiles.
+    async fn start(
+        &self,
+        runtime: &Runtime,
+        route: &Arc<Route>,
+        source: &Source,
+        terms: &Terms,
+    ) -> Result<Started, Misconfigured> {
+        let start = async { Started::new(runtime, route, Component::compile(runtime, source)?, terms).await };
+        start.await.with_context(|| self.file.clone()).map_err(Misconfigured)
+    }
+}
+
+/// It exports nothing, so that a rehearsal leaves no trace.
+fn runtime() -> Result<Arc<Runtime>> {
+    Runtime::new(&Telemetry::silent(&Tracing::default()).map_err(Misconfigured)?)
+}

@@ -1,0 +1,66 @@
+//! `nixie plugin new`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::templates::{self, Language};
+use crate::cli::{Misconfigured, print};
+use crate::record::Role;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The folder to make, which also names the plugin
+    name: PathBuf,
+    /// The language to write it in
+    #[arg(long, ignore_case = true)]
+    lang: Language,
+    /// What it does for a route
+    #[arg(long, default_value = "classifier", ignore_case = true)]
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Classifier,
+    Processor,
+    Both,
+}
+
+pub fn new(Options { name: folder, lang, kind }: &Options) -> Result<()> {
+    let refuse = |problem: &str| Misconfigured(anyhow!("`{}` {problem}", folder.display()));
+    let is_plain = |name: &&str| {
+        name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c))
+    };
+    let name = folder.file_name().and_then(|name| name.to_str()).filter(is_plain);
+    let name = name.ok_or_else(|| refuse("is no package name; use a-z, 0-9, - and _, and begin with a letter"))?;
+    if folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+        return Err(refuse("exists already; choose another name").into());
+    }
+    let roles: &[_] = match kind {
+        Kind::Classifier => &[Role::Classifier],
+        Kind::Processor => &[Role::Processor],
+        Kind::Both => &Role::ALL,
+    };
+    for (path, text) in templates::files(*lang, name, roles) {
+        let path = folder.join(path);
+        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+
+    let (prefix, suffix, steps) = match lang {
+        Language::Rust => ("src/", "rs", "cargo test"),
+        Language::Ts => ("src/", "ts", "npm install\n  npm test"),
+        Language::Python => {
+            ("", "py", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt\n  python3 -m unittest")
+        }
+    };
+    let sources = Vec::from_iter(roles.iter().map(|role| format!("{prefix}{}.{suffix}", role.name()))).join(" and ");
+    print(format_args!(
+        "Made {}. Your code goes into {sources}. In that folder:\n\n  {steps}\n  nixie plugin build\n  \
+         nixie plugin try {name}.wasm cases.jsonl --expect expected.jsonl",
+        folder.display()
+    ))
+}

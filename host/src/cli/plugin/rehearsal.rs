@@ -1,0 +1,81 @@
+//! A candidate in a sandbox with no side effects, for `try` and `backtest`.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use tokio::time::Instant;
+
+use super::Candidate;
+use crate::cli::Misconfigured;
+use crate::config::{HttpOrigin, Route};
+use crate::plugin::{Plugin, Plugins, Runtime, Seat};
+use crate::record::{Failure, Judgement, Output, Record, Role};
+use crate::route::Terms;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub candidate: Candidate,
+    /// Let it make real HTTP calls: to the route's `allow_http`, or to each ORIGIN given
+    #[arg(
+        long,
+        value_name = "ORIGIN",
+        num_args = 0..=1,
+        require_equals = true,
+        value_parser = |text: &str| HttpOrigin::try_from(text.to_owned())
+    )]
+    allow_http: Option<Vec<HttpOrigin>>,
+}
+
+pub struct Rehearsal {
+    /// `name@sha256:…`
+    pub label: String,
+    plugins: Plugins,
+    may_call_out: bool,
+}
+
+impl Rehearsal {
+    pub async fn start(
+        runtime: &Runtime,
+        route: &Arc<Route>,
+        Options { candidate, allow_http }: &Options,
+    ) -> Result<Self> {
+        let uses_own_grants = allow_http.as_ref().is_some_and(Vec::is_empty);
+        if uses_own_grants && route.plugins().all(|(_, table)| table.allow_http.is_empty()) {
+            let mend = "name the origin, like --allow-http=http://127.0.0.1:8080";
+            return Err(Misconfigured(anyhow!("--allow-http has no route's `allow_http` to take; {mend}")).into());
+        }
+        let origins = (!uses_own_grants).then(|| allow_http.clone().unwrap_or_default());
+        let terms = Terms { settings: candidate.settings()?, allow_http: origins };
+        let started = candidate.start(runtime, route, &candidate.read()?, &terms).await?;
+        let [processor, classifier] = Role::ALL.map(|role| Seat::of(started.plugin(role).cloned()));
+        let plugins = Plugins::new(processor, classifier);
+        Ok(Self { label: started.component.label(), plugins, may_call_out: uses_own_grants })
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.plugins.seat(role).live().is_some()
+    }
+
+    /// One of the route's own plugins takes a role that the candidate lacks.
+    pub fn cast(&mut self, role: Role, plugin: Option<&Arc<Plugin>>) {
+        let seat = Seat::of(plugin.map(|plugin| if self.may_call_out { plugin.clone() } else { plugin.offline() }));
+        match role {
+            Role::Processor => self.plugins.processor = seat,
+            Role::Classifier => self.plugins.classifier = seat,
+        }
+    }
+
+    /// Judges the failure. With none, which needs a processor, it makes the attempt.
+    pub async fn run(
+        &self,
+        record: &Arc<Record>,
+        attempt: u32,
+        failure: Option<Failure>,
+    ) -> Result<Vec<Output>, Box<Judgement>> {
+        match failure {
+            Some(failure) => Err(self.plugins.judge(record, attempt, failure).await),
+            None => self.plugins.attempt(record, attempt, Instant::now()).await.result,
+        }
+    }
+}

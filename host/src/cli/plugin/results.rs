@@ -1,0 +1,100 @@
+//! What `nixie plugin try` makes of a case, and whether that is what was expected.
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+
+use super::cases::{self, Lines};
+use crate::config::Route;
+use crate::record::{Content, Judgement, Output, Record};
+
+/// `case` is not compared, so that a saved result stays right when cases are added before it.
+const FIELDS: [&str; 10] = [
+    "case",
+    "outcome",
+    "outputs",
+    "error_type",
+    "message",
+    "class",
+    "retry_after_ms",
+    "then",
+    "details",
+    "classifier_error",
+];
+/// nixie adds them, with ids that differ on each run.
+const TRACE_HEADERS: [&[u8]; 2] = [b"traceparent", b"tracestate"];
+
+pub type Expectation = Map<String, Value>;
+
+pub fn to_json(case: usize, record: &Record, result: &Result<Vec<Output>, Box<Judgement>>, route: &Route) -> Value {
+    let judgement = match result {
+        Ok(outputs) => {
+            let outputs = Vec::from_iter(outputs.iter().map(|it| output(&it.topic, it.content_for(record))));
+            return json!({ "case": case, "outcome": "processed", "outputs": outputs });
+        }
+        Err(judgement) => judgement,
+    };
+    let details = judgement.failure.details.iter().chain(judgement.verdict.iter().flat_map(|it| &it.details));
+    json!({
+        "case": case,
+        "outcome": "failed",
+        "error_type": judgement.failure.error_type,
+        "message": judgement.failure.message,
+        "class": judgement.class(),
+        "retry_after_ms": judgement.retry_after(),
+        "then": route.policy().then(judgement).name(),
+        "details": Map::from_iter(details.map(|(name, value)| (name.clone(), value.as_str().into()))),
+        "classifier_error": judgement.classifier_error,
+    })
+}
+
+fn output(topic: &str, content: &Content) -> Value {
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let headers = content.headers().filter(|header| !TRACE_HEADERS.contains(&header.name));
+    let headers = Map::from_iter(headers.map(|header| (text(header.name), header.value.map(text).into())));
+    let mut output = json!({ "topic": topic, "headers": headers });
+    for (field, bytes) in [("key", content.key()), ("value", content.value())] {
+        match bytes.map(str::from_utf8).transpose() {
+            Ok(text) => output[field] = text.into(),
+            Err(_) => output[format!("{field}_base64")] = bytes.map(|bytes| BASE64_STANDARD.encode(bytes)).into(),
+        }
+    }
+    output
+}
+
+/// One for each case.
+pub fn expectations(lines: &Lines, cases: usize) -> Result<Vec<Expectation>> {
+    let expectations = lines.parse(|_, line| {
+        let mut expected = cases::object(line)?;
+        for field in expected.keys() {
+            ensure!(FIELDS.contains(&field.as_str()), "a result has no `{field}`; use `{}`", FIELDS[1..].join("`, `"));
+        }
+        expected.remove("case");
+        ensure!(!expected.is_empty(), "it expects nothing; name a field, such as `outcome` or `class`");
+        Ok(expected)
+    })?;
+    let (name, count) = (&lines.name, expectations.len());
+    ensure!(count == cases, "{name} has {count} results for {cases} cases; give each case one, in the same order");
+    Ok(expectations)
+}
+
+/// A sentence for each field that is not as expected.
+pub fn differences(expected: &Expectation, result: &Value) -> Vec<String> {
+    let differing = expected.iter().filter(|(field, wanted)| !fits(wanted, &result[field]));
+    differing.map(|(field, wanted)| format!("`{field}` is {}, not {wanted}", result[field])).collect()
+}
+
+/// Only the fields that are named count.
+fn fits(wanted: &Value, found: &Value) -> bool {
+    match (wanted, found) {
+        (Value::Object(wanted), Value::Object(_)) => wanted.iter().all(|(field, wanted)| fits(wanted, &found[field])),
+        (Value::Array(wanted), Value::Array(found)) => {
+            wanted.len() == found.len() && wanted.iter().zip(found).all(|(wanted, found)| fits(wanted, found))
+        }
+        // As in a case, JSON stands for a value that holds it.
+        (Value::Object(_) | Value::Array(_), Value::String(text)) => {
+            serde_json::from_str(text).is_ok_and(|found| fits(wanted, &found))
+        }
+        _ => wanted == found,
+    }
+}

@@ -1,0 +1,120 @@
+//! The files of a new project. They are the examples under `plugins/`, so the tests build what users get.
+
+use crate::record::Role;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Language {
+    Rust,
+    #[value(alias = "typescript")]
+    Ts,
+    Python,
+}
+
+/// What of a file a project gets.
+enum Part {
+    Whole,
+    /// All, with the project's name for `example`.
+    Named,
+    /// The file, if the project has this role.
+    For(Role),
+    /// The lines that speak of no role which the project lacks.
+    ByLine,
+}
+
+struct Template {
+    path: &'static str,
+    text: &'static str,
+    part: Part,
+}
+
+macro_rules! templates {
+    ($folder:literal: $($part:expr => $file:literal $(as $path:literal)?,)*) => {
+        vec![$(Template {
+            path: [$($path,)? $file][0],
+            text: include_str!(concat!("../../../templates/", $folder, "/", $file)),
+            part: $part,
+        }),*]
+    };
+}
+
+/// Each with its path in the project.
+pub fn files(language: Language, name: &str, roles: &[Role]) -> Vec<(&'static str, String)> {
+    let lacked = Role::ALL.into_iter().filter(|role| !roles.contains(role));
+    let stems = Vec::from_iter(lacked.map(|role| ["process", "classif"][role as usize]));
+    let is_kept = |line: &&str| !stems.iter().any(|stem| line.to_lowercase().contains(stem));
+    let fill = |Template { path, text, part }| match part {
+        Part::Whole => Some((path, text.into())),
+        Part::Named => Some((path, text.replace(r#""example""#, &format!(r#""{name}""#)))),
+        Part::For(role) => roles.contains(&role).then(|| (path, text.into())),
+        Part::ByLine => Some((path, text.split_inclusive('\n').filter(is_kept).collect())),
+    };
+    let mut files = Vec::<(_, String)>::new();
+    for (path, text) in own(language).into_iter().chain(cases()).filter_map(fill) {
+        match files.iter_mut().find(|(earlier, _)| *earlier == path) {
+            Some((_, start)) => start.push_str(&text),
+            None => files.push((path, text)),
+        }
+    }
+    let built = ["/target", "/build\n/node_modules", "/.venv\n__pycache__"][language as usize];
+    files.push((".gitignore", format!("{built}\n*.wasm\n")));
+    files
+}
+
+fn own(language: Language) -> Vec<Template> {
+    use {Part::*, Role::*};
+    match language {
+        Language::Rust => templates! { "rust":
+            Named => "project.toml" as "Cargo.toml",
+            ByLine => "src/lib.rs",
+            For(Classifier) => "src/classifier.rs",
+            For(Processor) => "src/processor.rs",
+            Whole => "sdk.toml" as "nixie-sdk/Cargo.toml",
+            Whole => "sdk/export.rs" as "nixie-sdk/src/export.rs",
+            Whole => "sdk/failure.rs" as "nixie-sdk/src/failure.rs",
+            Whole => "sdk/guest/convert.rs" as "nixie-sdk/src/guest/convert.rs",
+            Whole => "sdk/guest/http.rs" as "nixie-sdk/src/guest/http.rs",
+            Whole => "sdk/guest/mod.rs" as "nixie-sdk/src/guest/mod.rs",
+            Whole => "sdk/guest/record.rs" as "nixie-sdk/src/guest/record.rs",
+            Whole => "sdk/http/mod.rs" as "nixie-sdk/src/http/mod.rs",
+            Whole => "sdk/http/response.rs" as "nixie-sdk/src/http/response.rs",
+            Whole => "sdk/lib.rs" as "nixie-sdk/src/lib.rs",
+            Whole => "sdk/message.rs" as "nixie-sdk/src/message.rs",
+            Whole => "sdk/testing.rs" as "nixie-sdk/src/testing.rs",
+            Whole => "../../wit/plugin.wit" as "nixie-sdk/wit/plugin.wit",
+        },
+        Language::Ts => templates! { "ts":
+            Named => "package.json",
+            Whole => "tsconfig.json",
+            ByLine => "src/index.ts",
+            For(Classifier) => "src/classifier.ts",
+            For(Classifier) => "src/classifier.test.ts",
+            For(Processor) => "src/processor.ts",
+            For(Processor) => "src/processor.test.ts",
+            Whole => "src/nixie.ts",
+            ByLine => "wit/world.wit",
+            Whole => "wit/deps/nixie/plugin.wit",
+        },
+        Language::Python => templates! { "python":
+            Whole => "requirements.txt",
+            ByLine => "app.py",
+            For(Classifier) => "classifier.py",
+            For(Classifier) => "test_classifier.py",
+            For(Processor) => "processor.py",
+            For(Processor) => "test_processor.py",
+            Whole => "nixie.py",
+            Whole => "nixie_glue.py",
+            ByLine => "wit/world.wit",
+            Whole => "wit/deps/nixie/plugin.wit",
+        },
+    }
+}
+
+fn cases() -> Vec<Template> {
+    use {Part::*, Role::*};
+    templates! { "cases":
+        For(Processor) => "processor.jsonl" as "cases.jsonl",
+        For(Processor) => "processor.expected.jsonl" as "expected.jsonl",
+        For(Classifier) => "classifier.jsonl" as "cases.jsonl",
+        For(Classifier) => "classifier.expected.jsonl" as "expected.jsonl",
+    }
+}

@@ -1,0 +1,129 @@
+//! `nixie plugin try`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::cases::{self, Case, Lines};
+use super::rehearsal::{self, Rehearsal};
+use super::results::{self, Expectation};
+use crate::cli::output::{counted, excerpt, print, print_json, table};
+use crate::cli::{Misconfigured, choose_route, load};
+use crate::config::Route;
+use crate::record::{Judgement, Output, Role};
+use crate::route::Configured;
+
+const MESSAGE_CHARS: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    rehearsal: rehearsal::Options,
+    /// JSON Lines, such as {"value": "…", "failure": {"error_type": "http.409"}}; the default is standard input
+    #[arg(default_value = "-", hide_default_value = true)]
+    cases: PathBuf,
+    /// Take each line as a record's value
+    #[arg(long)]
+    raw: bool,
+    /// Take the limits, settings, outputs, rules and other plugin of this route; without it no config is read
+    #[arg(long, value_name = "NAME")]
+    route: Option<String>,
+    /// Fail unless each result has the fields on its line of this file
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+    /// Print each result as a line of JSON, which --expect can read
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(config: &Path, options: Options) -> Result<()> {
+    let route = Arc::new(match &options.route {
+        Some(name) => choose_route(&load(config)?.0, Some(name))?.clone(),
+        None => Route::stand_in(),
+    });
+    let (cases, expectations) = read(&options, &route).map_err(Misconfigured)?;
+    let rehearsal = prepare(&options, &route, &cases).await?;
+
+    let (mut rows, mut notes, mut failed) = (Vec::new(), Vec::new(), 0);
+    for (index, Case { line, record, attempt, failure }) in cases.iter().enumerate() {
+        let result = rehearsal.run(record, *attempt, failure.clone()).await;
+        let json = results::to_json(index + 1, record, &result, &route);
+        let problems = match &expectations {
+            Some(expectations) => results::differences(&expectations[index], &json),
+            None => {
+                result.as_ref().err().and_then(|judgement| fault(judgement, failure.is_some())).into_iter().collect()
+            }
+        };
+        failed += usize::from(!problems.is_empty());
+        notes.extend(problems.iter().map(|problem| format!("\n  case {}, on line {line}: {problem}", index + 1)));
+        if options.json {
+            print_json(&json)?;
+        } else {
+            rows.push(row(index + 1, &result, &route));
+        }
+    }
+    if !options.json {
+        print(table(["CASE", "RESULT", "THEN", "DETAIL"], rows))?;
+    }
+    let (all, notes) = (counted(cases.len(), "case"), notes.concat());
+    match (failed, expectations) {
+        (0, Some(_)) if !options.json => print(format_args!("\nAs expected in {all}."))?,
+        (0, _) => {}
+        (_, Some(_)) => bail!("not as expected in {failed} of {all}{notes}"),
+        (_, None) => bail!("the plugin trapped or hit a limit in {failed} of {all}{notes}"),
+    }
+    Ok(())
+}
+
+fn read(options: &Options, route: &Route) -> Result<(Vec<Case>, Option<Vec<Expectation>>)> {
+    let is_typed = options.cases == Path::new("-") && std::io::stdin().is_terminal();
+    ensure!(!is_typed, "there are no cases; name a file of them, or pipe them in");
+    let cases = cases::parse(&Lines::read(&options.cases)?, options.raw, &route.topics[0])?;
+    let expectations = options.expect.as_ref().map(|path| results::expectations(&Lines::read(path)?, cases.len()));
+    Ok((cases, expectations.transpose()?))
+}
+
+/// With a plugin for every role that the cases need.
+async fn prepare(options: &Options, route: &Arc<Route>, cases: &[Case]) -> Result<Rehearsal> {
+    let runtime = super::runtime()?;
+    let mut rehearsal = Rehearsal::start(&runtime, route, &options.rehearsal).await?;
+    let first_for = |role| cases.iter().find(|case| case.failure.is_some() == (role == Role::Classifier));
+    for role in Role::ALL {
+        // Any attempt may fail, and is then judged.
+        let is_wanted = role == Role::Classifier || first_for(role).is_some();
+        if is_wanted && !rehearsal.has(role) && options.route.is_some() {
+            rehearsal.cast(role, Configured::load(&runtime, route).await.map_err(Misconfigured)?.plugin(role));
+        }
+        if let Some(Case { line, .. }) = first_for(role).filter(|_| !rehearsal.has(role)) {
+            let problem = match role {
+                Role::Processor => "has no `failure`, and the plugin is no processor; add one, or name a --route",
+                Role::Classifier => "has a `failure`, and there is no classifier to judge it; leave it out",
+            };
+            return Err(Misconfigured(anyhow::anyhow!("the case on line {line} {problem}")).into());
+        }
+    }
+    Ok(rehearsal)
+}
+
+/// A failure that the case itself has given is none of the plugin's.
+fn fault(Judgement { failure, classifier_error, .. }: &Judgement, was_given: bool) -> Option<String> {
+    let backtrace = failure.backtrace.iter().flat_map(|text| text.lines()).map(|line| format!("\n    {line}"));
+    let own = format!("{}: {}{}", failure.error_type, failure.message, String::from_iter(backtrace));
+    let of_classifier = classifier_error.as_ref().map(|error| format!("the classifier failed with {error}"));
+    (failure.is_fault() && !was_given).then_some(own).or(of_classifier)
+}
+
+fn row(case: usize, result: &Result<Vec<Output>, Box<Judgement>>, route: &Route) -> [String; 4] {
+    match result {
+        Ok(outputs) => {
+            let sent = Vec::from_iter(outputs.iter().map(|output| format!("sends to {}", output.topic))).join(", ");
+            [case.to_string(), "processed".into(), String::new(), excerpt(&sent, MESSAGE_CHARS)]
+        }
+        Err(judgement) => {
+            let failure = format!("{}: {}", judgement.failure.error_type, judgement.failure.message);
+            [case.to_string(), judgement.ruling(), route.policy().course(judgement), excerpt(&failure, MESSAGE_CHARS)]
+        }
+    }
+}

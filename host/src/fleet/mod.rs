@@ -1,0 +1,154 @@
+//! The control topics: following them, and writing to them.
+
+mod shipping;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::{oneshot, watch};
+
+pub use shipping::Unfetched;
+
+use crate::config::Route;
+use crate::control::{Board, Entry, Stamp};
+use crate::kafka::{Cluster, Followed, Found, Producer, Receipt};
+use crate::record::Content;
+use crate::route::now;
+use crate::telemetry::Throttle;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Entries are on this partition. Chunks are on the last, so that nobody reads them in passing.
+const ENTRIES: i32 = 0;
+pub const LACKS: &str = "releases, pauses, `nixie status` and lasting flood holds";
+
+/// One route's control topic.
+pub struct Control {
+    pub topic: String,
+    /// Kept up to date, also with what this process writes.
+    pub board: watch::Receiver<Board>,
+    /// This process, as the board knows it.
+    pub instance: Arc<str>,
+    group: String,
+    partitions: i32,
+    cluster: Arc<Cluster>,
+    producer: Arc<Producer>,
+}
+
+/// Why a route has no control topic.
+#[derive(Debug, thiserror::Error)]
+pub enum Lacking {
+    #[error("the control topic `{0}` does not exist; `nixie run` or `nixie topics --create` makes it")]
+    Missing(String),
+    #[error("the control topic `{0}` may not be read; grant the ACLs that `nixie topics` lists")]
+    Forbidden(String),
+}
+
+/// By route, each read to its end. They share one consumer and one producer.
+pub async fn connect(cluster: &Arc<Cluster>, routes: &[&Route]) -> Result<BTreeMap<String, Result<Control, Lacking>>> {
+    let instance = Arc::<str>::from(format!("{}-{}-{:04x}", host_name(), std::process::id(), fastrand::u16(..)));
+    let producer = Arc::new(Producer::new(cluster.settings(), None, None));
+    let (mut controls, mut readers, mut waits) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    for route in routes {
+        let topic = route.control_topic();
+        let control = match cluster.topic(&topic)? {
+            Found::Nothing => Err(Lacking::Missing(topic)),
+            Found::Forbidden => Err(Lacking::Forbidden(topic)),
+            Found::Topic(facts) => {
+                let ((sender, board), (is_read, wait)) = (watch::channel(Board::default()), oneshot::channel());
+                readers.insert(topic.clone(), Reader { board: sender, is_read: Some(is_read), next: 0 });
+                waits.push((&route.name, topic.clone(), wait));
+                let (instance, cluster, producer) = (instance.clone(), cluster.clone(), producer.clone());
+                let (group, partitions) = (route.group().into(), facts.partitions);
+                Ok(Control { topic, board, instance, group, partitions, cluster, producer })
+            }
+        };
+        controls.insert(route.name.clone(), control);
+    }
+    if let Some(route) = routes.first().filter(|_| !readers.is_empty()) {
+        let (topics, throttle) = (Vec::from_iter(readers.keys().cloned()), Throttle::default());
+        cluster.follow(route.group(), &topics, ENTRIES, move |topic, news| {
+            readers.get_mut(topic).into_iter().for_each(|reader| reader.take(topic, news, &throttle));
+        })?;
+    }
+    for (route, topic, wait) in waits {
+        let is_read = tokio::time::timeout(PATIENCE, wait).await;
+        if !is_read.map_err(|_| anyhow!("cannot read `{topic}` to its end; check that its leader runs"))?? {
+            controls.insert(route.clone(), Err(Lacking::Forbidden(topic)));
+        }
+    }
+    Ok(controls)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+struct Reader {
+    board: watch::Sender<Board>,
+    /// Told once: that the end was reached, or that reading is denied.
+    is_read: Option<oneshot::Sender<bool>>,
+    next: i64,
+}
+
+impl Reader {
+    fn take(&mut self, topic: &str, news: &Followed, throttle: &Throttle) {
+        let Followed::Record { offset, content } = news else {
+            let _ = self.is_read.take().map(|waiting| waiting.send(matches!(news, Followed::End)));
+            return;
+        };
+        if std::mem::replace(&mut self.next, offset + 1) > 0 && *offset == 0 {
+            tracing::warn!(topic, "the control topic was recreated, so its releases and pauses are gone");
+            self.board.send_replace(Board::default());
+        }
+        self.board.send_if_modified(|board| {
+            board.apply(*offset, content).unwrap_or_else(|cause| {
+                if let Some(admitted) = throttle.admit() {
+                    tracing::warn!(topic, offset, %cause, suppressed = admitted.suppressed, "control record passed over");
+                }
+                false
+            })
+        });
+    }
+}
+
+impl Control {
+    pub fn stamp(&self) -> Stamp {
+        Stamp { at: now(), by: self.instance.to_string() }
+    }
+
+    /// Records land in the order of these calls.
+    pub fn post(&self, entry: &Entry) -> Receipt {
+        self.producer.send_to(&self.topic, ENTRIES, &entry.encode())
+    }
+
+    pub fn erase(&self, key: &str) -> Receipt {
+        self.producer.send_to(&self.topic, ENTRIES, &Content::new(Some(key.as_bytes()), None, []))
+    }
+
+    /// Gives its offset, once it is on the board.
+    pub async fn write(&self, entry: &Entry) -> Result<i64> {
+        let offset = self.landed(self.post(entry)).await?;
+        let mut board = self.board.clone();
+        let is_seen = tokio::time::timeout(PATIENCE, board.wait_for(|board| board.has_reached(offset))).await.is_ok();
+        anyhow::ensure!(is_seen, "`{}` took the record, and does not give it back; see `nixie status`", self.topic);
+        Ok(offset)
+    }
+
+    pub async fn landed(&self, receipt: Receipt) -> Result<i64> {
+        let silent = || format!("Kafka does not answer a write to `{}`; it may still take effect", self.topic);
+        let landed = tokio::time::timeout(PATIENCE, receipt).await.ok().with_context(silent)?;
+        Ok(landed.with_context(|| format!("cannot write to `{}`", self.topic))?.offset)
+    }
+
+    /// For an instance, which goes on whether or not the write lands.
+    pub fn expect(self: &Arc<Self>, receipt: Receipt) {
+        let control = self.clone();
+        tokio::spawn(async move {
+            if let Err(error) = control.landed(receipt).await {
+                tracing::warn!(cause = format!("{error:#}"), "the other instances were not told");
+            }
+        });
+    }
+}

@@ -1,0 +1,60 @@
+//! Reads small topics from their start, and then whatever is added. It joins no group.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::raw::{self, Notice, Queue};
+use super::reporter::Reporter;
+use super::{Cluster, offsets};
+use crate::record::Content;
+
+pub enum Followed {
+    Record { offset: i64, content: Content },
+    End,
+    Denied,
+}
+
+impl Cluster {
+    /// One partition of each topic, on a thread that lasts as long as the process.
+    pub fn follow(
+        &self,
+        group: &str,
+        topics: &[String],
+        partition: i32,
+        mut each: impl FnMut(&str, &Followed) + Send + 'static,
+    ) -> Result<()> {
+        let mut config = self.settings.consumer(group);
+        // A topic that was recreated is read anew.
+        config.set("auto.offset.reset", "earliest");
+        let client: BaseConsumer<_> = config.create_with_context(Reporter::quiet())?;
+        let mut partitions = offsets::list(topics.iter().map(|topic| (topic.as_str(), partition)));
+        partitions.set_all_offsets(Offset::Beginning)?;
+        client.assign(&partitions)?;
+
+        let work = move || {
+            let queue = Queue::of_consumer(client.client());
+            for mut event in std::iter::repeat_with(|| queue.poll(Duration::from_secs(60))).flatten() {
+                match event.notice() {
+                    Notice::Record(raw::Message { topic, offset, key, value, .. }) => {
+                        let content = Content::new(key, value, []);
+                        each(&String::from_utf8_lossy(topic), &Followed::Record { offset, content });
+                    }
+                    Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } => {
+                        each(&at.topic, &Followed::End);
+                    }
+                    Notice::Error { code: RDKafkaErrorCode::TopicAuthorizationFailed, at: Some(at), .. } => {
+                        each(&at.topic, &Followed::Denied);
+                    }
+                    // A route's own clients report trouble with the cluster.
+                    _ => {}
+                }
+            }
+        };
+        std::thread::Builder::new().name("control".into()).spawn(work).context("cannot start a thread")?;
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! The plugins that a route's config names.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::{PluginConfig, Route};
+use crate::plugin::{Component, Plugin, Runtime};
+use crate::record::Role;
+
+pub struct Configured {
+    pub route: Arc<Route>,
+    /// One for each of the route's tables, in their order.
+    plugins: Vec<Arc<Plugin>>,
+}
+
+impl Configured {
+    pub async fn load(runtime: &Arc<Runtime>, route: &Route) -> Result<Arc<Self>> {
+        Self::load_unless(runtime, route, |_, _| None).await
+    }
+
+    /// `None` if nothing has changed. A plugin is kept if its table is the same and its file is not stale.
+    pub async fn reload(
+        &self,
+        runtime: &Arc<Runtime>,
+        route: &Route,
+        is_stale: impl Fn(&PluginConfig) -> bool,
+    ) -> Result<Option<Arc<Self>>> {
+        let kept = |role, table: &PluginConfig| {
+            let mut own = self.route.plugins().zip(&self.plugins);
+            own.find(|(own, _)| *own == (role, table) && !is_stale(table)).map(|(_, plugin)| plugin.clone())
+        };
+        let new = Self::load_unless(runtime, route, kept).await?;
+        Ok((new.plugins != self.plugins).then_some(new))
+    }
+
+    pub fn plugin(&self, role: Role) -> Option<&Arc<Plugin>> {
+        self.plugins.iter().take(role as usize + 1).rfind(|plugin| plugin.component.roles().contains(&role))
+    }
+
+    async fn load_unless(
+        runtime: &Arc<Runtime>,
+        route: &Route,
+        kept: impl Fn(Role, &PluginConfig) -> Option<Arc<Plugin>>,
+    ) -> Result<Arc<Self>> {
+        let (route, mut plugins) = (Arc::new(route.clone()), Vec::new());
+        for (role, table) in route.plugins() {
+            let name = role.name();
+            let load = async {
+                let component = Component::open(runtime, &table.plugin).await?;
+                ensure!(
+                    component.roles().contains(&role),
+                    "it does not export nixie:plugin/{name}@1.0.0; name a {name}, or build it against that interface"
+                );
+                Plugin::start(runtime, &route, &component, table).await
+            };
+            plugins.push(match kept(role, table) {
+                Some(plugin) => plugin,
+                None => load.await.with_context(|| format!("`routes.{}.{name}`: {}", route.name, table.plugin))?,
+            });
+        }
+        Ok(Arc::new(Self { route, plugins }))
+    }
+}

@@ -1,0 +1,41 @@
+//! Which plugins serve a route, and replacing them while it runs.
+//!
+//! `reload` turns changed files into a new [`Configured`], and the control topic names releases. The
+//! [`Keeper`] makes a [`Version`] of the two.
+
+mod configured;
+mod keeper;
+mod reload;
+mod seating;
+mod started;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use opentelemetry::KeyValue;
+
+pub use configured::Configured;
+pub use keeper::Keeper;
+pub use reload::Reloader;
+pub use started::{Started, Terms};
+
+use crate::config::Route;
+use crate::control::Lineup;
+use crate::plugin::{Plugins, Runtime};
+use crate::telemetry::route_labels;
+
+pub struct Version {
+    pub plugins: Arc<Plugins>,
+    pub fingerprint: String,
+    pub lineup: Lineup,
+    /// Why a release does not run here, by its id.
+    pub refusals: BTreeMap<String, String>,
+}
+
+const SWAPPED: &str = "swapped";
+const REFUSED: &str = "refused";
+const ROLLED_BACK: &str = "rolled_back";
+
+fn count(runtime: &Runtime, route: &Route, swaps: u64, result: &'static str) {
+    runtime.telemetry.metrics.plugin_swaps.add(swaps, &route_labels(route, [KeyValue::new("result", result)]));
+}

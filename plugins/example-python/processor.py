@@ -1,0 +1,13 @@
+from nixie import Failure, Message, Settings, read_json
+
+
+def process(message: Message, settings: Settings) -> None:
+    """Does the work for one record. It may be called again for the same one."""
+    loan = read_json(message)  # a `corrupt` failure if it is not JSON
+    if not isinstance(loan, dict) or not isinstance(loan.get("copies"), int):
+        raise Failure("DESERIALIZE", "`copies` is not a number", "corrupt")
+    if loan["copies"] < 1:
+        raise Failure("loan.empty", "a loan needs a copy", "rejected")
+    # One of the route's `outputs`, for the valid loans.
+    if "output" in settings:
+        message.forward(settings["output"])

@@ -1,0 +1,7 @@
+import * as nixie from "./nixie.ts";
+import { classify } from "./classifier.ts";
+import { process } from "./processor.ts";
+
+export const lifecycle = nixie.lifecycle;
+export const classifier = nixie.classifier(classify);
+export const processor = nixie.processor(process);

@@ -1,0 +1,78 @@
+//! The examples, as `scripts/build-examples` has just built them, and components built for interface 1.0.0.
+
+use nixie_tests::{Record, Reply, Rig, Service, free_addresses};
+
+use crate::*;
+
+fn fixture(file: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/fixtures/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn serves_in_both_roles(name: &str, component: &[u8]) {
+    let (rig, service) = (Rig::new(name, 1), Service::start(|request| Reply::now(request.body[..3].parse().unwrap())));
+    rig.write("plugin.wasm", component);
+    rig.configure("processor = { plugin = 'plugin.wasm', settings.output = 'valid' }\noutputs.valid = '{name}.out'");
+    let loan = Record::keyed("book-1", r#"{"copies": 2}"#).with_header("branch", "north");
+    rig.produce([loan.clone(), Record::new(r#"{"copies": 0}"#), Record::new("not json")]);
+    rig.catch_up();
+    assert_eq!(rig.expect("out", 1), [loan.on(0)]);
+    assert_eq!(summary(&rig.expect("DLT", 1), &[ERROR_TYPE, CLASS]), [r#"{"copies": 0}: loan.empty rejected"#]);
+    assert_eq!(summary(&rig.expect("quarantine", 1), &[ERROR_TYPE]), ["not json: DESERIALIZE"]);
+
+    configure_http(&rig, &service, "classifier.plugin = 'plugin.wasm'");
+    rig.produce_values(["409", "404 member", "404 book"]);
+    let _nixie = rig.start();
+    assert_eq!(rig.expect("DLT.audit", 1)[0].json()["classifier"], label("plugin.wasm", component));
+    assert_eq!([&rig.expect("retry.2", 1)[0], &rig.expect("DLT", 2)[1]].map(Record::text), ["404 member", "404 book"]);
+}
+
+#[test]
+fn the_rust_example_serves_a_route() {
+    serves_in_both_roles("example-rust", &bytes("example-rust-both"));
+}
+
+#[test]
+fn the_typescript_example_serves_a_route() {
+    serves_in_both_roles("example-ts", &bytes("example-ts-both"));
+}
+
+#[test]
+fn the_python_example_serves_a_route() {
+    serves_in_both_roles("example-python", &bytes("example-python-both"));
+}
+
+#[test]
+fn the_frozen_example_still_serves_a_route() {
+    serves_in_both_roles("frozen-example", &fixture("v1-example.wasm"));
+}
+
+#[test]
+fn the_frozen_probe_still_emits_sleeps_logs_and_calls_a_service() {
+    let ([nowhere], service) = (free_addresses(), Service::start(|_| Reply::now(404)));
+    let rig = Rig::bare(&nowhere, "frozen-probe");
+    rig.write("probe.wasm", fixture("v1-probe.wasm"));
+    let expected = [
+        r#"{"outputs": [{"headers": {"made-by": "probe"}}]}"#,
+        r#"{"outputs": []}"#,
+        r#"{"outputs": []}"#,
+        r#"{"error_type": "http.404"}"#,
+    ];
+    rig.write("expected.jsonl", expected.join("\n"));
+    let (orders, grant) =
+        (format!("emit 3\nsleep 1\nlog 1\nget {}/", service.origin), format!("--allow-http={}", service.origin));
+    let ended = rig.run_on(&orders, &["plugin", "try", "probe.wasm", "--raw", &grant, "--expect", "expected.jsonl"], 0);
+    assert_has(&ended.stderr, &["line 0"]);
+}
+
+/// The real ones are over 12 MB. These have their imports and exports, and no code.
+#[test]
+fn what_typescript_and_python_components_import_still_links() {
+    let [nowhere] = free_addresses();
+    let rig = Rig::bare(&nowhere, "frozen-worlds");
+    for file in ["v1-ts-world.wasm", "v1-python-world.wasm"] {
+        rig.write(file, fixture(file));
+        let found = &rig.ask(&["plugin", "inspect", file])[0];
+        assert_eq!(found["roles"], serde_json::json!(["processor", "classifier"]));
+        assert!(found["imports"].as_array().unwrap().len() > 15 && found["problem"].is_null());
+    }
+}

@@ -1,0 +1,52 @@
+//! The benchmarks, on one real broker. `docs/performance.md` has their method.
+
+mod swaps;
+mod throughput;
+
+use clap::{Parser, ValueEnum};
+use nixie_tests::{Broker, Nixie};
+
+#[derive(Parser)]
+struct Arguments {
+    /// Only this benchmark
+    only: Option<Benchmark>,
+    /// The backlog, for `throughput`
+    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(i64).range(500_000..=20_000_000))]
+    records: i64,
+    /// How often each contender runs, for `throughput`
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// How many swaps of each kind, for `swaps`
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(4..=1000))]
+    swaps: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Benchmark {
+    Throughput,
+    Swaps,
+}
+
+fn main() {
+    let Arguments { only, records, runs, swaps } = Arguments::parse();
+    let broker = Broker::with_jvm(&["-Xmx1g"], "", &[]);
+    if only.is_none_or(|only| only == Benchmark::Throughput) {
+        throughput::run(&broker, records, runs);
+    }
+    if only.is_none_or(|only| only == Benchmark::Swaps) {
+        swaps::run(&broker, swaps.into());
+    }
+}
+
+/// A field of `/proc/PID/status`.
+fn megabytes(nixie: &Nixie, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", nixie.id())).expect("the benchmark needs Linux");
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    line.trim().strip_suffix(" kB").unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+fn report(what: &str, decimals: usize, mut values: Vec<f64>) {
+    values.sort_by(f64::total_cmp);
+    let (median, lowest, highest) = (values[values.len() / 2], values[0], values[values.len() - 1]);
+    println!("{what:<36} {median:>9.decimals$} ({lowest:.decimals$} to {highest:.decimals$})");
+}
