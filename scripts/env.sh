@@ -5,5 +5,9 @@ cache=${NIXIE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nixie}
 kafka_version=${NIXIE_KAFKA_VERSION:-4.3.0}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 export NIXIE_KAFKA_JARS=$cache/kafka-$kafka_version
+spring_version=4.2.0
+duckdb_version=1.4.1
+export NIXIE_SPRING_JARS=$cache/spring-kafka-$spring_version
+export NIXIE_DUCKDB=$cache/duckdb-$duckdb_version
 export PATH=$cache/bin:$PATH:$cache/tools/bin
 mkdir -p "$cache"

@@ -179,3 +179,50 @@ tests:
             exp_annotations:
               summary: No instance reports gone
               runbook_url: docs/runbook.md#nixieroutegone
+
+  - name: a backlog that grows, and not one that is large or had one burst
+    interval: 1m
+    input_series:
+      - { series: 'nixie_open_letters{route="grows", owner="o", topic="t"}', values: 0+1x200 }
+      - { series: 'nixie_open_letters{route="level", owner="o", topic="t"}', values: 9000+0x200 }
+      - { series: 'nixie_open_letters{route="burst", owner="o", topic="t"}', values: 0+0x150 9000+0x49 }
+    alert_rule_test:
+      - eval_time: 190m
+        alertname: NixieBacklogGrowing
+        exp_alerts:
+          - exp_labels: { route: grows, owner: o, topic: t, severity: warning }
+            exp_annotations:
+              summary: The open letters of grows on t keep growing
+              runbook_url: docs/runbook.md#nixiebackloggrowing
+
+  - name: an open letter with less than three days left
+    interval: 1m
+    input_series:
+      - { series: 'nixie_oldest_letter_expiry_seconds{route="soon", owner="o", topic="t"}', values: 259199+0x2 }
+      - { series: 'nixie_oldest_letter_expiry_seconds{route="later", owner="o", topic="t"}', values: 259200+0x2 }
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: NixieEvidenceExpiring
+        exp_alerts:
+          - exp_labels: { route: soon, owner: o, topic: t, severity: critical }
+            exp_annotations:
+              summary: An open letter of soon on t expires within three days
+              runbook_url: docs/runbook.md#nixieevidenceexpiring
+
+  - name: redrives of which over a tenth come back, if there are ten at least
+    interval: 1m
+    input_series:
+      - { series: 'nixie_redriven_records_total{route="failing", owner="o", outcome="processed"}', values: 0+0x60 80 }
+      - { series: 'nixie_redriven_records_total{route="failing", owner="o", outcome="dead_lettered"}', values: 0+0x60 20 }
+      - { series: 'nixie_redriven_records_total{route="fine", owner="o", outcome="processed"}', values: 0+0x60 95 }
+      - { series: 'nixie_redriven_records_total{route="fine", owner="o", outcome="quarantined"}', values: 0+0x60 5 }
+      - { series: 'nixie_redriven_records_total{route="few", owner="o", outcome="processed"}', values: 0+0x61 }
+      - { series: 'nixie_redriven_records_total{route="few", owner="o", outcome="dead_lettered"}', values: 0+0x60 2 }
+    alert_rule_test:
+      - eval_time: 61m
+        alertname: NixieRedrivesFailing
+        exp_alerts:
+          - exp_labels: { route: failing, owner: o, severity: warning }
+            exp_annotations:
+              summary: Over a tenth of the redriven records of failing were parked again
+              runbook_url: docs/runbook.md#nixieredrivesfailing

@@ -131,6 +131,35 @@ groups:
           summary: "{{ $labels.route }} keeps falling behind on {{ $labels.topic }}"
           runbook_url: docs/runbook.md#nixielaggrowing
 
+      - alert: NixieBacklogGrowing
+        expr: |
+          max by (route, owner, topic) (nixie_open_letters)
+          - max by (route, owner, topic) (nixie_open_letters offset 1h) > 10
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The open letters of {{ $labels.route }} on {{ $labels.topic }} keep growing"
+          runbook_url: docs/runbook.md#nixiebackloggrowing
+
+      - alert: NixieEvidenceExpiring
+        expr: min by (route, owner, topic) (nixie_oldest_letter_expiry_seconds) < 3 * 86400
+        labels:
+          severity: critical
+        annotations:
+          summary: "An open letter of {{ $labels.route }} on {{ $labels.topic }} expires within three days"
+          runbook_url: docs/runbook.md#nixieevidenceexpiring
+
+      - alert: NixieRedrivesFailing
+        expr: |
+          sum by (route, owner) (increase(nixie_redriven_records_total{outcome=~"processed|skipped"}[1h]))
+          / (sum by (route, owner) (increase(nixie_redriven_records_total[1h])) >= 10) < 0.9
+        labels:
+          severity: warning
+        annotations:
+          summary: "Over a tenth of the redriven records of {{ $labels.route }} were parked again"
+          runbook_url: docs/runbook.md#nixieredrivesfailing
+
       # Every other alert needs a running nixie.
       - alert: NixieRouteGone
         expr: |

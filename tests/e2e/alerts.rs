@@ -32,6 +32,8 @@ fn the_click_stream_fires_the_alerts_at_their_thresholds_and_fills_the_dashboard
     wait_until("both alerts", || prometheus.firing() == ["NixieDeadLetterRate growth", "NixieDeadLetterRatio growth"]);
     assert_eq!(prometheus.number("sum(nixie_failures_total{error_type='DESERIALIZE'})"), Some(63.0));
 
+    wait_until("the backlog", || prometheus.number("sum(nixie_open_letters)") == Some(21.0));
+
     let dashboard: Value =
         serde_json::from_slice(&fs::read(shipped("deploy/grafana/dashboard.json")).unwrap()).unwrap();
     let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());

@@ -130,7 +130,7 @@ fn topics_lists_and_creates_what_the_source_calls_for() {
     let config = json!({"cleanup.policy": "delete", "max.message.bytes": "5065536", "retention.bytes": "-1", "retention.ms": "-1"});
     let dlt = json!({
         "resource": "topic", "name": "managed.DLT", "purpose": "dead-letter", "state": "missing",
-        "partitions": 1, "replicas": 1, "config": config, "acls": ["DescribeConfigs", "Write"],
+        "partitions": 1, "replicas": 1, "config": config, "acls": ["DescribeConfigs", "Read", "Write"],
     });
     assert!(
         listed.contains(&dlt) && listed.contains(&json!({"resource": "group", "name": "managed", "acls": ["Read"]})),

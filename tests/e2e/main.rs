@@ -2,15 +2,19 @@
 
 mod alerts;
 mod backtests;
+mod batches;
 mod classes;
 mod commands;
 mod commits;
 mod examples;
+mod foreign;
 mod group;
 mod letters;
 mod metrics;
 mod outages;
 mod positions;
+mod reading;
+mod redrives;
 mod releases;
 mod reloads;
 mod sandbox;
@@ -77,6 +81,14 @@ fn summary(records: &[Record], headers: &[&str]) -> Vec<String> {
     let mut lines: Vec<_> = records.iter().map(line).collect();
     lines.sort();
     lines
+}
+
+fn words(command: &str) -> Vec<&str> {
+    command.split(' ').filter(|word| !word.is_empty()).collect()
+}
+
+fn column(rows: &[serde_json::Value], name: &str) -> Vec<String> {
+    rows.iter().map(|row| row[name].as_str().unwrap_or_else(|| panic!("{row} has no text {name}")).into()).collect()
 }
 
 const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";

@@ -144,5 +144,5 @@ fn metrics_are_exported_over_otlp_to_the_last_record() {
     };
     let counted: Vec<_> =
         records.data_points.iter().filter_map(|it| it.value).filter(|it| *it != Value::AsInt(0)).collect();
-    assert_eq!((counted, calls.data_points[0].count), (vec![Value::AsInt(7)], 7));
+    assert_eq!((counted, calls.data_points.iter().map(|it| it.count).sum::<u64>()), (vec![Value::AsInt(7)], 7));
 }

@@ -98,7 +98,7 @@ fn a_typescript_classifier_is_shadowed_promoted_and_rolled_back_on_three_instanc
 
 #[test]
 fn a_20_mb_release_reaches_a_later_instance_and_its_chunks_go_when_it_is_rolled_back() {
-    let rig = Rig::new("large", 1);
+    let rig = Rig::new("heavy", 1);
     rig.configure("processor.plugin = 'builtin:library'\noutputs.out = '{name}.out'");
     rig.run(&["topics", "--create"], 0);
     // A custom section of 20 MiB that does not compress, with the name "x".
@@ -115,7 +115,7 @@ fn a_20_mb_release_reaches_a_later_instance_and_its_chunks_go_when_it_is_rolled_
     assert_has(&rig.run(&["plugin", "deploy", "large.wasm", "--wait"], 0).stdout, &["was already the processor"]);
 
     let chunks = || {
-        let records = rig.kafka.read("large.nixie").into_iter().filter(|record| record.partition == Some(1));
+        let records = rig.kafka.read("heavy.nixie").into_iter().filter(|record| record.partition == Some(1));
         BTreeMap::from_iter(records.map(|record| (record.key, record.value))).into_values().flatten().count()
     };
     assert_eq!(chunks(), 41);
@@ -224,6 +224,21 @@ fn a_record_that_traps_every_version_is_parked_and_rolls_nothing_back() {
 }
 
 #[test]
+fn an_outage_during_probation_parks_nothing_that_only_the_old_version_rejects() {
+    let (rig, service) = (Rig::new("probation-outage", 1), Service::start(|_| Reply::never()));
+    let table = format!("plugin = 'builtin:library', timeout = '200ms', allow_http = ['{}']", service.origin);
+    rig.configure(&format!("processor = {{ {table} }}\nretry = {{ delays = [], max_backoff = '200ms' }}"));
+    let _nixie = rig.start();
+    rig.write("probe.wasm", bytes("probe"));
+    confirmed(&rig, &["deploy", "probe.wasm"]);
+    rig.produce_values([&*format!("get {}/", service.origin)]);
+    wait_until("many timeouts", || service.count() > 5);
+    service.answer(|_| Reply::now(200));
+    rig.wait_for_no_lag();
+    assert_eq!((rig.kafka.count("probation-outage.quarantine"), states(&rig)), (0, vec!["live".into()]));
+}
+
+#[test]
 fn a_file_that_would_not_run_is_not_released() {
     let rig = Rig::new("unfit", 1);
     rig.configure_probe("");
@@ -250,6 +265,8 @@ fn a_file_that_would_not_run_is_not_released() {
     ] {
         assert_has(&rig.run(&[&["plugin", "deploy"], arguments].concat(), 2).stderr, &parts);
     }
+    let mistyped = rig.run(&["plugin", "deploy", "builtin:rules", "--settings", r#"{"rules": "secret"}"#], 2).stderr;
+    assert!(mistyped.contains("invalid type") && !mistyped.contains("secret"), "{mistyped}");
     assert_eq!(rig.kafka.count("unfit.nixie"), 0);
 }
 

@@ -39,6 +39,21 @@ fn a_classifier_is_swapped_and_a_bad_file_leaves_the_old_one() {
 }
 
 #[test]
+fn a_file_that_waits_for_a_bad_one_is_taken_when_that_is_mended() {
+    let rig = Rig::new("swap-both", 1);
+    rig.write("plugin.wasm", bytes("library"));
+    rig.write("judge.wasm", bytes("probe-classifier"));
+    rig.configure("processor.plugin = 'plugin.wasm'\nclassifier.plugin = 'judge.wasm'");
+    let mut nixie = rig.start();
+    rig.write("judge.wasm", "not wasm");
+    nixie.wait_for_log("new plugin refused");
+    rig.write("plugin.wasm", bytes("probe"));
+    nixie.wait_for_nth_log("new plugin refused", 1);
+    rig.write("judge.wasm", bytes("library-classifier"));
+    assert_has(&nixie.wait_for_log("plugin swapped"), &[&label("plugin.wasm", &bytes("probe"))]);
+}
+
+#[test]
 fn a_processor_is_swapped_under_load_with_no_gap_and_no_repeat() {
     let rig = Rig::new("swap-load", 3);
     let versions = [bytes("probe-classifier"), bytes("library")];

@@ -304,3 +304,25 @@ fn both_protocols_reach_a_collector_that_wants_tls_and_a_client_certificate() {
         nixie.stop();
     }
 }
+
+#[test]
+fn a_redrive_is_a_span_in_the_records_trace_and_so_is_what_follows() {
+    let (rig, id) = (traced("traced-redrive"), random_trace());
+    rig.configure_probe("on.defect.attempts = 1");
+    rig.produce([Record::new("fail boom").with_header("traceparent", format!("00-{id}-00f067aa0ba902b7-00"))]);
+    rig.catch_up();
+    rig.run(&["dlt", "redrive", "--to", "source", "--pipe", "echo sleep 1", "--batch", "b", "--execute"], 0);
+    rig.catch_up();
+    let expected = "process traced-redrive
+  classify
+  send traced-redrive.DLT
+    redrive traced-redrive
+      process traced-redrive
+        commit traced-redrive
+  commit traced-redrive";
+    let trace = Jaeger::shared().trace(&id, 7);
+    assert_eq!(trace.tree().join("\n"), expected);
+    let tags = trace.named("redrive traced-redrive")[0].tags(["nixie.letter", "nixie.batch", "messaging.kafka.offset"]);
+    assert_eq!(tags, ["traced-redrive.DLT:0:0", "b", "1"]);
+    assert_eq!(count_of(&rig.kafka.expect("traced-redrive", 2)[1], "traceparent"), 1);
+}

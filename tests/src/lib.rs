@@ -3,6 +3,7 @@
 mod broker;
 mod client;
 mod jaeger;
+mod peers;
 mod process;
 mod prometheus;
 mod record;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use broker::Broker;
 pub use client::Client;
 pub use jaeger::Jaeger;
+pub use peers::{Spring, duckdb};
 pub use process::{Ended, Nixie, component, nixie};
 pub use prometheus::{Prometheus, shipped};
 pub use record::Record;

@@ -2,7 +2,9 @@
 
 mod check;
 mod demo;
+mod dlt;
 mod fleet;
+mod lines;
 mod output;
 mod plugin;
 mod run;
@@ -59,6 +61,9 @@ enum Command {
     Pause(fleet::PauseOptions),
     /// End a route's pause and its flood hold
     Resume(fleet::ResumeOptions),
+    /// Find, explain, repair, redrive and archive dead letters
+    #[command(subcommand)]
+    Dlt(Box<dlt::Command>),
     /// Write, test and release plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -86,6 +91,7 @@ impl Arguments {
             Command::Status(options) => fleet::status(load(path)?, options).await?,
             Command::Pause(options) => fleet::pause(path, options).await?,
             Command::Resume(options) => fleet::resume(path, options).await?,
+            Command::Dlt(command) => return command.run(path).await,
             Command::Plugin(command) => return command.run(path).await,
         }
         Ok(ExitCode::SUCCESS)

@@ -25,14 +25,27 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 
 /// Text from a file, a plugin or a broker must not steer the terminal. The escape is JSON's.
 pub fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-    text.chars().map(escape).collect()
+    // The second kind reorders what follows it.
+    let is_unsafe =
+        |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut printable = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe(c) { printable.push_str(&format!("\\u{:04x}", c as u32)) } else { printable.push(c) }
+    }
+    printable
+}
+
+/// The start of a record's bytes, on one line. What is not UTF-8 is written as `\xff`.
+pub fn quoted(bytes: &[u8], chars: usize) -> String {
+    let start = &bytes[..bytes.len().min(chars.saturating_add(1).saturating_mul(4))];
+    let pieces = start.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
+    excerpt(&String::from_iter(pieces), chars)
 }
 
 pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    table.load_style(comfy_table::presets::NOTHING).set_header(head).add_rows(rows);
+    table.load_style(comfy_table::presets::NOTHING).set_header(head.map(printable)).add_rows(rows);
     table.trim_fmt()
 }
 
@@ -46,6 +59,11 @@ pub fn excerpt(text: &str, chars: usize) -> String {
 pub fn short_label(label: &str) -> String {
     let Some((name, digest)) = label.rsplit_once("@sha256:") else { return label.into() };
     format!("{name}@sha256:{}", digest.get(..SHORT_DIGEST_DIGITS).unwrap_or(digest))
+}
+
+/// In UTC, to the second.
+pub fn time(at: Millis) -> String {
+    jiff::Timestamp::from_millisecond(at).map_or(at.to_string(), |time| format!("{time:.0}"))
 }
 
 /// The time since then, in its two largest units.

@@ -35,8 +35,8 @@ struct Topic {
 
 #[derive(Serialize)]
 #[serde(tag = "resource", rename = "group")]
-struct Group<'a> {
-    name: &'a str,
+struct Group {
+    name: String,
     acls: [&'static str; 1],
 }
 
@@ -49,7 +49,8 @@ pub async fn topics((config, settings): (Config, Settings), options: Options) ->
         created = survey.create_missing(&cluster, &config, |_| false).await?;
     }
     let topics = list(&config, &survey, &created);
-    let groups: Vec<_> = config.routes.values().map(|route| Group { name: route.group(), acls: ["Read"] }).collect();
+    let names = config.routes.values().flat_map(|route| [route.group().into(), route.backlog_group()]);
+    let groups: Vec<_> = names.map(|name| Group { name, acls: ["Read"] }).collect();
     if options.json {
         topics.iter().try_for_each(print_json)?;
         return groups.iter().try_for_each(print_json);
@@ -70,16 +71,18 @@ pub async fn topics((config, settings): (Config, Settings), options: Options) ->
     print(table(["TOPIC", "PURPOSE", "STATE", "PARTITIONS", "REPLICAS", "CONFIG"], rows))?;
     let on_topics =
         topics.iter().map(|topic| ["topic".into(), topic.name.clone(), Vec::from_iter(topic.acls.clone()).join(" ")]);
-    let on_groups = groups.iter().map(|group| ["group".into(), group.name.into(), group.acls.join(" ")]);
+    let on_groups = groups.iter().map(|group| ["group".into(), group.name.clone(), group.acls.join(" ")]);
     print(format_args!("\n{}", table(["ACL ON", "NAME", "OPERATIONS"], on_topics.chain(on_groups))))
 }
 
 fn list(config: &Config, survey: &Survey, created: &[String]) -> Vec<Topic> {
     let (specs, mut topics) = (survey.specs(config), Vec::<Topic>::new());
+    let takes_letters =
+        |topic: &str| config.routes.values().any(|route| route.compensation_topics().any(|it| it == topic));
     for need in config.routes.values().flat_map(|route| survey.needs(route)) {
         let acls = [
             ("DescribeConfigs", true),
-            ("Read", need.purpose.is_read()),
+            ("Read", need.purpose.is_read() || takes_letters(&need.topic)),
             ("Write", need.purpose != Purpose::Source),
             ("Create", need.purpose.is_own() && config.kafka.create_topics),
         ];

@@ -27,6 +27,13 @@ pub fn check(config: &Config) -> Result<()> {
             );
         }
     }
+    for (name, route) in &config.routes {
+        if let Some(other) = groups.get(route.backlog_group().as_str()) {
+            bail!(
+                "`routes.{other}.group`: nixie keeps the backlog of the route `{name}` in that group; choose another"
+            );
+        }
+    }
     Ok(())
 }
 
@@ -191,7 +198,7 @@ fn check_topics(route: &Route) -> Checked {
 
 const LEGAL_NAME: &str = "use at most 249 letters, digits, `.`, `_` and `-`";
 
-fn is_topic_name(name: &str) -> bool {
+pub fn is_topic_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && !matches!(name, "." | "..")
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-pub use checks::MAX_RETRY_TOPICS;
-pub use route::{OutOfRange, PluginConfig, PluginSettings, Route, Start};
+pub use checks::{MAX_RETRY_TOPICS, is_topic_name};
+pub use route::{OutOfRange, PluginConfig, PluginSettings, Route, Start, backlog_group};
 #[cfg(test)]
 pub use telemetry::Endpoint;
 pub use telemetry::{Admin, Listen, Protocol, Tracing};

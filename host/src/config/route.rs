@@ -193,6 +193,11 @@ impl Route {
         format!("{}.nixie", self.group())
     }
 
+    /// It is committed up to the oldest open letter.
+    pub fn backlog_group(&self) -> String {
+        backlog_group(self.group())
+    }
+
     pub fn output_topic(&self, name: &str) -> Option<Arc<str>> {
         self.outputs.get(name).cloned().or_else(|| self.is_stand_in.then(|| name.into()))
     }
@@ -239,6 +244,10 @@ impl Route {
     fn expand(&self, template: &str, source: &str) -> String {
         template.replace("{topic}", source).replace("{group}", self.group())
     }
+}
+
+pub fn backlog_group(group: &str) -> String {
+    format!("{group}.dlt")
 }
 
 fn default_concurrency() -> usize {

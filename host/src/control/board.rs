@@ -136,7 +136,9 @@ impl Board {
     pub fn litter(&self, now: Millis) -> Litter {
         let is_abandoned = |at: Millis| now.saturating_sub(at) >= ABANDONED_AFTER;
         let kept = Role::ALL.into_iter().flat_map(|role| self.live_for(role).take(KEPT_RELEASES));
-        let kept: Vec<_> = kept.chain(self.candidates()).map(|release| &release.id).collect();
+        // An instance that has refused all of those goes on with an older one.
+        let serving = self.live().filter(|live| self.live_reports(now).any(|report| report.releases.has(&live.id)));
+        let kept: Vec<_> = kept.chain(serving).chain(self.candidates()).map(|release| &release.id).collect();
         let (mut litter, mut endings) = (Litter::default(), 0);
         for release in self.releases().into_iter().filter(|release| !kept.contains(&&release.id)) {
             let has_ended = self.ending(&release.id).is_some();

@@ -70,6 +70,10 @@ impl Release {
         matches!(self.stage, Stage::Shadow { .. } | Stage::Canary { .. })
     }
 
+    pub fn is_on_probation(&self, now: Millis) -> bool {
+        matches!(self.stage, Stage::Live { probation_until } if now < probation_until)
+    }
+
     pub(super) fn is_sound(&self) -> bool {
         self.chunks.count <= MAX_CHUNKS && self.name.len() <= MAX_NAME_BYTES && !self.roles.is_empty()
     }

@@ -99,6 +99,14 @@ fn tidying_spares_what_a_rollback_needs_and_an_upload_in_progress() {
 }
 
 #[test]
+fn tidying_spares_an_old_release_that_an_instance_still_runs() {
+    let judges = (1..=5).map(|number| release(&format!("judge-{number}"), &[Role::Classifier], LIVE));
+    let releases = Lineup { classifier: Some("judge-1".into()), ..Lineup::default() };
+    let board = board(judges.chain([Entry::Instance(Box::new(Report { releases, ..Report::default() })).encode()]));
+    assert_eq!([0, HOUR].map(|now| board.litter(now).chunks_of.len()), [0, 1]);
+}
+
+#[test]
 fn a_record_that_is_newer_or_foreign_changes_nothing() {
     let mut board = board([release("good", &Role::ALL, LIVE)]);
     let newer = board.apply(1, &record("release/good", r#"{"version":2,"kind":"release"}"#));

@@ -428,7 +428,11 @@ fn a_refused_output_fails_its_attempt() {
     for attempt in 1..=3 {
         let job = rig.call();
         assert_eq!(job.attempt, attempt);
-        rig.machine.call_finished(rig.now, job.ticket, Ok(vec![Output { topic: "out".into(), content: None }]));
+        rig.machine.call_finished(
+            rig.now,
+            job.ticket,
+            Ok(vec![Output { topic: "out".into(), content: None, label: None }]),
+        );
         let (job, _) = rig.write();
         rig.machine.write_finished(rig.now, job.ticket, Written::OutputRefused(Box::default()));
     }

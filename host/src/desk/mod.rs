@@ -1,81 +1,178 @@
-//! Reading a route's letters back from Kafka. It commits nothing.
+//! The dead-letter desk: reading letters with their states, and acting on them. Its calls to Kafka block.
 
-use std::collections::{BTreeSet, HashSet};
-use std::ops::ControlFlow;
+pub mod act;
+pub mod archive;
+mod backlog;
+pub mod choice;
+pub mod export;
+mod filter;
+pub mod fix;
+mod ledger;
+mod mask;
+mod originals;
+pub mod plan;
+pub mod prediction;
+mod progress;
+mod relapse;
+mod row;
+mod scan;
+mod span;
+pub mod stats;
+pub mod warnings;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::config::Route;
-use crate::kafka::{Cluster, Found};
-use crate::letter::overflow::{Pieces, Spilled};
-use crate::letter::{self, Opened};
-use crate::record::{Content, Origin};
+use anyhow::Result;
 
-/// Above any record that librdkafka can fetch by default.
-const MAX_SPILLED_BYTES: usize = 256 << 20;
+pub use backlog::Backlog;
+pub use filter::{Filter, Id, Moment, Sieve};
+pub use originals::Originals;
+pub use row::Row;
 
-/// What a scan has passed over.
-#[derive(Default)]
-pub struct PassedOver {
-    /// Older than the limit reaches.
-    pub older: i64,
-    /// Written by another system, or damaged.
-    pub foreign: usize,
+use crate::config::{Route, Tracing};
+use crate::kafka::Cluster;
+use crate::letter::{Facts, State};
+use crate::record::{Content, Millis, Origin};
+use crate::telemetry;
+use ledger::{Ledger, Standing};
+
+/// librdkafka wants a group even of a reader that joins none.
+const NO_GROUP: &str = "nixie-dlt";
+
+pub struct Desk {
+    pub cluster: Arc<Cluster>,
+    pub tracing: Tracing,
+    shelves: Vec<Shelf>,
+    ledgers: Vec<Ledger>,
+    /// Empty for topics that were named directly.
+    routes: Vec<Served>,
 }
 
-/// Gives `each` the group's letters among the `last` records of each partition that takes them. Copies made
-/// by a crash come once. A letter whose overflow cannot be put together comes as an error.
-pub fn letters(
-    cluster: &Cluster,
-    route: &Route,
-    last: i64,
-    mut each: impl FnMut(Origin, Result<Opened>),
-) -> Result<PassedOver> {
-    let own = route.topics.iter().flat_map(|source| [route.dead_letter_topic(source), route.quarantine_topic(source)]);
-    let topics: BTreeSet<_> = own.chain(route.compensation_topics().map(String::from)).collect();
-    let (mut passed_over, mut seen) = (PassedOver::default(), HashSet::new());
-    for topic in topics {
-        if let Found::Nothing = cluster.topic(&topic)? {
-            continue;
-        }
-        let logs = cluster.logs(&topic)?;
-        let starts: Vec<_> = (0..).zip(logs.iter().map(|log| log.start.max(log.end - last))).collect();
-        passed_over.older += logs.iter().zip(&starts).map(|(log, (_, start))| start - log.start).sum::<i64>();
-        cluster.scan(route.group(), &topic, &starts, |id, content| {
-            match letter::open(&topic, &content) {
-                None => passed_over.foreign += 1,
-                Some(letter) if letter.group != route.group() => {}
-                Some(letter) if !seen.insert((letter.record.origin.to_string(), letter.record.redrives())) => {}
-                Some(letter) => each(id, made_whole(cluster, letter)),
+/// A topic that takes letters.
+struct Shelf {
+    topic: Arc<str>,
+    /// Its letters' ledger, unless their source names another.
+    ledger: usize,
+    /// The route of records that name no group. None on an output, where they are ordinary records.
+    strays: Option<usize>,
+}
+
+struct Served {
+    route: Arc<Route>,
+    /// The ledger of each source.
+    ledgers: BTreeMap<String, usize>,
+}
+
+pub struct Letter<'a> {
+    pub at: &'a Origin,
+    pub stored: &'a Content,
+    pub facts: Facts<'a>,
+    pub route: Option<&'a Arc<Route>>,
+    pub identity: String,
+    pub state: State,
+    ledger: usize,
+    /// Of its identity.
+    hash: u128,
+    standing: Option<&'a Standing>,
+}
+
+impl Desk {
+    pub fn of_routes(cluster: &Arc<Cluster>, routes: &[Arc<Route>], tracing: &Tracing) -> Self {
+        let mut desk = Self::empty(cluster, tracing);
+        for (index, route) in routes.iter().enumerate() {
+            let mut ledgers = BTreeMap::new();
+            for source in &route.topics {
+                let ledger = desk.add_ledger(route.group(), &route.audit_topic(source));
+                desk.add_shelf(&route.dead_letter_topic(source), ledger, Some(index));
+                desk.add_shelf(&route.quarantine_topic(source), ledger, Some(index));
+                ledgers.insert(source.clone(), ledger);
             }
-            ControlFlow::Continue(())
-        })?;
+            route.compensation_topics().for_each(|topic| desk.add_shelf(topic, ledgers[&route.topics[0]], None));
+            desk.routes.push(Served { route: route.clone(), ledgers });
+        }
+        desk
     }
-    Ok(passed_over)
+
+    pub fn of_topic(cluster: &Arc<Cluster>, topic: &str, audit_topic: &str, tracing: &Tracing) -> Self {
+        let mut desk = Self::empty(cluster, tracing);
+        let ledger = desk.add_ledger(NO_GROUP, audit_topic);
+        desk.add_shelf(topic, ledger, None);
+        desk
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.shelves.iter().map(|shelf| &*shelf.topic)
+    }
+
+    /// Brings the letters' states up to date.
+    pub fn read_ledgers(&mut self) -> Result<()> {
+        self.ledgers.iter_mut().try_for_each(|ledger| ledger.catch_up(&self.cluster))
+    }
+
+    /// `None` for a record of another group, or one that is no letter.
+    pub fn letter<'a>(&'a self, at: &'a Origin, stored: &'a Content) -> Option<Letter<'a>> {
+        let shelf = self.shelves.iter().find(|shelf| shelf.topic == at.topic)?;
+        let facts = Facts::read(&at.topic, stored);
+        let served = match &facts.group {
+            _ if self.routes.is_empty() => None,
+            Some(group) if facts.is_own || shelf.strays.is_some() => Some(self.served(group)?),
+            _ => Some(&self.routes[shelf.strays?]),
+        };
+        let of_source = served.and_then(|served| served.ledgers.get(facts.topic.as_deref()?));
+        let (ledger, identity) = (of_source.copied().unwrap_or(shelf.ledger), facts.identity(at));
+        let hash = ledger::hash(identity.as_bytes());
+        let standing = self.ledgers[ledger].standing(hash);
+        let state = Standing::state_of(standing, at.timestamp.map(|timestamp| timestamp.millis));
+        Some(Letter { at, stored, facts, route: served.map(|it| &it.route), identity, state, ledger, hash, standing })
+    }
+
+    /// That of its failure, or else the one that the record came with.
+    pub fn trace_id(&self, letter: &Letter) -> Option<String> {
+        let context = telemetry::context_of(letter.facts.traceparent.as_deref(), letter.stored, &self.tracing.headers);
+        context.map(|context| context.trace_id().to_string())
+    }
+
+    fn served(&self, group: &str) -> Option<&Served> {
+        self.routes.iter().find(|served| served.route.group() == group)
+    }
+
+    fn reader_group(&self) -> &str {
+        self.routes.first().map_or(NO_GROUP, |served| served.route.group())
+    }
+
+    fn empty(cluster: &Arc<Cluster>, tracing: &Tracing) -> Self {
+        let (cluster, tracing) = (cluster.clone(), tracing.clone());
+        Self { cluster, tracing, shelves: Vec::new(), ledgers: Vec::new(), routes: Vec::new() }
+    }
+
+    fn add_ledger(&mut self, group: &str, topic: &str) -> usize {
+        self.ledgers.iter().position(|ledger| ledger.topic() == topic).unwrap_or_else(|| {
+            self.ledgers.push(Ledger::new(self.cluster.tail(group, topic)));
+            self.ledgers.len() - 1
+        })
+    }
+
+    fn add_shelf(&mut self, topic: &str, ledger: usize, strays: Option<usize>) {
+        if self.topics().all(|known| known != topic) {
+            self.shelves.push(Shelf { topic: topic.into(), ledger, strays });
+        }
+    }
 }
 
-fn made_whole(cluster: &Cluster, mut letter: Opened) -> Result<Opened> {
-    let fetch = |spilled: Option<Spilled>| spilled.map(|spilled| fetch(cluster, &letter.group, &spilled)).transpose();
-    let (value, head) = (fetch(letter.spilled_value.take())?, fetch(letter.spilled_head.take())?);
-    let content = &mut letter.record.content;
-    if let Some(head) = head {
-        *content = Content::with_encoded_key_and_headers(&head, value.as_deref()).context("its overflow is damaged")?;
-    } else if value.is_some() {
-        *content = Content::new(content.key(), value.as_deref(), content.headers());
+impl Letter<'_> {
+    pub fn parked_at(&self) -> Option<Millis> {
+        self.at.timestamp.map(|timestamp| timestamp.millis)
     }
-    Ok(letter)
-}
 
-fn fetch(cluster: &Cluster, group: &str, Spilled { at, length, sha256 }: &Spilled) -> Result<Vec<u8>> {
-    let place = || {
-        let mut parts = at.rsplitn(3, ':');
-        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?))
-    };
-    let (offset, partition, topic) = place().context("its overflow pointer is damaged")?;
-    ensure!(*length <= MAX_SPILLED_BYTES, "its overflow pointer is damaged");
-    let mut pieces = Pieces::new(*length);
-    cluster.scan(group, topic, &[(partition, offset)], |_, chunk| {
-        if chunk.key() == Some(sha256.as_bytes()) { pieces.add(&chunk) } else { ControlFlow::Continue(()) }
-    })?;
-    pieces.whole(sha256).map_err(|cause| anyhow!("on `{topic}`, {cause}"))
+    /// Its source, if the route still reads that.
+    fn source<'r>(&self, route: &'r Route) -> Option<&'r str> {
+        route.topics.iter().map(String::as_str).find(|source| Some(*source) == self.facts.topic.as_deref())
+    }
+
+    /// Letters with the same one must go back in the order in which they were first read.
+    fn lane(&self) -> Option<u128> {
+        let topic = self.facts.topic.as_deref().unwrap_or_default().as_bytes();
+        Some(ledger::hash(&[topic, b"/", self.facts.key.as_deref()?].concat()))
+    }
 }

@@ -9,6 +9,7 @@ mod producer;
 mod raw;
 mod reporter;
 mod settings;
+mod tail;
 
 pub use cluster::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
 pub use consumer::{Batch, CommitNews, Consumer, Event, Fetched, Subscription};
@@ -16,4 +17,6 @@ pub use embedded::Embedded;
 pub use follow::Followed;
 pub use offsets::Gap;
 pub use producer::{Landed, Producer, Receipt, SendError};
+pub use raw::usual_partitions;
 pub use settings::Settings;
+pub use tail::Tail;

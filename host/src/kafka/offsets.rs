@@ -1,11 +1,10 @@
 //! Where a topic ends and where a group stands, seen from outside the group.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -52,7 +51,7 @@ impl fmt::Display for Gap {
     }
 }
 
-/// Reads a group's commits without joining it.
+/// A group's commits, without joining it.
 pub struct Commits<'a> {
     group: &'a str,
     client: BaseConsumer<Reporter>,
@@ -68,6 +67,45 @@ impl Commits<'_> {
         commits.sort_by_key(|commit| commit.partition);
         Ok(commits.iter().map(|commit| Some(commit.offset).filter(|offset| *offset >= 0)).collect())
     }
+
+    /// The broker refuses this while the group has members.
+    pub fn set<'t>(&self, offsets: impl IntoIterator<Item = (&'t str, i32, i64)>) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition, offset) in offsets {
+            list.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+        }
+        let answers = Queue::new(self.client.client());
+        let code = match (answers.commit(&list), answers.poll(PATIENCE).as_mut().map(|event| event.notice())) {
+            (RDKafkaErrorCode::NoError, Some(Notice::Committed(code, each))) => {
+                each.iter().map(|one| one.error).find(|code| *code != RDKafkaErrorCode::NoError).unwrap_or(code)
+            }
+            (RDKafkaErrorCode::NoError, _) => RDKafkaErrorCode::OperationTimedOut,
+            (code, _) => code,
+        };
+        match code {
+            RDKafkaErrorCode::NoError => Ok(()),
+            RDKafkaErrorCode::UnknownMemberId => bail!("the group `{}` has members; give them another", self.group),
+            _ => bail!("cannot commit for the group `{}`: {code}; {}", self.group, reporter::mend(code)),
+        }
+    }
+}
+
+/// Tells also how far a topic goes beyond what can be read.
+pub struct Watermarks<'a> {
+    cluster: &'a Cluster,
+    client: BaseConsumer<Reporter>,
+}
+
+impl Watermarks<'_> {
+    /// The offsets that can be read of each partition, and the places from which an open transaction hides more.
+    pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<String>)> {
+        // First, so that a record which comes between the two questions is not taken for a hidden one.
+        let written = self.cluster.logs_by(&self.client, topic)?;
+        let logs = self.cluster.logs(topic)?;
+        let hidden = logs.iter().zip(written).enumerate().filter(|(_, (log, written))| log.end < written.end);
+        let hidden = hidden.map(|(partition, (log, _))| format!("{topic}:{partition}:{}", log.end)).collect();
+        Ok((logs, hidden))
+    }
 }
 
 impl Cluster {
@@ -82,16 +120,29 @@ impl Cluster {
 
     /// The offsets that each partition of the topic holds, in order.
     pub fn logs(&self, topic: &str) -> Result<Vec<Range<i64>>> {
+        self.logs_by(&self.client, topic)
+    }
+
+    /// `None` if the topic has no such partition.
+    pub fn log(&self, topic: &str, partition: i32) -> Result<Option<Range<i64>>> {
+        let exists = (0..self.partitions(topic)? as i32).contains(&partition);
+        exists.then(|| self.log_by(&self.client, topic, partition)).transpose()
+    }
+
+    fn logs_by(&self, client: &BaseConsumer<Reporter>, topic: &str) -> Result<Vec<Range<i64>>> {
+        (0..self.partitions(topic)? as i32).map(|partition| self.log_by(client, topic, partition)).collect()
+    }
+
+    fn log_by(&self, client: &BaseConsumer<Reporter>, topic: &str, partition: i32) -> Result<Range<i64>> {
         // A new partition has no leader at first.
         let deadline = Instant::now() + PATIENCE;
-        let log = |partition| loop {
-            match self.client.fetch_watermarks(topic, partition, PATIENCE) {
+        loop {
+            match client.fetch_watermarks(topic, partition, PATIENCE) {
                 Ok((start, end)) => break Ok(start..end),
                 Err(error) if Instant::now() >= deadline => break Err(self.unreachable(reporter::code(&error))),
                 Err(_) => std::thread::sleep(ASK_AGAIN_AFTER),
             }
-        };
-        (0..self.partitions(topic)? as i32).map(log).collect()
+        }
     }
 
     /// Where these partitions end, in order. `None` where it is not told.
@@ -110,54 +161,35 @@ impl Cluster {
         ends
     }
 
+    pub fn watermarks(&self) -> Result<Watermarks<'_>> {
+        let mut config = self.settings.admin();
+        let client = config.set("isolation.level", "read_uncommitted").create_with_context(Reporter::quiet())?;
+        Ok(Watermarks { cluster: self, client })
+    }
+
     /// Gives `each` the records of these partitions, from these offsets to the end. It commits nothing.
     pub fn scan(
         &self,
         group: &str,
         topic: &str,
         starts: &[(i32, i64)],
-        mut each: impl FnMut(Origin, Content) -> ControlFlow<()>,
+        each: impl FnMut(Origin, Content) -> ControlFlow<()>,
     ) -> Result<()> {
-        let (logs, mut partitions, mut ends) = (self.logs(topic)?, TopicPartitionList::new(), BTreeMap::new());
-        for (partition, log) in (0..).zip(logs) {
-            let start = starts.iter().find(|(wanted, _)| *wanted == partition).map(|(_, start)| log.start.max(*start));
-            if let Some(start) = start.filter(|start| *start < log.end) {
-                partitions.add_partition_offset(topic, partition, Offset::Offset(start))?;
-                ends.insert(partition, log.end);
-            }
-        }
-        if ends.is_empty() {
-            return Ok(());
-        }
-        let client: BaseConsumer<_> = self.settings.consumer(group).create_with_context(Reporter::quiet())?;
-        client.assign(&partitions)?;
+        let wanted = |(partition, log): (i32, Range<i64>)| {
+            starts
+                .iter()
+                .find(|(wanted, _)| *wanted == partition)
+                .map_or(0..0, |(_, start)| log.start.max(*start)..log.end)
+        };
+        self.tail(group, topic).read(&Vec::from_iter((0..).zip(self.logs(topic)?).map(wanted)), each).map(drop)
+    }
 
-        let (queue, mut moved_at) = (Queue::of_consumer(client.client()), Instant::now());
-        while !ends.is_empty() {
-            ensure!(moved_at.elapsed() < PATIENCE, "cannot read `{topic}` to its end; run `nixie check`");
-            let Some(mut event) = queue.poll(ASK_AGAIN_AFTER) else { continue };
-            let (partition, next) = match event.notice() {
-                Notice::Record(raw::Message { partition, offset, timestamp, key, value, headers, .. }) => {
-                    let origin = Origin { topic: topic.into(), partition, offset, timestamp };
-                    if ends.get(&partition).is_some_and(|end| offset < *end)
-                        && each(origin, Content::with_encoded_headers(key, value, headers)).is_break()
-                    {
-                        break;
-                    }
-                    (partition, offset + 1)
-                }
-                Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } => (at.partition, i64::MAX),
-                Notice::Error { code: code @ RDKafkaErrorCode::TopicAuthorizationFailed, .. } => {
-                    bail!("cannot read `{topic}`: {code}; grant Read on it");
-                }
-                _ => continue,
-            };
-            if ends.contains_key(&partition) {
-                moved_at = Instant::now();
-            }
-            ends.retain(|open, end| *open != partition || next < *end);
-        }
-        Ok(())
+    /// The groups that have a commit on the topic, among those that we may describe.
+    pub fn readers(&self, topic: &str) -> Result<Vec<String>> {
+        let failed = |code| anyhow!("cannot list the groups: {code}; {}", reporter::mend(code));
+        let groups = raw::group_names(self.client.client(), PATIENCE).map_err(failed)?;
+        let partitions = list((0..self.partitions(topic)? as i32).map(|partition| (topic, partition)));
+        raw::groups_with_commits(self.client.client(), &groups, &partitions, PATIENCE).map_err(failed)
     }
 }
 

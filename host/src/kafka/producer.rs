@@ -36,6 +36,12 @@ impl SendError {
         self.is_too_large()
             || matches!(self.0, RDKafkaErrorCode::InvalidRecord | RDKafkaErrorCode::InvalidDifferentRecord)
     }
+
+    /// The record was not stored. After another error it may have been.
+    pub fn is_certain(self) -> bool {
+        use RDKafkaErrorCode::{TopicAuthorizationFailed, UnknownPartition, UnknownTopic};
+        self.is_refusal() || matches!(self.0, TopicAuthorizationFailed | UnknownTopic | UnknownPartition)
+    }
 }
 
 type Outcome = Result<Landed, SendError>;
@@ -72,6 +78,11 @@ impl Producer {
     /// Records of one key and topic land in the order of these calls.
     pub fn send(&self, topic: &str, content: &Content) -> Receipt {
         self.batched.send(topic, None, content)
+    }
+
+    /// With no partition the key decides. Records of one partition land in the order of these calls.
+    pub fn send_at(&self, topic: &str, partition: Option<i32>, content: &Content) -> Receipt {
+        self.batched.send(topic, partition, content)
     }
 
     /// In a batch of its own, so that a refusal is about this record.

@@ -5,13 +5,13 @@ use serde::Serialize;
 
 use super::Case;
 use super::envelope::Summary;
+use super::event::VERSION;
 use super::evidence::{Details, json};
 use crate::record::{Class, Content, Millis, sha256};
 
-const VERSION: u32 = 1;
 /// Caps, so that no record makes an event too large to write.
-const VALUE_BYTES: usize = 16 * 1024;
-const KEY_BYTES: usize = 1024;
+pub(super) const VALUE_BYTES: usize = 16 * 1024;
+pub(super) const KEY_BYTES: usize = 1024;
 
 #[derive(Serialize)]
 struct Skip<'a> {

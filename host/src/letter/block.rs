@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::record::{Content, Header};
+use crate::record::{Content, Header, Origin};
 
 const MARKER: &str = "x-nixie";
 const VERSION: &str = "1";
@@ -13,11 +13,14 @@ pub const ORIGINAL_OFFSET: &str = "kafka_dlt-original-offset";
 pub const ORIGINAL_TIMESTAMP: &str = "kafka_dlt-original-timestamp";
 pub const TIMESTAMP_TYPE: &str = "kafka_dlt-original-timestamp-type";
 pub const GROUP: &str = "kafka_dlt-original-consumer-group";
+pub const FAILED_BY: &str = "x-failed-by";
+pub const OWNER: &str = "x-owner";
 pub const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";
 pub const MESSAGE: &str = "kafka_dlt-exception-message";
 pub const BACKTRACE: &str = "kafka_dlt-exception-stacktrace";
 pub const DETAILS: &str = "x-failure-details";
-/// Only an envelope has it.
+/// Only an envelope has these two.
+pub const REASON: &str = "dlq_reason";
 pub const SOURCE_OFFSET: &str = "dlq_src_offset";
 pub const CLASS: &str = "x-failure-class";
 pub const PROCESSOR: &str = "x-processor";
@@ -73,6 +76,18 @@ impl<'a> Block<'a> {
         self.fields.push((name, bytes.into()));
     }
 
+    pub fn push_origin(&mut self, origin: &Origin, is_big_endian: bool) {
+        let number =
+            |bytes: &[u8], decimal: i64| if is_big_endian { bytes.into() } else { Vec::from(decimal.to_string()) };
+        self.push(ORIGINAL_TOPIC, &origin.topic);
+        self.push_bytes(ORIGINAL_PARTITION, number(&origin.partition.to_be_bytes(), origin.partition.into()));
+        self.push_bytes(ORIGINAL_OFFSET, number(&origin.offset.to_be_bytes(), origin.offset));
+        if let Some(timestamp) = origin.timestamp {
+            self.push_bytes(ORIGINAL_TIMESTAMP, number(&timestamp.millis.to_be_bytes(), timestamp.millis));
+            self.push(TIMESTAMP_TYPE, if timestamp.log_append { LOG_APPEND_TIME } else { "CreateTime" });
+        }
+    }
+
     pub fn appended_to<'h>(
         &self,
         key: Option<&[u8]>,
@@ -95,28 +110,33 @@ pub struct Found<'a> {
     pub kind: Kind,
     pub topic: &'a str,
     /// Which of the record's headers it is, the marker included.
-    span: Range<usize>,
-    fields: Vec<Header<'a>>,
+    pub span: Range<usize>,
+    pub fields: Vec<Header<'a>>,
+}
+
+pub fn is_marker(header: &Header) -> bool {
+    header.name == MARKER.as_bytes()
 }
 
 impl<'a> Found<'a> {
     pub fn last_in(content: &'a Content) -> Option<Self> {
-        let (start, marker) =
-            content.headers().enumerate().filter(|(_, header)| header.name == MARKER.as_bytes()).last()?;
-        let marker = str::from_utf8(marker.value?).ok()?;
+        // Most records have no block, and this is asked of each.
+        content
+            .headers()
+            .any(|header| is_marker(&header))
+            .then(|| Self::last_among(&Vec::from_iter(content.headers())))?
+    }
+
+    pub fn last_among(headers: &[Header<'a>]) -> Option<Self> {
+        let start = headers.iter().rposition(is_marker)?;
+        let marker = str::from_utf8(headers[start].value?).ok()?;
         let property = |name| marker.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         property("version").filter(|version| *version == VERSION)?;
         let kind = [Kind::Retry, Kind::Letter, Kind::Redrive]
             .into_iter()
             .find(|kind| property("kind") == Some(kind.name()))?;
-        let count = property("count")?.parse::<u8>().ok()?.into();
-        let fields: Vec<_> = content.headers().skip(start + 1).take(count).collect();
-        (fields.len() == count).then_some(Self {
-            kind,
-            topic: property("topic")?,
-            span: start..start + 1 + count,
-            fields,
-        })
+        let span = start..start + 1 + usize::from(property("count")?.parse::<u8>().ok()?);
+        Some(Self { kind, topic: property("topic")?, fields: headers.get(start + 1..span.end)?.into(), span })
     }
 
     /// The record's headers, without this block.

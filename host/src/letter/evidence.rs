@@ -36,21 +36,10 @@ struct VerdictDetails<'a> {
 impl Case<'_> {
     pub(super) fn block<'t>(&self, kind: Kind, topic: &'t str, format: Format) -> Block<'t> {
         let (origin, judgement) = (&self.record.origin, &self.evidence.judgement);
-        let number = |big_endian: &[u8], decimal: i64| match format {
-            Format::Spring => big_endian.to_vec(),
-            Format::Text | Format::Envelope => decimal.to_string().into_bytes(),
-        };
         let mut block = Block::new(kind, topic);
-
-        block.push(block::ORIGINAL_TOPIC, &origin.topic);
-        block.push_bytes(block::ORIGINAL_PARTITION, number(&origin.partition.to_be_bytes(), origin.partition.into()));
-        block.push_bytes(block::ORIGINAL_OFFSET, number(&origin.offset.to_be_bytes(), origin.offset));
-        if let Some(timestamp) = origin.timestamp {
-            block.push_bytes(block::ORIGINAL_TIMESTAMP, number(&timestamp.millis.to_be_bytes(), timestamp.millis));
-            block.push(block::TIMESTAMP_TYPE, if timestamp.log_append { block::LOG_APPEND_TIME } else { "CreateTime" });
-        }
+        block.push_origin(origin, format == Format::Spring);
         block.push(block::GROUP, self.group);
-        block.push("x-failed-by", self.group);
+        block.push(block::FAILED_BY, self.group);
 
         block.push(block::ERROR_TYPE, &judgement.failure.error_type);
         block.push(block::MESSAGE, &judgement.failure.message);
@@ -58,7 +47,7 @@ impl Case<'_> {
         block.push(block::ATTEMPTS, self.evidence.attempts);
         block.push(block::FIRST_FAILURE_AT, self.evidence.first_failure_at);
         block.push(block::CLASS, judgement.class().name());
-        block.push_if_some("x-owner", self.owner);
+        block.push_if_some(block::OWNER, self.owner);
         block.push_bytes(block::DETAILS, json(&self.details()));
         block.push(block::PROCESSOR, &judgement.processor);
         block.push_if_some(block::CLASSIFIER, judgement.classifier.as_ref());
@@ -70,7 +59,7 @@ impl Case<'_> {
             block.push_if_some(block::REDRIVE_OPERATOR, redrive.operator.as_ref());
         }
         if format == Format::Envelope {
-            block.push("dlq_reason", &judgement.failure.error_type);
+            block.push(block::REASON, &judgement.failure.error_type);
             block.push(block::SOURCE_OFFSET, origin.offset);
         }
         block

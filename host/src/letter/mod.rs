@@ -2,18 +2,27 @@
 
 mod audit;
 mod block;
+mod dialect;
 mod envelope;
+pub mod event;
 mod evidence;
+mod facts;
+#[cfg(test)]
+mod foreign_tests;
+mod forwarder;
 mod opened;
 pub mod overflow;
 mod past;
+pub mod redrive;
 #[cfg(test)]
 mod tests;
 
 use serde::Deserialize;
 
+pub use event::{Action, Event, State};
 pub use evidence::Case;
-pub use opened::{Opened, open};
+pub use facts::{Elsewhere, Facts};
+pub use opened::Opened;
 pub use past::{Reading, read};
 
 use crate::record::{Content, Millis};

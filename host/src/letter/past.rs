@@ -20,13 +20,14 @@ pub struct Reading<'a> {
 /// A block that is not for this topic, or that cannot be read, is among the user's headers.
 pub fn read(here: Origin, content: Content, reading: &Reading) -> Option<Record> {
     let addressed = Found::last_in(&content).filter(|found| found.kind != Kind::Letter && *found.topic == *here.topic);
-    if let Some(found) = addressed
-        && let Some(group) = found.text(block::GROUP)
-    {
-        if group != reading.group {
-            return None;
-        }
-        if let Some(record) = with_past(&here, &content, &found, reading) {
+    if let Some(found) = addressed {
+        let is_believed = match found.text(block::GROUP) {
+            Some(group) if group != reading.group => return None,
+            Some(_) => true,
+            // A redrive that names no group is for every reader.
+            None => found.kind == Kind::Redrive,
+        };
+        if is_believed && let Some(record) = with_past(&here, &content, &found, reading) {
             return Some(record);
         }
     }
@@ -36,12 +37,16 @@ pub fn read(here: Origin, content: Content, reading: &Reading) -> Option<Record>
 fn with_past(here: &Origin, content: &Content, found: &Found, reading: &Reading) -> Option<Record> {
     let is_topic_name = |name: &&str| name.len() <= MAX_NAME_BYTES && name.bytes().all(|byte| byte.is_ascii_graphic());
     let log_append = found.text(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME);
-    let origin = Origin {
-        topic: found.text(block::ORIGINAL_TOPIC).filter(is_topic_name)?.into(),
-        partition: found.number(block::ORIGINAL_PARTITION)?,
-        offset: found.number(block::ORIGINAL_OFFSET)?,
-        timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
+    let recorded = || {
+        Some(Origin {
+            topic: found.text(block::ORIGINAL_TOPIC).filter(is_topic_name)?.into(),
+            partition: found.number(block::ORIGINAL_PARTITION)?,
+            offset: found.number(block::ORIGINAL_OFFSET)?,
+            timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
+        })
     };
+    // Not every system's letter tells its origin.
+    let origin = recorded().or_else(|| (found.kind == Kind::Redrive).then(|| here.clone()))?;
     let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
     let (progress, due_at) = if found.kind == Kind::Retry {
         let progress = Progress {

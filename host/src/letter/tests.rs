@@ -52,6 +52,10 @@ fn case<'a>(record: &'a Record, evidence: &'a Evidence) -> Case<'a> {
     Case { record, evidence, group: "billing", owner: Some("payments"), traceparent: TRACEPARENT.into() }
 }
 
+pub(super) fn restored(facts: &Facts) -> Content {
+    Content::new(facts.key.as_deref(), facts.value.as_deref(), facts.own_headers())
+}
+
 /// One line for each field: its name, a tab, and its bytes, both percent-encoded where they are not plain.
 fn to_sample(content: &Content) -> String {
     let encode = |bytes: &[u8]| -> String {
@@ -205,12 +209,100 @@ fn a_frozen_letter_of_each_format_opens_as_the_original_with_its_judgement() {
         include_str!("samples/v1-envelope.txt"),
     ];
     for sample in samples.map(from_sample) {
+        let facts = Facts::read("orders.DLT", &sample);
         let (Opened { record: found, judgement, attempts, .. }, original) =
-            (open("orders.DLT", &sample).unwrap(), record());
-        assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
+            (facts.open(restored(&facts)).unwrap(), record());
+        assert_eq!(facts.identity(&origin("orders.DLT", 0, 0)), "billing:orders:5:258:1:1700000000000");
+        assert_eq!((found.redrives(), found.content, found.origin), (1, original.content, original.origin));
         let written = evidence().judgement;
         assert_eq!((judgement.failure, judgement.verdict, attempts), (written.failure, written.verdict, 3));
-        assert!(open("elsewhere", &sample).is_none());
+    }
+}
+
+#[test]
+fn a_redrive_of_version_1_is_frozen_and_its_route_reads_it() {
+    let letter = from_sample(include_str!("samples/v1-envelope.txt"));
+    let facts = Facts::read("orders.DLT", &letter);
+    let back = |is_addressed| redrive::Return {
+        topic: "orders",
+        is_addressed,
+        batch: "fix-2",
+        operator: "night",
+        traceparent: Some(TRACEPARENT),
+    };
+    let sample = include_str!("samples/v1-redrive.txt");
+    assert_eq!(to_sample(&back(true).record(&facts, &restored(&facts))), sample);
+
+    let (here, other) = (origin("orders", 5, 300), Reading { group: "other", ..READING });
+    let found = read(here.clone(), from_sample(sample), &READING).unwrap();
+    assert_eq!((found.redrives(), found.content, found.origin), (2, record().content, record().origin));
+    assert!(read(here.clone(), from_sample(sample), &other).is_none());
+    assert_eq!(read(here, back(false).record(&facts, &restored(&facts)), &other).unwrap().redrives(), 2);
+}
+
+#[test]
+fn the_audit_events_of_version_1_are_frozen() {
+    let letter = from_sample(include_str!("samples/v1-text.txt"));
+    let (facts, text) = (Facts::read("orders.DLT", &letter), |text: &str| Some(text.to_owned()));
+    let event = Event {
+        version: 1,
+        step: Some(event::Step::Done),
+        at: 1_700_000_004_000,
+        operator: text("night"),
+        batch: text("fix-2"),
+        id: text("orders.DLT:0:9"),
+        parked_at: Some(1_700_000_002_000),
+        after: Some(7),
+        state: Some(State::Redriven),
+        new_id: text("orders:5:300"),
+        ..Event::default()
+    };
+    let event = event.about(&facts, true).with_change(facts.value.as_deref(), Some(b"v2"), true);
+    let ends = [("orders.DLT".into(), vec![10])].into();
+    let [operator, batch, fingerprint] = ["night", "fix-2", "0123456789abcdef"].map(String::from);
+    let opening =
+        event::Opening { version: 1, action: Action::Batch, at: 1_700_000_003_000, operator, batch, fingerprint, ends };
+    let samples = [
+        include_str!("samples/v1-event.txt"),
+        include_str!("samples/v1-opening.txt"),
+        include_str!("samples/v1-skip.txt"),
+    ];
+    assert_eq!(
+        [event.record(&facts.identity(&record().origin)), opening.record()].map(|it| to_sample(&it)),
+        samples[..2]
+    );
+
+    let [stored_event, stored_opening, skip] = samples.map(|sample| from_sample(sample).value().unwrap().to_vec());
+    assert_eq!(serde_json::from_slice::<Event>(&stored_event).unwrap(), event);
+    assert_eq!(serde_json::from_slice::<event::Opening>(&stored_opening).unwrap(), opening);
+    let skip = serde_json::from_slice::<Event>(&skip).unwrap();
+    let skipped = Facts::of_event(&skip);
+    assert_eq!((skip.action, skipped.origin(), skipped.value), (Action::Skip, facts.origin(), facts.value));
+}
+
+#[test]
+fn garbage_in_a_letter_is_read_without_a_panic_and_never_changes_the_users_headers() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let samples = [
+        include_str!("samples/v1-spring.txt"),
+        include_str!("samples/v1-envelope.txt"),
+        include_str!("samples/v1-overflow.txt"),
+    ];
+    for sample in samples.map(from_sample).iter().cycle().take(3000) {
+        let garbage = Vec::from_iter((0..random.usize(..12)).map(|_| *random.choice(b"\0\xff-19a").unwrap()));
+        let broken = random.usize(2..sample.headers().count());
+        let headers = sample
+            .headers()
+            .enumerate()
+            .map(|(at, it)| if at == broken { Header { value: Some(&garbage), ..it } } else { it });
+        let letter = Content::new(sample.key(), sample.value(), headers);
+        let facts = Facts::read("orders.DLT", &letter);
+        assert!(
+            facts.flaw.is_some()
+                || Content::new(None, None, facts.own_headers())
+                    == Content::new(None, None, record().content.headers())
+        );
+        assert!(facts.identity(&record().origin).len() < 600);
     }
 }
 

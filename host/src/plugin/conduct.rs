@@ -16,6 +16,8 @@ const MIN_HUNG_ROUNDS: u32 = 3;
 pub struct Conduct {
     /// On records that came to it first.
     faults: AtomicU64,
+    /// Timeouts on records that the version before it failed too.
+    excuses: AtomicU64,
     regressions: Mutex<Regressions>,
     /// Why it is to be rolled back.
     sentence: OnceLock<String>,
@@ -25,6 +27,9 @@ pub struct Conduct {
 #[derive(Default)]
 struct Regressions {
     count: u64,
+    timeouts: u64,
+    rounds: u64,
+    /// The last of those, with no call returning between them.
     hung_rounds: u32,
     /// When the last round ended, and how many calls had returned by then.
     last_round: Option<(Instant, u64)>,
@@ -45,6 +50,10 @@ impl Conduct {
         self.faults.fetch_add(1, Relaxed);
     }
 
+    pub fn count_excuse(&self) {
+        self.excuses.fetch_add(1, Relaxed);
+    }
+
     pub fn odds(&self, returns: u64) -> f64 {
         self.faults.load(Relaxed) as f64 / (returns + 1) as f64
     }
@@ -56,15 +65,20 @@ impl Conduct {
     pub fn count_regression(&self, Regression { failure, began, returns, usual_odds }: Regression) {
         let mut seen = self.regressions.lock().unwrap_or_else(PoisonError::into_inner);
         let sentence = if failure.error_type == "nixie.timeout" {
+            seen.timeouts += 1;
             // A service that hangs for a moment fails all the calls in flight, and then serves the old version.
-            // So only calls that begin after the last timeout count, and only while none returns.
+            // So they are one round, and only a call that begins after it makes another.
             match seen.last_round {
                 Some((ended, _)) if began < ended => return,
                 Some((_, earlier)) if earlier == returns => seen.hung_rounds += 1,
                 _ => seen.hung_rounds = 1,
             }
-            seen.last_round = Some((Instant::now(), returns));
-            (seen.hung_rounds >= MIN_HUNG_ROUNDS).then(|| format!("it timed out {} times in a row", seen.hung_rounds))
+            (seen.last_round, seen.rounds) = (Some((Instant::now(), returns)), seen.rounds + 1);
+            // A service that has become slow fails the old version's second tries just as often.
+            let old_rate = (self.excuses.load(Relaxed) + 1) as f64 / seen.rounds as f64;
+            let is_far_worse = seen.timeouts as f64 / (seen.timeouts + returns) as f64 >= TIMES_WORSE * old_rate;
+            (seen.hung_rounds >= MIN_HUNG_ROUNDS || is_far_worse)
+                .then(|| format!("it timed out {} times", seen.timeouts))
         } else {
             seen.count += 1;
             let is_far_worse = seen.count as f64 / (returns + 1) as f64 >= TIMES_WORSE * usual_odds;
@@ -101,15 +115,19 @@ mod tests {
     }
 
     #[test]
-    fn timeouts_condemn_only_one_after_another_with_no_call_returning() {
+    fn timeouts_condemn_one_after_another_or_at_a_rate_that_the_old_version_does_not_share() {
         let (earlier, later) = (Instant::now() - Duration::from_secs(1), Instant::now() + Duration::from_secs(3600));
-        let [together, now_and_then, always] = [(); 3].map(|()| Conduct::default());
-        for returns in 0..64 {
+        let [together, now_and_then, slow_service, every_other, always] = [(); 5].map(|()| Conduct::default());
+        for round in 0..64 {
             count(&together, "nixie.timeout", earlier, 7, 0.0);
-            count(&now_and_then, "nixie.timeout", later, returns, 0.0);
+            count(&now_and_then, "nixie.timeout", later, 100 * round, 0.0);
+            count(&slow_service, "nixie.timeout", later, 2 * round, 0.0);
+            slow_service.count_excuse();
+            count(&every_other, "nixie.timeout", later, round, 0.0);
             count(&always, "nixie.timeout", later, 7, 0.0);
         }
-        assert_eq!((together.sentence(), now_and_then.sentence()), (None, None));
-        assert!(always.sentence().unwrap().contains("3 times in a row"));
+        assert_eq!([&together, &now_and_then, &slow_service].map(Conduct::sentence), [None; 3]);
+        assert!(every_other.sentence().unwrap().contains("timed out 10 times"));
+        assert!(always.sentence().unwrap().contains("timed out 3 times"));
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::conduct::Conduct;
@@ -68,7 +69,9 @@ impl Plugin {
         };
         match plugin.instantiate().await {
             Ok(instance) => plugin.idle.put(instance),
-            Err(error) if error.is::<SettingsRefused>() => bail!("{error}; correct its `settings`"),
+            Err(error) if error.is::<SettingsRefused>() => {
+                bail!("{}; correct its `settings`", config.settings.values().fold(error.to_string(), unquoted))
+            }
             Err(error) => bail!("it does not start: {}; mend the plugin, or raise its limit", outcome::cause(&error)),
         }
         Ok(Arc::new(plugin))
@@ -111,7 +114,10 @@ impl Plugin {
             let processed = instance.process(turn).await;
             let Some(processed) = self.put_back(instance, is_fresh, processed)? else { continue };
             return match processed {
-                Processed::Done(outputs) => Ok(outputs),
+                Processed::Done(mut outputs) => {
+                    outputs.iter_mut().take(1).for_each(|first| first.label = Some(self.label.clone()));
+                    Ok(outputs)
+                }
                 Processed::Failed(failure) => Err(outcome::from_plugin(failure)),
                 Processed::UndeclaredOutput(name) => Err(outcome::output_refused(format!(
                     "the route has no output `{name}`; declare it under `outputs`"
@@ -163,5 +169,15 @@ impl Plugin {
 
     async fn instantiate(&self) -> wasmtime::Result<Box<Instance>> {
         Instance::start(&self.component.compiled, &self.component.exports, &self.grants, &self.settings).await
+    }
+}
+
+/// A setting may be a secret, and a parser quotes a text that is of the wrong type.
+fn unquoted(message: String, setting: &Value) -> String {
+    match setting {
+        Value::String(text) => message.replace(&format!("{text:?}"), "\"…\""),
+        Value::Array(items) => items.iter().fold(message, unquoted),
+        Value::Object(fields) => fields.values().fold(message, unquoted),
+        _ => message,
     }
 }

@@ -22,7 +22,7 @@ impl State {
             self.call.undeclared_output.get_or_insert(name);
             return Ok(());
         };
-        outputs.push(Output { topic, content });
+        outputs.push(Output { topic, content, label: None });
         self.budget.charge_output(size + OUTPUT_OVERHEAD_BYTES)
     }
 }

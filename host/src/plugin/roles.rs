@@ -76,8 +76,16 @@ impl Plugins {
     }
 
     /// Kafka will not take an output of an attempt that had succeeded.
-    pub async fn judge_refusal(&self, record: &Arc<Record>, attempt: u32, reason: String) -> Box<Judgement> {
-        self.judge(record, attempt, outcome::output_refused(reason)).await
+    pub async fn judge_refusal(
+        &self,
+        record: &Arc<Record>,
+        attempt: u32,
+        outputs: &[Output],
+        reason: String,
+    ) -> Box<Judgement> {
+        let mut judgement = self.judge(record, attempt, outcome::output_refused(reason)).await;
+        judgement.processor = outputs.iter().find_map(|output| output.label.clone()).unwrap_or(judgement.processor);
+        judgement
     }
 
     /// A failure that no call here has given.

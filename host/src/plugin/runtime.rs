@@ -15,6 +15,8 @@ use crate::telemetry::Telemetry;
 
 /// How long a plugin computes before it lets other work run.
 const TICK: Duration = Duration::from_millis(5);
+/// Routes get most of a core that they share with the compiler, and a release is still ready soon under load.
+const COMPILER_NICENESS: i32 = 5;
 
 /// A component, compiled and linked.
 pub(super) type Compiled = Arc<InstancePre<State>>;
@@ -73,7 +75,8 @@ impl Runtime {
             "this is a core Wasm module, not a component; build it with `nixie plugin build`, or for wasm32-wasip2"
         );
         // Threads that end afterwards: idle ones would keep the compiler's memory, tens of megabytes.
-        let compilers = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into()).build()?;
+        let compilers = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into());
+        let compilers = compilers.start_handler(|_| _ = rustix::process::nice(COMPILER_NICENESS)).build()?;
         compilers.install(|| Component::new(self.linker.engine(), bytes)).map_err(|error| {
             anyhow!("the component is damaged or cut short ({}); copy or build it again", error.root_cause())
         })

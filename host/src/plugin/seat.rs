@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Plugin;
 use super::conduct::Regression;
-use crate::record::{Failure, Record};
+use crate::record::{Class, Failure, Record};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Seat {
@@ -71,7 +71,7 @@ impl Seat {
         mut began: Instant,
         call: impl Fn(&'a Plugin, Instant) -> F,
     ) -> Option<Answer<'a, T>> {
-        let (mut rank, mut faulted) = (self.rank_for(record), Vec::<(&Plugin, Failure, Instant)>::new());
+        let (mut rank, mut faulted) = (self.rank_for(record), Vec::<(usize, Failure, Instant)>::new());
         let answer = loop {
             let Some(by) = self.at(rank) else { break None };
             let result = call(by, began).await;
@@ -79,16 +79,27 @@ impl Seat {
                 by.conduct.count_fault();
             }
             match result {
-                Err(failure) if failure.is_fault() && rank < self.trials.len() => faulted.push((by, failure, began)),
+                Err(failure) if failure.is_fault() && rank < self.trials.len() => faulted.push((rank, failure, began)),
                 result => break Some(Answer { by, rank, is_canary: self.is_canary(rank), result }),
             }
             rank += 1 + self.trials[rank + 1..].iter().take_while(|trial| !trial.takes(record)).count();
             began = Instant::now();
         };
-        // Where every version faults, the record or the service is to blame.
-        if !faulted.is_empty() && !answer.as_ref().is_some_and(|it| it.result.as_ref().is_err_and(Failure::is_fault)) {
+        let last_failure = answer.as_ref().and_then(|it| it.result.as_ref().err());
+        // The service may be down. What an older version then makes of the record must not park it.
+        if last_failure.is_some()
+            && let Some(at) = faulted.iter().position(|(_, failure, _)| failure.hint.is_some_and(Class::may_be_outage))
+        {
+            let (rank, failure, _) = faulted.swap_remove(at);
+            let by = &self.trials[rank].plugin;
+            by.conduct.count_excuse();
+            return Some(Answer { by, rank, is_canary: self.is_canary(rank), result: Err(failure) });
+        }
+        // Where every version faults, the record is to blame.
+        if !faulted.is_empty() && !last_failure.is_some_and(Failure::is_fault) {
             let usual_odds = answer.as_ref().map_or(0.0, |it| it.by.conduct.odds(it.by.returns()));
-            for (plugin, failure, began) in &faulted {
+            for (rank, failure, began) in &faulted {
+                let plugin = &self.trials[*rank].plugin;
                 let returns = plugin.returns();
                 plugin.conduct.count_regression(Regression { failure, began: *began, returns, usual_odds });
             }

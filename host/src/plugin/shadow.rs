@@ -31,6 +31,8 @@ pub struct Shadow {
     queue: Mutex<Queue>,
     missed: AtomicU64,
     comparison: Mutex<Comparison>,
+    /// A copy that the shadow's thread never locks.
+    last_told: Mutex<Comparison>,
     throttle: Throttle,
 }
 
@@ -62,6 +64,7 @@ impl Shadow {
             queue: Mutex::default(),
             missed: AtomicU64::new(0),
             comparison: Mutex::default(),
+            last_told: Mutex::default(),
             throttle: Throttle::default(),
         });
         let (weak, runtime) = (Arc::downgrade(&shadow), Handle::current());
@@ -92,8 +95,11 @@ impl Shadow {
     }
 
     pub fn comparison(&self) -> Comparison {
-        let so_far = self.comparison.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        Comparison { missed: self.missed.load(Relaxed), ..so_far }
+        let mut told = self.last_told.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(so_far) = self.comparison.try_lock() {
+            told.clone_from(&so_far);
+        }
+        Comparison { missed: self.missed.load(Relaxed), ..told.clone() }
     }
 
     async fn compare(&self, Case { record, attempt, live }: Case) {
@@ -139,7 +145,7 @@ fn work(shadow: &Weak<Shadow>, runtime: &Handle) {
 /// Without headers, since each version's carry a trace context of their own.
 fn hash(outputs: &[Output]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for Output { topic, content } in outputs {
+    for Output { topic, content, .. } in outputs {
         (topic, content.as_ref().map(|content| (content.key(), content.value()))).hash(&mut hasher);
     }
     hasher.finish()

@@ -98,12 +98,21 @@ pub struct Redrive {
     pub operator: Option<String>,
 }
 
+impl Redrive {
+    /// All that a plugin sees of it.
+    pub fn counted(count: u32) -> Option<Box<Self>> {
+        (count > 0).then(|| Box::new(Self { count, batch: None, operator: None }))
+    }
+}
+
 /// A record that a processor wants sent.
 #[derive(Debug)]
 pub struct Output {
     pub topic: Arc<str>,
     /// `None` forwards the original.
     pub content: Option<Content>,
+    /// Of the processor, on an attempt's first output. Another version may serve by the time that Kafka refuses one.
+    pub label: Option<Arc<str>>,
 }
 
 impl Output {

@@ -23,6 +23,8 @@ pub struct Liaison {
     /// The offsets of the last resume and the last flood that were acted on.
     resumed: Option<i64>,
     flooded: Option<i64>,
+    /// The offset of a flood from before this instance started.
+    inherited: Option<i64>,
     /// The machine's flood hold is on the board, or on its way there.
     is_flood_known: bool,
     obeyed: Option<i64>,
@@ -41,6 +43,7 @@ impl Liaison {
             route: route.into(),
             resumed,
             flooded: None,
+            inherited: control.board.borrow().flood().map(|(offset, _)| offset),
             is_flood_known: false,
             obeyed: None,
             last: Report { id, nixie, started_at: now(), ..Report::default() },
@@ -78,9 +81,14 @@ impl Liaison {
     /// A swap ends a flood hold, also for a later start or a later return to that version.
     pub fn swapped(&mut self, old: &Version, new: &Version) {
         let board = self.control.board.borrow();
+        let was_held = std::mem::take(&mut self.is_flood_known);
         let flood = board.flood().filter(|(_, flood)| [&old.fingerprint, &new.fingerprint].contains(&&flood.plugins));
+        // An instance that swapped sooner has been flooded by the new version already.
+        if flood.is_some_and(|(offset, flood)| flood.plugins == new.fingerprint && Some(offset) != self.inherited) {
+            return;
+        }
         self.flooded = flood.map(|(offset, _)| offset).or(self.flooded);
-        if std::mem::take(&mut self.is_flood_known) || flood.is_some() {
+        if was_held || flood.is_some() {
             self.control.expect(self.control.erase(Entry::FLOOD_KEY));
         }
     }

@@ -88,8 +88,8 @@ impl Writer {
             let (written, landed) = match (landed, &*write) {
                 (Ok(landed), _) => (Written::Acknowledged, landed),
                 (Err(Miss::Other(written)), _) => (written, None),
-                (Err(Miss::Refused(refusal)), Write::Outputs(_)) => {
-                    let judged = Box::pin(plugins.judge_refusal(&job.record, job.attempt, refusal));
+                (Err(Miss::Refused(refusal)), Write::Outputs(outputs)) => {
+                    let judged = Box::pin(plugins.judge_refusal(&job.record, job.attempt, outputs, refusal));
                     (Written::OutputRefused(judged.await), None)
                 }
                 (Err(Miss::Refused(refusal)), _) => (Written::Failed(refusal), None),

@@ -30,9 +30,11 @@ pub enum Gauge {
     ConsecutiveParkedPeak,
     PluginInfo,
     ShadowAttempts,
+    OpenLetters,
+    LetterExpiry,
 }
 
-const GAUGES: [(Gauge, &str, &str); 8] = [
+const GAUGES: [(Gauge, &str, &str); 10] = [
     (Gauge::Lag, "nixie.lag.records", "Offsets between the commits and the ends of this instance's partitions"),
     (Gauge::BlockedPartitions, "nixie.blocked.partitions", "Partitions that wait for a write to Kafka"),
     (Gauge::StuckOffset, "nixie.stuck.offset", "The offset of the record that keeps a partition from moving"),
@@ -41,6 +43,8 @@ const GAUGES: [(Gauge, &str, &str); 8] = [
     (Gauge::ConsecutiveParkedPeak, "nixie.consecutive.parked.peak", "The longest such run of the last minute"),
     (Gauge::PluginInfo, "nixie.plugin.info", "1 for each plugin in use"),
     (Gauge::ShadowAttempts, "nixie.shadow.attempts", "Attempts since the shadow started, by how it compared"),
+    (Gauge::OpenLetters, "nixie.open.letters", "Letters that nobody has dealt with; one instance reports them"),
+    (Gauge::LetterExpiry, "nixie.oldest_letter.expiry_seconds", "Until retention may delete the oldest open letter"),
 ];
 
 pub struct Reading {
@@ -49,11 +53,12 @@ pub struct Reading {
     pub value: i64,
 }
 
-/// By route. A series that a route no longer publishes is gone.
+/// By publisher. A series that it no longer publishes is gone.
 type Board = Arc<Mutex<BTreeMap<String, Vec<Reading>>>>;
 
 pub struct Metrics {
     pub records: Counter<u64>,
+    pub redriven: Counter<u64>,
     pub failures: Counter<u64>,
     pub time_to_park: Histogram<f64>,
     pub plugin_call: Histogram<f64>,
@@ -92,6 +97,7 @@ impl Metrics {
         };
         Ok(Self {
             records: counter("nixie.records", "Records that were settled, by how"),
+            redriven: counter("nixie.redriven_records", "Redriven records that have ended, by how"),
             failures: counter("nixie.failures", "Failed attempts"),
             time_to_park: seconds("nixie.time_to_park", "From a record's first failure to its parking", &PARK_SECONDS),
             plugin_call: seconds("nixie.plugin.call", "How long a call into a plugin takes", &CALL_SECONDS),
@@ -109,8 +115,8 @@ impl Metrics {
         self.registry.is_some() || self.link.is_some()
     }
 
-    pub fn publish(&self, route: &str, readings: Vec<Reading>) {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner).insert(route.into(), readings);
+    pub fn publish(&self, publisher: &str, readings: Vec<Reading>) {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner).insert(publisher.into(), readings);
     }
 
     /// In Prometheus's text format.

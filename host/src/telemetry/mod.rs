@@ -21,7 +21,7 @@ pub use health::{Health, Phase, Pulse};
 pub use logs::{LogFormat, start_logs};
 pub use metrics::{Gauge, Metrics, Reading, route_labels};
 pub use throttle::Throttle;
-pub use trace::{Tap, Tracer, random_span_id};
+pub use trace::{Sketch, Tap, Tracer, context_of, random_span_id};
 
 use crate::config::Tracing;
 use otlp::{Collector, Signal, SpanQueue, Watched};

@@ -36,7 +36,9 @@ impl Fates {
     }
 
     fn note(&self, job: &Job, ending: Option<String>) {
-        let place = (job.record.origin.partition, job.record.origin.offset);
+        let record = &job.record;
+        let place =
+            (record.origin.partition, if record.redrive.is_some() { record.offset } else { record.origin.offset });
         self.0.send_modify(|fates| drop(fates.insert(place, Fate { attempts: job.attempt, ending })));
     }
 }

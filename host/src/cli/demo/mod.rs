@@ -1,6 +1,7 @@
 //! `nixie demo`: a lending library's loans, through the real engine. All that it prints is observed.
 
 mod fates;
+mod repair;
 mod waterfall;
 
 use std::ops::ControlFlow;
@@ -16,7 +17,7 @@ use super::{Misconfigured, print, table};
 use crate::config::{Config, PluginConfig, Route};
 use crate::kafka::{Cluster, Embedded, Landed, Producer, Settings};
 use crate::plugin::Runtime;
-use crate::record::{Content, Header, Role};
+use crate::record::{Content, Header, Origin, Role};
 use crate::route::{self, Configured, Keeper, Surroundings};
 use crate::telemetry::Telemetry;
 use fates::Fates;
@@ -79,13 +80,13 @@ impl Demo {
         let surroundings = Surroundings { cluster: self.cluster.clone(), survey, telemetry: telemetry.clone() };
         let (fates, stop) = (Box::new(self.fates.clone()), watch::Sender::new(()));
         let running = tokio::spawn(route::start(&surroundings, &self.route, keeper, Some(fates), stop.subscribe())?);
-        let played = self.play(swap).await;
+        let played = self.play(swap, telemetry).await;
         stop.send_replace(());
         running.await?.and(played)
     }
 
     /// `swap` puts the classifier in, and gives its label.
-    async fn play(&self, swap: impl Future<Output = Result<String>>) -> Result<()> {
+    async fn play(&self, swap: impl Future<Output = Result<String>>, telemetry: &Telemetry) -> Result<()> {
         let (source, group) = (self.source(), self.route.group());
         let (dlt, retry_topic) = (self.route.dead_letter_topic(source), self.route.retry_topic(source, 1));
         let kind = if self.cluster.is_embedded() { "an embedded broker" } else { "Kafka" };
@@ -101,8 +102,8 @@ impl Demo {
         let letters = self.show(&dlt, &from, |_| true)?;
         print(format_args!("\n3. The commits of {group}. The bad record held up no other.\n"))?;
         self.show_commits().await?;
-        let traceparent = letters.last().and_then(|letter| letter.header("x-failure-traceparent"));
-        let traceparent = String::from_utf8_lossy(traceparent.unwrap_or_default());
+        let (id, letter) = letters.last().context("the bad loan left no letter; report this as a bug")?;
+        let traceparent = String::from_utf8_lossy(letter.header("x-failure-traceparent").unwrap_or_default());
         let trace_id = traceparent.split('-').nth(1).context("the letter has no trace; report this as a bug")?;
         print(format_args!("\n4. The trace that the letter names, {trace_id}. It continues the loan's `trace-id`.\n"))?;
         print(self.spans.waterfall(trace_id).await?)?;
@@ -115,7 +116,10 @@ impl Demo {
         for (topic, from) in [&dlt, &retry_topic].into_iter().zip(from) {
             self.show(topic, &from, |name| VERDICT_HEADERS.contains(&name))?;
         }
-        Ok(())
+        print(format_args!(
+            "\n6. The first letter is repaired and sent back, as `nixie dlt redrive --to source` does it.\n"
+        ))?;
+        self.repair(id, &telemetry.tracer).await
     }
 
     /// Produces loans, and prints the fate of each.
@@ -149,7 +153,7 @@ impl Demo {
         print(table(["KEY", "VALUE", "AT", "ATTEMPTS", "FATE"], rows))
     }
 
-    fn show(&self, topic: &str, from: &[i64], is_shown: impl Fn(&str) -> bool) -> Result<Vec<Content>> {
+    fn show(&self, topic: &str, from: &[i64], is_shown: impl Fn(&str) -> bool) -> Result<Vec<(Origin, Content)>> {
         let mut records = Vec::new();
         self.cluster.scan(
             self.route.group(),
@@ -167,7 +171,7 @@ impl Demo {
             let rows = own.into_iter().chain(headers.filter(|[name, _]| is_shown(name)));
             print(format_args!("\n{}", table([&origin.to_string(), ""], rows)))?;
         }
-        Ok(records.into_iter().map(|(_, content)| content).collect())
+        Ok(records)
     }
 
     async fn show_commits(&self) -> Result<()> {

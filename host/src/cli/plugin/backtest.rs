@@ -7,20 +7,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::rehearsal::{self, Rehearsal};
 use crate::cli::output::{counted, excerpt, print, print_json, short_label, table};
-use crate::cli::{Misconfigured, choose_route, load};
-use crate::config::Route;
+use crate::cli::{choose_route, load};
 use crate::delivery::Policy;
-use crate::desk::{self, PassedOver};
-use crate::fleet;
+use crate::desk::{Desk, Filter, Originals, Sieve};
 use crate::kafka::Cluster;
 use crate::letter::Opened;
-use crate::plugin::{Plugin, Runtime};
 use crate::record::{Origin, Role};
-use crate::route::{Configured, Keeper};
 
 const EXAMPLES: usize = 3;
 const MESSAGE_CHARS: usize = 60;
@@ -71,44 +67,50 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let mut rehearsal = Rehearsal::start(&runtime, &route, &options.rehearsal).await?;
     let cluster = Arc::new(Cluster::new(settings)?);
     if !rehearsal.has(Role::Classifier) {
-        rehearsal.cast(Role::Classifier, live_classifier(&runtime, &cluster, &route).await?.as_ref());
+        rehearsal.cast(Role::Classifier, super::live_plugins(&runtime, &cluster, &route).await?.classifier.live());
     }
 
     let (policy, (sender, mut letters)) = (route.policy(), mpsc::channel(16));
-    let scan = tokio::task::spawn_blocking(move || {
-        desk::letters(&cluster, &route, options.limit, |id, letter| drop(sender.blocking_send((id, letter))))
-    });
+    let desk = Desk::of_routes(&cluster, &[route], &config.tracing);
+    let reading = tokio::task::spawn_blocking(move || read(desk, options.limit, &sender));
     let mut tally = Tally::default();
     while let Some((id, letter)) = letters.recv().await {
-        match letter {
-            Ok(letter) => tally.replay(&rehearsal, &policy, &id, letter).await,
-            Err(error) => tracing::warn!(letter = %id, cause = format!("{error:#}"), "letter passed over"),
-        }
+        tally.replay(&rehearsal, &policy, &id, letter).await;
     }
-    let PassedOver { older, foreign } = scan.await??;
-    if older > 0 {
-        tracing::warn!(records = older, "older records were not read; raise --limit to take them in");
-    }
-    if foreign > 0 {
-        tracing::warn!(records = foreign, "records that are no letters of nixie's were passed over");
-    }
+    reading.await??;
 
     let mut rows = Vec::from_iter(tally.0.into_values());
     rows.sort_by_key(|row| (!row.changed, Reverse(row.letters)));
     if options.json { rows.iter().try_for_each(print_json) } else { print_table(&rehearsal.label, &rows) }
 }
 
-/// A release's, or else the configured one.
-async fn live_classifier(runtime: &Arc<Runtime>, cluster: &Arc<Cluster>, route: &Route) -> Result<Option<Arc<Plugin>>> {
-    let configured = watch::channel(Configured::load(runtime, route).await.map_err(Misconfigured)?).1;
-    let control = fleet::connect(cluster, &[route]).await?.into_values().flatten().next();
-    let keeper = Keeper::start(runtime, configured, control.map(Arc::new)).await?;
-    Ok(keeper.versions().borrow().plugins.classifier.live().cloned())
+/// In every state, from the `last` records of each partition.
+fn read(mut desk: Desk, last: i64, letters: &mpsc::Sender<(Origin, Opened)>) -> Result<()> {
+    desk.read_ledgers()?;
+    let (mut bounds, mut originals, all) = (desk.bounds()?, Originals::new(&desk), Filter::default());
+    let (older, mut foreign, mut sieve) = (bounds.keep_last(last), 0, Sieve::new(&all, &desk.tracing));
+    let _ = desk.scan(&bounds, |letter| {
+        if sieve.admits(letter) {
+            match originals.of(letter)?.map(|original| letter.facts.open(original)) {
+                Ok(Some(opened)) => drop(letters.blocking_send((letter.at.clone(), opened))),
+                Ok(None) => foreign += 1,
+                Err(cause) => tracing::warn!(letter = %letter.at, cause, "letter passed over"),
+            }
+        }
+        Ok(sieve.flow())
+    })?;
+    if older > 0 {
+        tracing::warn!(records = older, "older records were not read; raise --limit to take them in");
+    }
+    if foreign > 0 {
+        tracing::warn!(records = foreign, "records that are no letters of nixie's were passed over");
+    }
+    Ok(())
 }
 
 impl Tally {
     async fn replay(&mut self, rehearsal: &Rehearsal, policy: &Policy, id: &Origin, letter: Opened) {
-        let Opened { record, attempts, judgement: old, .. } = letter;
+        let Opened { record, attempts, judgement: old } = letter;
         let failure = (!rehearsal.has(Role::Processor)).then(|| old.failure.clone());
         let new = rehearsal.run(&Arc::new(record), attempts, failure).await.err();
         let changed = new.as_ref().is_none_or(|new| new.ruling() != old.ruling());

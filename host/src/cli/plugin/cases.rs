@@ -1,19 +1,18 @@
 //! The input of `nixie plugin try`: records and failures, one to a line.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::num::NonZeroU32;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use crate::cli::lines::{Lines, object};
 use crate::record::{Class, Content, Failure, Header, Origin, Record, Redrive, Timestamp};
 
-const MAX_BYTES: u64 = 64 << 20;
+pub const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Case {
     pub line: usize,
@@ -21,12 +20,6 @@ pub struct Case {
     pub attempt: u32,
     /// With one, only the classifier runs.
     pub failure: Option<Failure>,
-}
-
-/// The lines of a file or of standard input that are not blank.
-pub struct Lines {
-    pub name: String,
-    text: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,38 +51,10 @@ struct GivenFailure {
     details: BTreeMap<String, String>,
 }
 
-impl Lines {
-    /// `-` is standard input.
-    pub fn read(path: &Path) -> Result<Self> {
-        let is_piped = path == Path::new("-");
-        let name = if is_piped { "standard input".into() } else { path.display().to_string() };
-        let read = || {
-            let source: Box<dyn Read> =
-                if is_piped { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-            let mut bytes = Vec::new();
-            source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 64 MiB; split it");
-            String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8; save it as that"))
-        };
-        Ok(Self { text: read().with_context(|| name.clone())?, name })
-    }
-
-    /// `each` gets a line's number and its text. An error names the line.
-    pub fn parse<T>(&self, mut each: impl FnMut(usize, &str) -> Result<T>) -> Result<Vec<T>> {
-        let lines =
-            (1..).zip(self.text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.trim().is_empty());
-        let parsed =
-            lines.map(|(number, line)| each(number, line).with_context(|| format!("{}, line {number}", self.name)));
-        let parsed = parsed.collect::<Result<Vec<_>>>()?;
-        ensure!(!parsed.is_empty(), "{} is empty; write one case to a line", self.name);
-        Ok(parsed)
-    }
-}
-
 /// With `is_raw`, each line is a record's value.
 pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<Case>> {
     let mut offsets = 0..;
-    lines.parse(|line, text| {
+    lines.parse("case", |line, text| {
         let hint = |error| anyhow!("{error}; or add --raw, if each line is a record's value");
         let given = match is_raw {
             true => Given { value: text.into(), ..Given::default() },
@@ -97,16 +62,6 @@ pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<Case>> {
         };
         given.into_case(line, topic, offsets.next().unwrap_or_default())
     })
-}
-
-pub fn object(line: &str) -> Result<Map<String, Value>> {
-    match serde_json::from_str(line) {
-        Ok(Value::Object(object)) => Ok(object),
-        Ok(_) => bail!("this is no JSON object; write one to a line"),
-        Err(error) => {
-            bail!("{}; write one JSON object to a line", error.to_string().replace(" at line 1 column", " at column"))
-        }
-    }
 }
 
 impl Given {
@@ -121,8 +76,7 @@ impl Given {
             offset: self.offset.unwrap_or(offset),
             timestamp: self.timestamp.map(|millis| Timestamp { millis, log_append: false }),
         };
-        let redrive =
-            (self.redrives > 0).then(|| Box::new(Redrive { count: self.redrives, batch: None, operator: None }));
+        let redrive = Redrive::counted(self.redrives);
         let record =
             Record { redrive, ..Record::fresh(origin, Content::new(key.as_deref(), value.as_deref(), headers)) };
         let failure = self.failure.map(|GivenFailure { error_type, message, hint, retry_after_ms, details }| Failure {

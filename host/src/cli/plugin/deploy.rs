@@ -143,6 +143,7 @@ async fn enact(fleet: &Fleet, release: Release, common: &Common) -> Result<()> {
     fleet.control.write(&Entry::Release(Box::new(release.clone()))).await?;
     let shares_a_role = |other: &Release| other.roles.iter().any(|role| release.roles.contains(role));
     let board = fleet.board();
+    require_current(&board, &release.id)?;
     // Only older ones: of two deployments that race, the later stays.
     for other in board.current().skip_while(|other| other.id != release.id).skip(1) {
         if other.is_candidate() && (release.is_candidate() || shares_a_role(other)) {
@@ -159,9 +160,7 @@ async fn announce(fleet: &Fleet, release: &Release, verb: &str, common: &Common)
         print(format_args!("Release {} {verb} the {roles} of `{route}`: {stage}.", title(release)))?;
     }
     let answer = |board: &Board, report: &Report| {
-        if let Some(Ending { stamp, cause, .. }) = board.ending(id) {
-            bail!("release {id} has been withdrawn by {}: {cause}", stamp.by);
-        }
+        require_current(board, id)?;
         ensure!(
             board.lineup().gives_its_place_to(release),
             "another deployment came after it; see `nixie plugin list`"
@@ -177,6 +176,11 @@ async fn announce(fleet: &Fleet, release: &Release, verb: &str, common: &Common)
     print_json(
         &json!({ "route": route, "release": id, "plugin": plugin, "roles": roles, "state": state, "confirmed": confirmed }),
     )
+}
+
+fn require_current(board: &Board, id: &str) -> Result<()> {
+    let Some(Ending { stamp, cause, .. }) = board.ending(id) else { return Ok(()) };
+    bail!("release {id} has been withdrawn by {}: {cause}", stamp.by)
 }
 
 async fn conclude(

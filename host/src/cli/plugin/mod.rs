@@ -17,11 +17,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use tokio::sync::watch;
 
 use super::Misconfigured;
 use crate::config::{PluginSettings, Route, Tracing};
-use crate::plugin::{Component, Runtime, Source};
-use crate::route::{Started, Terms};
+use crate::fleet;
+use crate::kafka::Cluster;
+use crate::plugin::{Component, Plugins, Runtime, Source};
+use crate::route::{Configured, Keeper, Started, Terms};
 use crate::telemetry::Telemetry;
 
 #[derive(clap::Subcommand)]
@@ -104,6 +107,14 @@ impl Candidate {
 }
 
 /// It exports nothing, so that a rehearsal leaves no trace.
-fn runtime() -> Result<Arc<Runtime>> {
+pub fn runtime() -> Result<Arc<Runtime>> {
     Runtime::new(&Telemetry::silent(&Tracing::default()).map_err(Misconfigured)?)
+}
+
+/// Those of the route's releases, or else the configured ones.
+pub async fn live_plugins(runtime: &Arc<Runtime>, cluster: &Arc<Cluster>, route: &Route) -> Result<Arc<Plugins>> {
+    let configured = watch::channel(Configured::load(runtime, route).await.map_err(Misconfigured)?).1;
+    let control = fleet::connect(cluster, &[route]).await?.into_values().flatten().next();
+    let keeper = Keeper::start(runtime, configured, control.map(Arc::new)).await?;
+    Ok(keeper.versions().borrow().plugins.clone())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use super::cases::{self, Lines};
+use crate::cli::lines::{self, Lines};
 use crate::config::Route;
 use crate::record::{Content, Judgement, Output, Record};
 
@@ -64,8 +64,8 @@ fn output(topic: &str, content: &Content) -> Value {
 
 /// One for each case.
 pub fn expectations(lines: &Lines, cases: usize) -> Result<Vec<Expectation>> {
-    let expectations = lines.parse(|_, line| {
-        let mut expected = cases::object(line)?;
+    let expectations = lines.parse("result", |_, line| {
+        let mut expected = lines::object(line)?;
         for field in expected.keys() {
             ensure!(FIELDS.contains(&field.as_str()), "a result has no `{field}`; use `{}`", FIELDS[1..].join("`, `"));
         }

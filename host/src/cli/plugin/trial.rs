@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::cases::{self, Case, Lines};
+use super::cases::{self, Case};
 use super::rehearsal::{self, Rehearsal};
 use super::results::{self, Expectation};
+use crate::cli::lines::Lines;
 use crate::cli::output::{counted, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
@@ -80,8 +81,9 @@ pub async fn run(config: &Path, options: Options) -> Result<()> {
 fn read(options: &Options, route: &Route) -> Result<(Vec<Case>, Option<Vec<Expectation>>)> {
     let is_typed = options.cases == Path::new("-") && std::io::stdin().is_terminal();
     ensure!(!is_typed, "there are no cases; name a file of them, or pipe them in");
-    let cases = cases::parse(&Lines::read(&options.cases)?, options.raw, &route.topics[0])?;
-    let expectations = options.expect.as_ref().map(|path| results::expectations(&Lines::read(path)?, cases.len()));
+    let cases = cases::parse(&Lines::read(&options.cases, cases::MAX_BYTES)?, options.raw, &route.topics[0])?;
+    let expectations =
+        options.expect.as_ref().map(|path| results::expectations(&Lines::read(path, cases::MAX_BYTES)?, cases.len()));
     Ok((cases, expectations.transpose()?))
 }
 

@@ -174,7 +174,9 @@ impl Instance {
                         ..Judgement::default()
                     }))
                 }
-                (None, Nature::Good { has_output: true }) => Ok(vec![Output { topic: "out".into(), content: None }]),
+                (None, Nature::Good { has_output: true }) => {
+                    Ok(vec![Output { topic: "out".into(), content: None, label: None }])
+                }
                 (None, _) => outside.checker.ended(copy, serial, Fate::Processed).map(|()| Ok(Vec::new()))?,
             };
             rest.into_iter().for_each(|rest| self.machine.end_series(1, rest));

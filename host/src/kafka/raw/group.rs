@@ -1,13 +1,13 @@
-//! Who is in a consumer group, under either group protocol.
+//! Consumer groups under either protocol: which there are, who is in them, and what they read.
 
 use std::ffi::CString;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{ClientContext, bindings};
+use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-use super::{Queue, text};
+use super::{Position, Queue, text};
 
 pub fn member_client_ids(
     client: &Client<impl ClientContext>,
@@ -16,10 +16,6 @@ pub fn member_client_ids(
 ) -> Result<Vec<String>, RDKafkaErrorCode> {
     let group = CString::new(group).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
     let answers = Queue::new(client);
-    let ok = |code: bindings::rd_kafka_resp_err_t| match code.into() {
-        RDKafkaErrorCode::NoError => Ok(()),
-        code => Err(code),
-    };
     // SAFETY: the name is copied, and null stands for the default options. The queue gets no other event,
     // and all that is read from the event is copied while it lives.
     unsafe {
@@ -45,5 +41,57 @@ pub fn member_client_ids(
             }
         }
         Ok(ids)
+    }
+}
+
+pub fn group_names(client: &Client<impl ClientContext>, wait: Duration) -> Result<Vec<String>, RDKafkaErrorCode> {
+    let answers = Queue::new(client);
+    // SAFETY: as in `member_client_ids`.
+    unsafe {
+        bindings::rd_kafka_ListConsumerGroups(answers.client, std::ptr::null(), answers.queue.as_ptr());
+        let event = answers.poll(wait).ok_or(RDKafkaErrorCode::OperationTimedOut)?;
+        ok(bindings::rd_kafka_event_error(event.0.as_ptr()))?;
+        let (result, mut count) = (bindings::rd_kafka_event_ListConsumerGroups_result(event.0.as_ptr()), 0);
+        let groups = bindings::rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
+        Ok((0..count).map(|index| text(bindings::rd_kafka_ConsumerGroupListing_group_id(*groups.add(index)))).collect())
+    }
+}
+
+/// A group whose commits may not be read is left out.
+pub fn groups_with_commits(
+    client: &Client<impl ClientContext>,
+    groups: &[String],
+    partitions: &TopicPartitionList,
+    wait: Duration,
+) -> Result<Vec<String>, RDKafkaErrorCode> {
+    let (answers, deadline, mut found) = (Queue::new(client), Instant::now() + wait, Vec::new());
+    for group in groups {
+        let name = CString::new(group.as_str()).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
+        // SAFETY: the question copies the name and the list, and the call copies the question. The rest is as
+        // in `member_client_ids`.
+        unsafe {
+            let mut question = bindings::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), partitions.ptr());
+            let queue = answers.queue.as_ptr();
+            bindings::rd_kafka_ListConsumerGroupOffsets(answers.client, &mut question, 1, std::ptr::null(), queue);
+            bindings::rd_kafka_ListConsumerGroupOffsets_destroy(question);
+            let event = answers.poll(deadline.saturating_duration_since(Instant::now()));
+            let event = event.ok_or(RDKafkaErrorCode::OperationTimedOut)?;
+            if ok(bindings::rd_kafka_event_error(event.0.as_ptr())).is_err() {
+                continue;
+            }
+            let (result, mut count) = (bindings::rd_kafka_event_ListConsumerGroupOffsets_result(event.0.as_ptr()), 0);
+            let told = bindings::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+            let mut commits =
+                (0..count).flat_map(|at| Position::read_all(bindings::rd_kafka_group_result_partitions(*told.add(at))));
+            found.extend(commits.any(|commit| commit.offset >= 0).then(|| group.clone()));
+        }
+    }
+    Ok(found)
+}
+
+fn ok(code: bindings::rd_kafka_resp_err_t) -> Result<(), RDKafkaErrorCode> {
+    match code.into() {
+        RDKafkaErrorCode::NoError => Ok(()),
+        code => Err(code),
     }
 }

@@ -15,7 +15,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{BorrowedHeaders, OwnedHeaders};
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-pub use group::member_client_ids;
+pub use group::{group_names, groups_with_commits, member_client_ids};
 pub use message::Message;
 pub use queue::{Notice, Queue};
 
@@ -55,6 +55,15 @@ impl Position {
 pub fn positions(list: &TopicPartitionList) -> Vec<Position> {
     // SAFETY: the list is borrowed.
     unsafe { Position::read_all(list.ptr()) }
+}
+
+/// Where Java's producer and librdkafka's would put a key by default.
+pub fn usual_partitions(key: &[u8], partitions: i32) -> [i32; 2] {
+    [bindings::rd_kafka_msg_partitioner_murmur2, bindings::rd_kafka_msg_partitioner_consistent].map(|partitioner| {
+        let none = std::ptr::null_mut();
+        // SAFETY: these two only hash the key, and use neither the topic nor the opaque pointers.
+        unsafe { partitioner(std::ptr::null(), key.as_ptr().cast(), key.len(), partitions.max(1), none, none) }
+    })
 }
 
 /// Names are taken as bytes.

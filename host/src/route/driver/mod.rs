@@ -183,7 +183,9 @@ impl Driver {
         let obstacles = &self.machine.obstacles(now);
         let holds = &Vec::from_iter(Hold::ALL.into_iter().filter(|hold| self.machine.is_held(*hold)));
         let complaints = &observers::complaints(holds, obstacles, &self.gaps, &self.writer);
-        let status = Status { now, holds, obstacles, gaps: &self.gaps, complaints, plugins: &self.version.plugins };
+        let is_first = self.machine.assigned().any(|id| (id.topic, id.index) == (0, 0));
+        let status =
+            Status { now, is_first, holds, obstacles, gaps: &self.gaps, complaints, plugins: &self.version.plugins };
         self.observers.iter_mut().for_each(|observer| observer.looked_at(&status));
         self.liaison.iter_mut().for_each(|it| it.report(&status, &self.machine, &self.version, &self.inputs));
     }

@@ -60,7 +60,13 @@ impl Meters {
                 meters.count(0, &source.topic, outcome, Some(class));
             }
         }
+        let endings = OUTCOMES_OF_FAILURE.into_iter().filter(|outcome| *outcome != "retried");
+        endings.chain(["processed"]).for_each(|outcome| meters.count_redriven(0, outcome));
         meters
+    }
+
+    fn count_redriven(&self, records: u64, outcome: &'static str) {
+        self.telemetry.metrics.redriven.add(records, &route_labels(&self.route, [KeyValue::new("outcome", outcome)]));
     }
 
     fn count(&self, records: u64, source: &Arc<str>, outcome: &'static str, class: Option<Class>) {
@@ -84,6 +90,9 @@ impl Meters {
     }
 
     fn processed(&mut self, job: &Job) {
+        if job.record.redrive.is_some() {
+            self.count_redriven(1, "processed");
+        }
         match self.tally(job.partition) {
             Some(tally) => {
                 tally.processed += 1;
@@ -193,6 +202,9 @@ impl Observer for Meters {
         };
         let class = Some(evidence.judgement.class());
         self.count(1, self.source(job), outcome, class);
+        if job.record.redrive.is_some() && !matches!(**write, Write::Retry { .. }) {
+            self.count_redriven(1, outcome);
+        }
         if let Write::Park(..) = **write {
             let now = now();
             let seconds = now.saturating_sub(evidence.first_failure_at).max(0) as f64 / 1000.0;

@@ -1,5 +1,6 @@
 //! Who is told what a route does: logs, metrics and spans.
 
+mod backlog;
 mod lag;
 mod logger;
 mod meters;
@@ -38,6 +39,8 @@ pub trait Observer: Send {
 
 pub struct Status<'a> {
     pub now: Millis,
+    /// This instance has the first partition of the first source, so it does what one must do for all.
+    pub is_first: bool,
     pub holds: &'a [Hold],
     pub obstacles: &'a [Obstacle],
     /// The partitions that `out_of_range` holds.
@@ -52,8 +55,11 @@ pub fn usual(
     route: &Arc<Route>,
     inputs: &Arc<[Input]>,
 ) -> Vec<Box<dyn Observer>> {
-    let mut observers: Vec<Box<dyn Observer>> =
-        vec![Box::new(logger::Logger::new(route, telemetry)), Box::new(report::Report::new(route))];
+    let mut observers: Vec<Box<dyn Observer>> = vec![
+        Box::new(logger::Logger::new(route, telemetry)),
+        Box::new(report::Report::new(route)),
+        Box::new(backlog::Watch::new(route, cluster, telemetry)),
+    ];
     if telemetry.metrics.are_on() {
         observers.push(Box::new(meters::Meters::new(route, inputs, telemetry, cluster)));
     }

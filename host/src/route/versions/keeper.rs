@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::seating::{self, Key, Plan, Stock, Stocked};
 use super::{Configured, REFUSED, ROLLED_BACK, SWAPPED, Started, Terms, Version};
-use crate::control::{Board, Ending, Entry, Release};
+use crate::control::{Board, Ending, Entry, Release, Stage};
 use crate::fleet::{Control, Unfetched};
 use crate::plugin::{Component, Plugins, Runtime, Shadow};
 use crate::record::{Millis, Role};
@@ -47,7 +47,8 @@ impl Keeper {
         loop {
             let plan = keeper.plan();
             let is_missing = |release: &&Release| !keeper.stock.contains_key(&seating::key(release));
-            let Some(release) = plan.essential().chain(&plan.candidate).find(is_missing) else {
+            let canary = plan.candidate.iter().filter(|release| matches!(release.stage, Stage::Canary { .. }));
+            let Some(release) = plan.essential().chain(canary).find(is_missing) else {
                 keeper.publish(&plan);
                 return Ok(keeper);
             };

@@ -1,6 +1,6 @@
 //! Takes changes to the config and to the plugins' files while the routes run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,12 +30,22 @@ pub struct Reloader {
     routes: BTreeMap<String, watch::Sender<Arc<Configured>>>,
     /// Each file as it was before it was last read.
     read: Stamps,
+    /// Changed files that are not in use yet, maybe because one beside them was refused.
+    stale: BTreeSet<PathBuf>,
 }
 
 impl Reloader {
     pub async fn load(runtime: &Arc<Runtime>, path: &Path, config: &Arc<Config>) -> Result<Self> {
         let (runtime, path, running) = (runtime.clone(), path.into(), config.clone());
-        let mut reloader = Self { runtime, path, running, pending: None, routes: BTreeMap::new(), read: Stamps::new() };
+        let mut reloader = Self {
+            runtime,
+            path,
+            running,
+            pending: None,
+            routes: BTreeMap::new(),
+            read: Stamps::new(),
+            stale: BTreeSet::new(),
+        };
         reloader.read = reloader.stamps();
         for (name, route) in &config.routes {
             reloader.routes.insert(name.clone(), watch::Sender::new(Configured::load(&reloader.runtime, route).await?));
@@ -55,22 +65,23 @@ impl Reloader {
             // Files that are still being written are left until they rest.
             if is_ordered || (seen != self.read && seen == previous) {
                 let is_stale = |path: &&PathBuf| is_ordered || self.read.get(*path) != seen.get(*path);
-                let stale: Vec<_> = seen.keys().filter(is_stale).cloned().collect();
+                self.stale.extend(Vec::from_iter(seen.keys().filter(is_stale).cloned()));
                 self.read.clone_from(&seen);
-                self.reload(&stale, is_ordered).await;
+                self.reload(is_ordered).await;
             }
             previous = seen;
         }
     }
 
-    async fn reload(&mut self, stale: &[PathBuf], is_ordered: bool) {
-        if stale.contains(&self.path) {
+    async fn reload(&mut self, is_ordered: bool) {
+        if self.stale.remove(&self.path) {
             self.pending = self.changed_config().inspect_err(|error| self.refuse_config(error)).ok().flatten();
             let (named, earlier) = (self.stamps(), std::mem::take(&mut self.read));
             self.read =
                 named.into_iter().map(|(path, now)| (path.clone(), *earlier.get(&path).unwrap_or(&now))).collect();
         }
-        let is_stale = |table: &PluginConfig| is_ordered || stale.iter().any(|path| *path == *table.plugin);
+        let stale = std::mem::take(&mut self.stale);
+        let is_stale = |table: &PluginConfig| is_ordered || stale.contains(Path::new(&table.plugin));
         if let Some(pending) = self.pending.clone() {
             match self.reload_all(&pending, is_stale).await {
                 Ok(()) => {
@@ -89,6 +100,8 @@ impl Reloader {
                 Err(error) => {
                     tracing::warn!(route = name, cause = format!("{error:#}"), "new plugin refused; the old one stays");
                     super::count(&self.runtime, &old.route, 1, REFUSED);
+                    let files = old.route.plugins().map(|(_, table)| PathBuf::from(&table.plugin));
+                    self.stale.extend(files.filter(|file| stale.contains(file)));
                 }
             }
         }

@@ -29,7 +29,7 @@ pub type Stock = BTreeMap<Key, Stocked>;
 
 /// The releases that count here: those that this instance has refused are passed over.
 pub struct Plan {
-    /// For each role: the live one, then the one before it.
+    /// For each role: the live one, the one before it, and what that would fall back on after a rollback.
     stacks: [Vec<Release>; 2],
     pub candidate: Option<Release>,
     /// All that were looked at on the way, the refused ones too.
@@ -44,7 +44,14 @@ impl Plan {
             considered.push((*release).clone());
             stock.get(&key(release)).is_none_or(|stocked| stocked.started.is_some())
         };
-        let stacks = Role::ALL.map(|role| board.live_for(role).filter(&mut is_usable).take(2).cloned().collect());
+        let stacks = Role::ALL.map(|role| {
+            let mut usable = board.live_for(role).filter(&mut is_usable).cloned();
+            let mut stack = Vec::from_iter(usable.by_ref().take(2));
+            if stack.get(1).is_some_and(|standby| standby.is_on_probation(now)) {
+                stack.extend(usable.next());
+            }
+            stack
+        });
         let candidate = board.candidates().next().filter(is_usable).cloned();
         Self { stacks, candidate, considered, now }
     }
@@ -87,6 +94,6 @@ impl Plan {
     }
 
     fn is_on_probation(&self, stack: &[Release]) -> bool {
-        matches!(stack.first().map(|live| live.stage), Some(Stage::Live { probation_until }) if self.now < probation_until)
+        stack.first().is_some_and(|live| live.is_on_probation(self.now))
     }
 }

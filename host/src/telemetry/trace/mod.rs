@@ -6,6 +6,7 @@
 mod incoming;
 mod outgoing;
 mod sampling;
+mod sketch;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +15,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
 use opentelemetry_sdk::trace::SpanData;
 
+pub use sketch::Sketch;
+
 use super::otlp::SpanQueue;
 use super::variables::Variables;
 use crate::config::Tracing;
-use crate::record::{Ids, Origin, Record, Trail};
+use crate::record::{Content, Ids, Origin, Record, Trail};
 use outgoing::Propagator;
 use sampling::Sampling;
 
@@ -137,6 +140,13 @@ impl Ids {
     pub fn random() -> Self {
         Self { attempt: random_span_id(), send: random_span_id() }
     }
+}
+
+/// That of a letter's failure, or else the one that its record came with.
+pub fn context_of(failure: Option<&str>, content: &Content, plain_headers: &[String]) -> Option<SpanContext> {
+    failure
+        .and_then(|traceparent| incoming::w3c(traceparent, None))
+        .or_else(|| incoming::context(content, plain_headers))
 }
 
 pub fn random_span_id() -> SpanId {

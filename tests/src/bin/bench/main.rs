@@ -1,5 +1,6 @@
 //! The benchmarks, on one real broker. `docs/performance.md` has their method.
 
+mod desk;
 mod swaps;
 mod throughput;
 
@@ -13,7 +14,7 @@ struct Arguments {
     /// The backlog, for `throughput`
     #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(i64).range(500_000..=20_000_000))]
     records: i64,
-    /// How often each contender runs, for `throughput`
+    /// How often each contender runs, for `throughput` and `desk`
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How many swaps of each kind, for `swaps`
@@ -25,6 +26,7 @@ struct Arguments {
 enum Benchmark {
     Throughput,
     Swaps,
+    Desk,
 }
 
 fn main() {
@@ -36,13 +38,21 @@ fn main() {
     if only.is_none_or(|only| only == Benchmark::Swaps) {
         swaps::run(&broker, swaps.into());
     }
+    if only.is_none_or(|only| only == Benchmark::Desk) {
+        desk::run(&broker, runs);
+    }
 }
 
 /// A field of `/proc/PID/status`.
 fn megabytes(nixie: &Nixie, field: &str) -> f64 {
+    try_megabytes(nixie, field).expect("nixie runs")
+}
+
+/// `None` once it has ended.
+fn try_megabytes(nixie: &Nixie, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", nixie.id())).expect("the benchmark needs Linux");
-    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
-    line.trim().strip_suffix(" kB").unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(line.trim().strip_suffix(" kB").unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6)
 }
 
 fn report(what: &str, decimals: usize, mut values: Vec<f64>) {

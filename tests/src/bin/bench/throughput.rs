@@ -14,7 +14,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(40);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// nixie's own fetch settings, and librdkafka's larger buffers. The bare loop's better result counts.
-const BARE_SETTINGS: [&[(&str, &str)]; 2] = [
+pub const BARE_SETTINGS: [&[(&str, &str)]; 2] = [
     &[
         ("fetch.queue.backoff.ms", "10"),
         ("queued.min.messages", "30000"),
@@ -32,12 +32,13 @@ pub fn run(broker: &Broker, records: i64, runs: u8) {
     let quiet = Rig::bare(&broker.address, "bench").with_variable("NIXIE_ADMIN__LISTEN", "off");
     let rig = rig.with_variable("NIXIE_TRACING__ENDPOINT", &collector.origin);
     // The broker's JVM compiles while it serves its first clients.
-    bare_rate(&rig, records, BARE_SETTINGS[0]);
+    bare_rate(&rig, "bench", records, BARE_SETTINGS[0]);
     nixie_rate(&quiet, records, "warm-up");
 
     let [mut bare, mut nixie, mut ratios, mut costs, mut memory] = [(); 5].map(|()| Vec::new());
     for run in 0..runs {
-        let limit = BARE_SETTINGS.map(|settings| bare_rate(&rig, records, settings)).into_iter().fold(0.0, f64::max);
+        let limit =
+            BARE_SETTINGS.map(|settings| bare_rate(&rig, "bench", records, settings)).into_iter().fold(0.0, f64::max);
         let measure = |rig, name| nixie_rate(rig, records, &format!("{name}-{run}"));
         // In turns, so that neither always runs first.
         let first = (run % 2 == 0).then(|| measure(&quiet, "quiet"));
@@ -63,7 +64,7 @@ pub fn run(broker: &Broker, records: i64, runs: u8) {
     report("the same with `max_pending` full", 0, stalled);
 }
 
-fn record(number: i64) -> Record {
+pub fn record(number: i64) -> Record {
     let start = format!(
         r#"{{"id":{number},"member":"M-{:05}","copies":{},"tags":["new","paper"],"note":""#,
         number % 50_000,
@@ -76,12 +77,12 @@ fn record(number: i64) -> Record {
 }
 
 /// From the first record to the last.
-fn bare_rate(rig: &Rig, records: i64, settings: &[(&str, &str)]) -> f64 {
+pub fn bare_rate(rig: &Rig, topic: &str, records: i64, settings: &[(&str, &str)]) -> f64 {
     let consumer: BaseConsumer =
         rig.kafka.config(settings).set("group.id", "bare").set("enable.auto.commit", "false").create().unwrap();
     let mut partitions = TopicPartitionList::new();
-    (0..PARTITIONS)
-        .for_each(|partition| partitions.add_partition_offset("bench", partition, Offset::Beginning).unwrap());
+    (0..rig.kafka.partitions(topic))
+        .for_each(|partition| partitions.add_partition_offset(topic, partition, Offset::Beginning).unwrap());
     consumer.assign(&partitions).unwrap();
     let take = || drop(consumer.poll(PATIENCE).expect("a record").unwrap());
     take();

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, TraceFlags};
 
 use super::Spans;
-use super::sketch::{Sketch, Subject};
+use super::Subject;
 use crate::delivery::Job;
 use crate::record::{Ended, Ids, Judgement, Outline, Request, Trail};
+use crate::telemetry::Sketch;
 use crate::telemetry::random_span_id;
 
 impl Spans {

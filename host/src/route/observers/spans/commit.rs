@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use opentelemetry::trace::{SpanId, SpanKind};
 
-use super::sketch::{Sketch, Subject};
+use super::Subject;
 use crate::delivery::{Job, PartitionId};
 use crate::kafka::CommitNews;
 use crate::route::inputs::Input;
+use crate::telemetry::Sketch;
 use crate::telemetry::random_span_id;
 
 /// Reached while commits do not get through, or in a flood of failures.

@@ -4,7 +4,7 @@
 
 mod attempt;
 mod commit;
-mod sketch;
+mod subject;
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -17,9 +17,9 @@ use crate::delivery::{Write, Written};
 use crate::kafka::CommitNews;
 use crate::record::Outline;
 use crate::route::inputs::Input;
-use crate::telemetry::{Telemetry, random_span_id};
+use crate::telemetry::{Sketch, Telemetry, random_span_id};
 use commit::Uncommitted;
-use sketch::{Sketch, Subject};
+use subject::Subject;
 
 pub struct Spans {
     route: Arc<Route>,

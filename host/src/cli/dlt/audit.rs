@@ -1,0 +1,119 @@
+//! `nixie dlt audit`.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Selection;
+use crate::cli::output::{counted, excerpt, print, print_json, table, time};
+use crate::desk::Id;
+use crate::letter::Event;
+use crate::letter::event::Step;
+
+pub const HEAD: [&str; 7] = ["AT", "ACTION", "LETTER", "RESULT", "BY", "BATCH", "REASON"];
+const USUAL_ROWS: usize = 100;
+const MAX_ROWS: usize = 100_000;
+const TEXT_CHARS: usize = 60;
+const DIGEST_DIGITS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this batch's
+    #[arg(long, value_name = "NAME")]
+    batch: Option<String>,
+    /// Print each event as a line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    event_id: String,
+    #[serde(flatten)]
+    event: &'a Event,
+}
+
+pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Result<()> {
+    let (mut desk, filter) = (selection.scope.open(config)?, selection.filter(None));
+    desk.read_ledgers()?;
+    let (mut rows, mut count) = (Vec::new(), 0);
+    desk.scan_audit(&[], |entry| {
+        if filter.limit.is_some_and(|limit| count >= limit) {
+            return Ok(ControlFlow::Break(()));
+        }
+        let (event, letter) = (entry.event, &entry.letter);
+        let is_named = || {
+            filter.takes_place(letter.at)
+                || event.id.as_ref().and_then(|id| id.parse::<Id>().ok()).is_some_and(|id| filter.ids.contains(&id))
+        };
+        if !entry.is_spent
+            && batch.as_ref().is_none_or(|batch| event.batch.as_ref() == Some(batch))
+            && filter.takes_state(letter.state)
+            && is_named()
+            && filter.takes_facts(&letter.facts, Some(event.at), &desk.tracing)
+        {
+            count += 1;
+            if *json {
+                print_json(&Line { event_id: letter.at.to_string(), event })?;
+            } else if rows.len() < filter.limit.map_or(USUAL_ROWS, |limit| limit.min(MAX_ROWS)) {
+                rows.push(cells(event));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    let more = count - rows.len();
+    match (json, rows.is_empty()) {
+        (true, _) => Ok(()),
+        (_, true) => print("No event matches."),
+        _ if more == 0 => print(table(HEAD, rows)),
+        _ => print(format_args!(
+            "{}\n\nAnd {}; --limit or --json lists them.",
+            table(HEAD, rows),
+            counted(more, "more event")
+        )),
+    }
+}
+
+pub fn cells(event: &Event) -> [String; 7] {
+    let text = |text: &Option<String>| excerpt(text.as_deref().unwrap_or_default(), TEXT_CHARS);
+    let digest = |digest: &Option<String>| {
+        digest.as_ref().map_or("null".into(), |it| String::from_iter(it.chars().take(DIGEST_DIGITS)))
+    };
+    let outcome = match (event.step, &event.new_id) {
+        (Some(Step::Intent), _) => "uncertain".into(),
+        (Some(Step::Undone), _) => format!("not sent: {}", text(&event.cause)),
+        (_, Some(new_id)) => format!("to {new_id}"),
+        (None, _) => text(&event.error_type),
+        _ => "done".into(),
+    };
+    let change = (event.step.is_some() && event.value_sha256 != event.value_sha256_before).then(|| {
+        format!(
+            "\nvalue {} -> {} by {}",
+            digest(&event.value_sha256_before),
+            digest(&event.value_sha256),
+            text(&event.fix)
+        )
+    });
+    let origin = || {
+        Some(format!(
+            "from {}:{}:{}",
+            event.original_topic.as_ref()?,
+            event.original_partition?,
+            event.original_offset?
+        ))
+    };
+    let who = [&event.operator, &event.principal].into_iter().filter(|who| who.is_some()).map(text);
+    [
+        time(event.at),
+        event.action.name().into(),
+        Vec::from_iter(event.id.clone().into_iter().chain(origin())).join("\n"),
+        outcome + &change.unwrap_or_default(),
+        Vec::from_iter(who).join(" as "),
+        text(&event.batch),
+        text(&event.reason),
+    ]
+}

@@ -1,0 +1,147 @@
+//! The flags that say where letters are, and which of them are meant.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use clap::ValueEnum;
+
+use crate::cli::{Misconfigured, choose_route, load};
+use crate::config::{Kafka, Tracing, is_topic_name};
+use crate::desk::{Desk, Filter, Id, Moment};
+use crate::kafka::{Cluster, Settings};
+use crate::letter::State;
+use crate::record::Class;
+use crate::route::now;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where the letters are")]
+pub struct Scope {
+    /// Only this route's; the default is every route of the config
+    #[arg(long, value_name = "NAME", conflicts_with = "topic")]
+    route: Option<String>,
+    /// All on this topic, whichever system wrote them
+    #[arg(long, value_name = "TOPIC", value_parser = topic_name)]
+    topic: Option<String>,
+    /// The cluster, in place of a config
+    #[arg(long, value_name = "HOST:PORT", requires = "topic")]
+    brokers: Option<String>,
+    /// A librdkafka property for --brokers; it may be repeated
+    #[arg(short = 'X', value_name = "PROPERTY=VALUE", requires = "brokers")]
+    properties: Vec<String>,
+    /// Where the states of --topic's letters are kept [default: TOPIC.audit]
+    #[arg(long, value_name = "TOPIC", requires = "topic", value_parser = topic_name)]
+    audit_topic: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which letters")]
+pub struct Selection {
+    /// As topic:partition:offset; it may be repeated
+    #[arg(long, value_name = "ID")]
+    id: Vec<Id>,
+    /// It may be repeated
+    #[arg(long, ignore_case = true, value_parser = Class::ALL.map(Class::name))]
+    class: Vec<String>,
+    /// Exactly this; it may be repeated
+    #[arg(long, value_name = "TYPE")]
+    error_type: Vec<String>,
+    /// Exactly this; it may be repeated
+    #[arg(long, allow_hyphen_values = true)]
+    key: Vec<String>,
+    /// A W3C or B3 trace id, or the value of a header in `tracing.headers`
+    #[arg(long, value_name = "ID")]
+    trace_id: Option<String>,
+    /// The consumer group that failed
+    #[arg(long)]
+    group: Option<String>,
+    /// The start of the processor's or the classifier's digest
+    #[arg(long, value_name = "DIGEST")]
+    plugin: Option<String>,
+    /// A time such as 2026-03-01T14:00, in UTC unless it has an offset; or an age such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Likewise, and not including it
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    /// [default: open; for `audit` and `archive`, all]
+    #[arg(long, ignore_case = true)]
+    state: Option<Wanted>,
+    /// At most so many, oldest first
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Wanted {
+    Open,
+    Uncertain,
+    Redriven,
+    Discarded,
+    Quarantined,
+    Skipped,
+    All,
+}
+
+pub fn topic_name(text: &str) -> Result<String, &'static str> {
+    is_topic_name(text).then(|| text.into()).ok_or("a topic's name has only letters, digits, `.`, `_` and `-`")
+}
+
+impl Scope {
+    pub fn open(&self, config: &Path) -> Result<Desk> {
+        let Some(topic) = &self.topic else {
+            let (config, settings) = load(config)?;
+            let routes = match &self.route {
+                Some(name) => vec![choose_route(&config, Some(name))?],
+                None => config.routes.values().collect(),
+            };
+            let routes = Vec::from_iter(routes.into_iter().cloned().map(Arc::new));
+            return Ok(Desk::of_routes(&Arc::new(Cluster::new(settings)?), &routes, &config.tracing));
+        };
+        let (settings, tracing) = match &self.brokers {
+            Some(brokers) => (self.settings(brokers).map_err(Misconfigured)?, Tracing::default()),
+            None => load(config).map(|(config, settings)| (settings, config.tracing))?,
+        };
+        let audit_topic = self.audit_topic.clone().unwrap_or_else(|| format!("{topic}.audit"));
+        Ok(Desk::of_topic(&Arc::new(Cluster::new(settings)?), topic, &audit_topic, &tracing))
+    }
+
+    /// Not parsed by clap, whose error would repeat a secret.
+    fn settings(&self, brokers: &str) -> Result<Settings> {
+        let pairs =
+            self.properties.iter().map(|text| text.split_once('=').map(|(name, value)| (name.into(), value.into())));
+        let properties =
+            pairs.collect::<Option<_>>().ok_or_else(|| anyhow!("-X lacks its `=`; write -X PROPERTY=VALUE"))?;
+        Settings::new(&Kafka { brokers: brokers.into(), create_topics: false, properties })
+    }
+}
+
+impl Selection {
+    pub fn filter(&self, usual_state: Option<State>) -> Filter {
+        let state = self.state.map_or(usual_state, |wanted| match wanted {
+            Wanted::Open => Some(State::Open),
+            Wanted::Uncertain => Some(State::Uncertain),
+            Wanted::Redriven => Some(State::Redriven),
+            Wanted::Discarded => Some(State::Discarded),
+            Wanted::Quarantined => Some(State::Quarantined),
+            Wanted::Skipped => Some(State::Skipped),
+            Wanted::All => None,
+        });
+        Filter {
+            ids: self.id.iter().cloned().collect(),
+            classes: self.class.iter().map(|class| class.to_ascii_lowercase()).collect(),
+            error_types: self.error_type.clone(),
+            keys: self.key.clone(),
+            trace_id: self.trace_id.clone(),
+            group: self.group.clone(),
+            plugin: self.plugin.clone(),
+            since: self.since,
+            until: self.until,
+            now: now(),
+            state,
+            limit: self.limit,
+        }
+    }
+}

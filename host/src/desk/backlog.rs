@@ -1,0 +1,134 @@
+//! A group's open letters, and the commits of `{group}.dlt` that show them to any lag monitor.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::Desk;
+use super::ledger::Standing;
+use crate::config::backlog_group;
+use crate::kafka::{Found, Tail};
+use crate::record::Millis;
+
+/// For each topic. Reading goes on when some have been dealt with.
+const MAX_OPEN: usize = 1_000_000;
+/// Kafka forgets the commits of a group with no members after some days.
+const COMMIT_AGAIN_AFTER: Duration = Duration::from_secs(3600);
+
+type Commits = Vec<(Arc<str>, i32, i64)>;
+
+pub struct Backlog {
+    group: String,
+    piles: BTreeMap<Arc<str>, Pile>,
+    committed: Option<(Commits, Instant)>,
+}
+
+/// Of one topic.
+pub struct Pile {
+    tail: Tail,
+    /// For each partition, in order of offset.
+    open: Vec<VecDeque<Open>>,
+    /// Where each ledger stood when closed letters were last taken out.
+    events_seen: Vec<i64>,
+    /// Copies count once.
+    pub count: usize,
+    pub oldest: Option<Millis>,
+}
+
+struct Open {
+    offset: i64,
+    parked_at: Option<Millis>,
+    ledger: usize,
+    hash: [u8; 16],
+}
+
+impl Backlog {
+    pub fn new(group: &str) -> Self {
+        Self { group: group.into(), piles: BTreeMap::new(), committed: None }
+    }
+
+    pub fn piles(&self) -> impl Iterator<Item = (&Arc<str>, &Pile)> {
+        self.piles.iter()
+    }
+
+    /// Reads what is new, and commits.
+    pub fn refresh(&mut self, desk: &mut Desk) -> Result<()> {
+        desk.read_ledgers()?;
+        for shelf in &desk.shelves {
+            if let Found::Nothing = desk.cluster.topic(&shelf.topic)? {
+                self.piles.remove(&shelf.topic);
+                continue;
+            }
+            let tail = || desk.cluster.tail(&self.group, &shelf.topic);
+            let new = || Pile { tail: tail(), open: Vec::new(), events_seen: Vec::new(), count: 0, oldest: None };
+            self.piles.entry(shelf.topic.clone()).or_insert_with(new).refresh(desk, &self.group)?;
+        }
+        self.commit(desk)
+    }
+
+    fn commit(&mut self, desk: &Desk) -> Result<()> {
+        let mut commits = Commits::new();
+        for (topic, pile) in &self.piles {
+            for (partition, (open, next)) in (0..).zip(pile.open.iter().zip(pile.tail.next())) {
+                commits.push((topic.clone(), partition, open.front().map_or(*next, |oldest| oldest.offset)));
+            }
+        }
+        let is_current = |(made, at): &(Commits, Instant)| *made == commits && at.elapsed() < COMMIT_AGAIN_AFTER;
+        if !commits.is_empty() && !self.committed.as_ref().is_some_and(is_current) {
+            let offsets = commits.iter().map(|(topic, partition, offset)| (&**topic, *partition, *offset));
+            desk.cluster.commits(&backlog_group(&self.group))?.set(offsets)?;
+            self.committed = Some((commits, Instant::now()));
+        }
+        Ok(())
+    }
+}
+
+impl Pile {
+    fn refresh(&mut self, desk: &Desk, group: &str) -> Result<()> {
+        let logs = desk.cluster.logs(&self.tail.topic)?;
+        let events = Vec::from_iter(desk.ledgers.iter().map(|ledger| ledger.next()));
+        let seen = std::mem::replace(&mut self.events_seen, events.clone());
+        let has_events = events != seen;
+        // An audit topic that was recreated opens every letter again.
+        let is_recreated = events.iter().zip(&seen).any(|(now, before)| now < before)
+            || logs.len() < self.open.len()
+            || logs.iter().zip(self.tail.next()).any(|(log, next)| log.end < *next);
+        if is_recreated {
+            self.tail.seek(Vec::new());
+            self.open.clear();
+        }
+        self.open.resize_with(logs.len(), VecDeque::new);
+        let has_expired =
+            self.open.iter().zip(&logs).any(|(open, log)| open.front().is_some_and(|it| it.offset < log.start));
+        if has_events || has_expired {
+            for (open, log) in self.open.iter_mut().zip(&logs) {
+                open.retain(|letter| {
+                    let standing = desk.ledgers[letter.ledger].standing(u128::from_ne_bytes(letter.hash));
+                    letter.offset >= log.start && Standing::state_of(standing, letter.parked_at).is_pending()
+                });
+            }
+        }
+        let kept: usize = self.open.iter().map(VecDeque::len).sum();
+        let mut held = kept;
+        let read = self.tail.read(if held < MAX_OPEN { &logs } else { &[] }, |at, stored| {
+            if let Some(letter) = desk.letter(&at, &stored)
+                && letter.state.is_pending()
+                && letter.route.map(|route| route.group()).or(letter.facts.group.as_deref()) == Some(group)
+            {
+                let (parked_at, ledger, hash) = (letter.parked_at(), letter.ledger, letter.hash.to_ne_bytes());
+                self.open[at.partition as usize].push_back(Open { offset: at.offset, parked_at, ledger, hash });
+                held += 1;
+            }
+            if held < MAX_OPEN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        self.tail.disconnect();
+        if is_recreated || has_events || has_expired || held > kept {
+            self.count = self.open.iter().flatten().map(|letter| &letter.hash).collect::<HashSet<_>>().len();
+            self.oldest = self.open.iter().flatten().filter_map(|letter| letter.parked_at).min();
+        }
+        read.map(drop)
+    }
+}

@@ -1,0 +1,145 @@
+//! The letters that an action is about, fixed before anything is sent.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::ControlFlow;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Desk, Filter, Id, Letter, Sieve};
+use crate::letter::event::{Opening, VERSION};
+use crate::letter::{Action, State};
+use crate::record::{Content, Origin};
+
+pub const MAX_BYTES: usize = 512 << 20;
+pub const TOO_MANY: &str = "these letters hold over 512 MiB; take them in parts, with --limit";
+
+pub struct Batch {
+    pub name: String,
+    pub operator: String,
+    /// Of all that decides what is done to which letters, besides the filter.
+    pub terms: String,
+}
+
+pub struct Chosen {
+    pub at: Origin,
+    pub stored: Content,
+    /// The offset of its last audit event.
+    pub(super) after: Option<i64>,
+    /// Where it was first read, or else its own place.
+    pub(super) rank: Id,
+}
+
+pub struct Choice {
+    /// In the order in which they were first read.
+    pub letters: Vec<Chosen>,
+    pub opening: Opening,
+    /// What earlier runs of the batch have done.
+    pub done_before: usize,
+    /// They match, but only `--state uncertain` takes them.
+    pub uncertain: Vec<Id>,
+    /// For each key with an uncertain letter that is not chosen, the rank of the first.
+    pub(super) doubts: HashMap<u128, Id>,
+}
+
+impl Desk {
+    pub fn choose(&mut self, filter: &Filter, batch: &Batch) -> Result<Choice> {
+        ensure!(filter.state != Some(State::Skipped), "a skipped record left no letter to act on; drop --state");
+        self.read_ledgers()?;
+        self.ledgers.iter().try_for_each(|ledger| ledger.require_understood())?;
+        let mut bounds = self.bounds()?;
+        let opening = self.opening(filter, batch, bounds.ends())?;
+        bounds.end_at(&opening.ends);
+
+        let wants_uncertain = filter.state == Some(State::Uncertain);
+        let claimed: usize = self.ledgers.iter().map(|ledger| ledger.claimed_by(&batch.name)).sum();
+        let limit = filter.limit.map(|limit| if wants_uncertain { limit } else { limit.saturating_sub(claimed) });
+        let (wanted, any_number) = (
+            Filter { now: opening.at, limit: None, ..filter.clone() },
+            Filter { now: opening.at, limit: None, state: None, ..filter.clone() },
+        );
+        let [mut new, mut old] = [&wanted, &any_number].map(|filter| Sieve::new(filter, &self.tracing));
+        let mut choice =
+            Choice { letters: Vec::new(), opening, done_before: 0, uncertain: Vec::new(), doubts: HashMap::new() };
+        let (mut bytes, mut unseen, mut doubts, mut hashes) = (0, filter.ids.clone(), Vec::new(), BTreeSet::new());
+        // The limit cuts by rank, since letters are not parked in the order of their key.
+        let mut lowest = BTreeMap::new();
+
+        let _ = self.scan(&bounds, |letter| {
+            let is_named = unseen.remove(&letter.at.into());
+            let is_uncertain = letter.state == State::Uncertain;
+            let is_ours =
+                letter.state != State::Open && letter.standing.and_then(|it| it.batch.as_deref()) == Some(&batch.name);
+            doubts.extend(letter.lane().filter(|_| is_uncertain).map(|lane| (letter.hash, lane, letter.rank())));
+            if is_uncertain && !wants_uncertain {
+                choice.uncertain.extend(old.admits(letter).then(|| letter.at.into()));
+            } else if is_ours && !is_uncertain {
+                choice.done_before += usize::from(old.admits(letter));
+            } else if is_named && !wants_uncertain && !filter.takes_state(letter.state) {
+                let state = letter.state.name();
+                bail!("{} is {state}; add --state {state} to act on it all the same", letter.at);
+            } else if new.admits(letter) && hashes.insert(letter.hash) {
+                let (stored, after) = (letter.stored.clone(), letter.standing.map(|standing| standing.offset));
+                let chosen = Chosen { at: letter.at.clone(), stored, after, rank: letter.rank() };
+                bytes += chosen.stored.size();
+                lowest.insert((letter.rank(), Id::from(letter.at)), (letter.hash, chosen));
+                if limit.is_some_and(|limit| lowest.len() > limit)
+                    && let Some((_, (hash, last))) = lowest.pop_last()
+                {
+                    bytes -= last.stored.size();
+                    hashes.remove(&hash);
+                }
+                ensure!(bytes <= MAX_BYTES, TOO_MANY);
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if let Some(id) = unseen.first() {
+            bail!("{}", self.no_such_letter(id));
+        }
+        choice.letters.extend(lowest.into_values().map(|(_, chosen)| chosen));
+        doubts.sort_by(|one, other| other.2.cmp(&one.2));
+        choice
+            .doubts
+            .extend(doubts.into_iter().filter(|(hash, ..)| !hashes.contains(hash)).map(|(_, lane, rank)| (lane, rank)));
+        Ok(choice)
+    }
+
+    pub fn no_such_letter(&self, id: &Id) -> String {
+        match self.topics().any(|topic| topic == &*id.topic) {
+            true => format!("there is no letter {id}; it may have expired, or be another group's"),
+            false => format!(
+                "there is no letter {id}, since the letters are on `{}`",
+                Vec::from_iter(self.topics()).join("`, `")
+            ),
+        }
+    }
+
+    /// A letter that was chosen, in its present state.
+    pub fn chosen<'a>(&'a self, chosen: &'a Chosen) -> Letter<'a> {
+        self.letter(&chosen.at, &chosen.stored).expect("it was a letter when it was chosen")
+    }
+
+    /// That of an earlier run of the batch, or a new one.
+    fn opening(&self, filter: &Filter, batch: &Batch, ends: BTreeMap<String, Vec<i64>>) -> Result<Opening> {
+        let Filter { ids, classes, error_types, keys, trace_id, group, plugin, since, until, .. } = filter;
+        let moments = [since, until].map(|moment| moment.map(|moment| moment.time(0)));
+        let ids = Vec::from_iter(ids.iter().map(Id::to_string));
+        let terms = serde_json::json!([batch.terms, ids, classes, error_types, keys, trace_id, group, plugin, moments]);
+        let fingerprint = crate::record::sha256(terms.to_string().as_bytes())[..16].to_owned();
+        let (name, operator) = (batch.name.clone(), batch.operator.clone());
+        let Some(earlier) = self.ledgers.iter().find_map(|ledger| ledger.opening(&name)) else {
+            let (version, action) = (VERSION, Action::Batch);
+            return Ok(Opening { version, action, at: filter.now, operator, batch: name, fingerprint, ends });
+        };
+        ensure!(
+            earlier.fingerprint == fingerprint,
+            "the batch `{name}` began with other filters, another fix or another target; repeat those to resume it, or name a new --batch"
+        );
+        Ok(earlier.clone())
+    }
+}
+
+impl Letter<'_> {
+    fn rank(&self) -> Id {
+        self.facts.origin().as_ref().unwrap_or(self.at).into()
+    }
+}

@@ -1,0 +1,138 @@
+//! Reads a topic piece by piece, each record once. It joins no group and commits nothing.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::Cluster;
+use super::cluster::{ASK_AGAIN_AFTER, PATIENCE};
+use super::raw::{self, Notice, Queue};
+use super::reporter::Reporter;
+use crate::record::{Content, Origin};
+
+/// Up to so many records are read past rather than connecting anew.
+const MAX_STRIDE: i64 = 10_000;
+
+pub struct Tail {
+    pub topic: Arc<str>,
+    config: ClientConfig,
+    /// For each partition, all below this has been given out or passed over.
+    next: Vec<i64>,
+    connection: Option<Connection>,
+}
+
+struct Connection {
+    client: BaseConsumer<Reporter>,
+    /// For each partition that it fetches, the offset that comes next.
+    positions: Vec<Option<i64>>,
+}
+
+impl Cluster {
+    /// It connects when there is something to read.
+    pub fn tail(&self, group: &str, topic: &str) -> Tail {
+        let mut config = self.settings.consumer(group);
+        // Retention may overtake it.
+        config.set("auto.offset.reset", "earliest");
+        Tail { topic: topic.into(), config, next: Vec::new(), connection: None }
+    }
+}
+
+impl Tail {
+    pub fn next(&self) -> &[i64] {
+        &self.next
+    }
+
+    /// Reading goes on from these offsets, even if they are behind it.
+    pub fn seek(&mut self, next: Vec<i64>) {
+        self.next = next;
+    }
+
+    /// An idle connection would keep asking the broker.
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+    }
+
+    /// Gives `each` what is new among these offsets of each partition, and tells whether it broke off.
+    pub fn read(
+        &mut self,
+        wanted: &[Range<i64>],
+        each: impl FnMut(Origin, Content) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        self.next.resize(self.next.len().max(wanted.len()), 0);
+        self.next.iter_mut().zip(wanted).for_each(|(next, wanted)| *next = wanted.start.max(*next));
+        let lacking = Vec::from_iter((0..wanted.len()).filter(|at| self.next[*at] < wanted[*at].end));
+        if lacking.is_empty() {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let is_near = |connection: &Connection| {
+            let stride = |at: &usize| Some(self.next[*at] - (*connection.positions.get(*at)?)?);
+            lacking.iter().all(|at| stride(at).is_some_and(|stride| (0..MAX_STRIDE).contains(&stride)))
+        };
+        let mut connection = self.connection.take().filter(is_near).map_or_else(|| self.connect(&lacking), Ok)?;
+        let flow = self.poll(&mut connection, wanted, lacking.len(), each)?;
+        self.connection = Some(connection);
+        Ok(flow)
+    }
+
+    fn connect(&self, partitions: &[usize]) -> Result<Connection> {
+        let (mut list, mut positions) = (TopicPartitionList::new(), vec![None; self.next.len()]);
+        for at in partitions.iter().copied() {
+            list.add_partition_offset(&self.topic, at as i32, Offset::Offset(self.next[at]))?;
+            positions[at] = Some(self.next[at]);
+        }
+        let client: BaseConsumer<_> = self.config.create_with_context(Reporter::quiet())?;
+        client.assign(&list)?;
+        Ok(Connection { client, positions })
+    }
+
+    fn poll(
+        &mut self,
+        Connection { client, positions }: &mut Connection,
+        wanted: &[Range<i64>],
+        mut lacking: usize,
+        mut each: impl FnMut(Origin, Content) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let (topic, queue, mut idle_since) = (&self.topic, Queue::of_consumer(client.client()), None);
+        while lacking > 0 {
+            let mut event = queue.poll(ASK_AGAIN_AFTER);
+            let (partition, position, record) = match event.as_mut().map(|event| event.notice()) {
+                Some(Notice::Record(message)) => (message.partition, message.offset + 1, Some(message)),
+                Some(Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. }) => {
+                    (at.partition, at.offset, None)
+                }
+                Some(Notice::Error { code: code @ RDKafkaErrorCode::TopicAuthorizationFailed, .. }) => {
+                    bail!("cannot read `{topic}`: {code}; grant Read on it");
+                }
+                _ => (-1, 0, None),
+            };
+            let at = partition as usize;
+            positions.get_mut(at).into_iter().for_each(|known| *known = Some(position));
+            // Passing over records to get to the wanted ones is progress too.
+            if record.is_some() && wanted.get(at).is_some_and(|wanted| self.next[at] < wanted.end) {
+                idle_since = None;
+            }
+            let Some(end) = wanted.get(at).map(|wanted| wanted.end).filter(|end| self.next[at] < position.min(*end))
+            else {
+                let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+                ensure!(idle < PATIENCE, "cannot read `{topic}` to its end; check that its partitions have leaders");
+                continue;
+            };
+            (self.next[at], idle_since) = (position.min(end), None);
+            lacking -= usize::from(position >= end);
+            if let Some(raw::Message { offset, timestamp, key, value, headers, .. }) =
+                record.filter(|_| position <= end)
+            {
+                let origin = Origin { topic: topic.clone(), partition, offset, timestamp };
+                if each(origin, Content::with_encoded_headers(key, value, headers)).is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}

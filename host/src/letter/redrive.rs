@@ -1,0 +1,48 @@
+//! A record on its way back from a letter.
+
+use super::block::{self, Block, Found, Kind};
+use super::{Elsewhere, Facts};
+use crate::record::Content;
+
+pub struct Return<'a> {
+    pub topic: &'a str,
+    /// Only the group that parked it is meant. Without this, every route that reads the topic takes it.
+    pub is_addressed: bool,
+    pub batch: &'a str,
+    pub operator: &'a str,
+    pub traceparent: Option<&'a str>,
+}
+
+impl Return<'_> {
+    pub fn record(&self, facts: &Facts, original: &Content) -> Content {
+        let mut block = Block::new(Kind::Redrive, self.topic);
+        if let Some(origin) = facts.origin() {
+            block.push_origin(&origin, false);
+        }
+        block.push_if_some(block::GROUP, facts.group.as_ref().filter(|_| self.is_addressed));
+        block.push_if_some(block::TRACEPARENT, self.traceparent);
+        block.push(block::REDRIVE, count(facts, original).saturating_add(1));
+        block.push(block::REDRIVE_BATCH, self.batch);
+        block.push(block::REDRIVE_OPERATOR, self.operator);
+        match earlier_block(facts, original) {
+            Some(earlier) => block.appended_to(original.key(), original.value(), earlier.others(original)),
+            None => block.appended_to(original.key(), original.value(), original.headers()),
+        }
+    }
+}
+
+/// How often the record has been redriven.
+pub fn count(facts: &Facts, original: &Content) -> u32 {
+    earlier_block(facts, original).and_then(|found| found.number(block::REDRIVE)).unwrap_or(facts.redrives)
+}
+
+/// A letter that only points to its source has no block, but the record there may.
+fn earlier_block<'a>(facts: &Facts, original: &'a Content) -> Option<Found<'a>> {
+    let source = facts.topic.as_deref().filter(|_| matches!(facts.elsewhere, Elsewhere::Source))?;
+    Found::last_in(original).filter(|found| (found.kind, found.topic) == (Kind::Redrive, source))
+}
+
+/// For a redriven record, the offset at which it was first read.
+pub fn first_offset(content: &Content) -> Option<i64> {
+    Found::last_in(content).filter(|found| found.kind == Kind::Redrive)?.number(block::ORIGINAL_OFFSET)
+}

@@ -1,0 +1,100 @@
+//! `dlt stats` against a bare poll loop, and `dlt redrive` against sending one record at a time.
+
+use std::time::{Duration, Instant};
+
+use nixie_tests::{Broker, PATIENCE, Rig};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::throughput::{BARE_SETTINGS, bare_rate, record};
+use crate::{report, try_megabytes};
+
+const LETTERS: i64 = 1_000_000;
+const REDRIVEN: usize = 100_000;
+const SENT_SINGLY: usize = 2_000;
+/// Every record lacks it, and so is parked at once.
+const SCHEMA: &str = "processor = { plugin = 'builtin:json', settings.schema = { required = ['isbn'] } }";
+
+pub fn run(broker: &Broker, runs: u8) {
+    let rig = Rig::bare(&broker.address, "desk");
+    ["desk", "desk.back"].into_iter().for_each(|topic| rig.kafka.create(topic, 6, &[]));
+    rig.produce((0..LETTERS).map(record));
+    rig.configure(&format!("{SCHEMA}\non.corrupt.then = 'dead-letter'"));
+    rig.catch_up();
+    assert_eq!(rig.kafka.count("desk.DLT"), LETTERS);
+
+    let [mut bare, mut stats, mut ratios, mut memory] = [(); 4].map(|()| Vec::new());
+    for _ in 0..runs {
+        let limit = BARE_SETTINGS
+            .map(|settings| bare_rate(&rig, "desk.DLT", LETTERS, settings))
+            .into_iter()
+            .fold(0.0, f64::max);
+        let (seconds, peak, result) = timed(&rig, &["dlt", "stats", "--json"]);
+        assert_eq!(result["letters"], LETTERS);
+        bare.push(limit);
+        stats.push(LETTERS as f64 / seconds);
+        ratios.push(LETTERS as f64 / seconds / limit);
+        memory.push(peak);
+    }
+    println!("\n{LETTERS} letters; whole commands, start included; median (lowest to highest) of {runs} runs");
+    report("bare poll loop, letters/s", 0, bare);
+    report("dlt stats, letters/s", 0, stats);
+    report("dlt stats / bare loop", 2, ratios);
+    report("dlt stats, peak resident MB", 0, memory);
+
+    let [mut rates, mut usual, mut eager, mut memory] = [(); 4].map(|()| Vec::new());
+    for run in 0..runs {
+        let (seconds, peak) = redrive(&rig, run);
+        let rate = REDRIVEN as f64 / seconds;
+        rates.push(rate);
+        usual.push(rate / single_rate(&rig, "5"));
+        eager.push(rate / single_rate(&rig, "0"));
+        memory.push(peak);
+    }
+    report("dlt redrive, letters/s", 0, rates);
+    report("redrive / singly, default linger", 1, usual);
+    report("redrive / singly, linger.ms=0", 1, eager);
+    report("dlt redrive, peak resident MB", 0, memory);
+}
+
+/// Of a DLT of its own, with that many letters.
+fn redrive(first: &Rig, run: u8) -> (f64, f64) {
+    let rig = Rig::bare(&first.brokers, &format!("redriven-{run}"));
+    rig.kafka.create(&rig.name, 6, &[]);
+    rig.produce((0..REDRIVEN as i64).map(record));
+    rig.configure(&format!("{SCHEMA}\non.corrupt.then = 'dead-letter'"));
+    rig.catch_up();
+    let (seconds, peak, summary) = timed(&rig, &["dlt", "redrive", "--to", "source", "--execute", "--json"]);
+    assert_eq!((&summary["done"], rig.kafka.count(&rig.name)), (&REDRIVEN.into(), 2 * REDRIVEN as i64));
+    (seconds, peak)
+}
+
+/// The seconds, the peak memory and the last line.
+fn timed(rig: &Rig, command: &[&str]) -> (f64, f64, serde_json::Value) {
+    let (start, nixie, mut peak) = (Instant::now(), rig.spawn(command), 0.0);
+    while let Some(megabytes) = try_megabytes(&nixie, "VmHWM") {
+        assert!(start.elapsed() < PATIENCE, "the command does not end");
+        peak = megabytes;
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    (seconds, peak, nixie.wait().expect_status(0).json_lines().pop().unwrap())
+}
+
+/// Only the sends, with no reading and no audit.
+fn single_rate(rig: &Rig, linger: &str) -> f64 {
+    let producer: BaseProducer =
+        rig.kafka.config(&[("enable.idempotence", "true"), ("linger.ms", linger)]).create().unwrap();
+    let send = |number: usize| {
+        let record = record(number as i64);
+        producer.send(BaseRecord::to("desk.back").key(&record.key.unwrap()).payload(&record.value.unwrap())).unwrap();
+        // Not `flush`, which ignores the linger and looks only every 100 ms.
+        while producer.in_flight_count() > 0 {
+            producer.poll(Duration::ZERO);
+            std::thread::yield_now();
+        }
+    };
+    send(0);
+    let start = Instant::now();
+    (0..SENT_SINGLY).for_each(send);
+    SENT_SINGLY as f64 / start.elapsed().as_secs_f64()
+}

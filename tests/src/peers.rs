@@ -1,0 +1,38 @@
+//! Programs that users have beside nixie.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::server::Server;
+use crate::wait_until;
+
+/// `tests/spring/Peer.java`.
+pub struct Spring(Server);
+
+impl Spring {
+    pub fn start(brokers: &str) -> Self {
+        let jars = std::env::var("NIXIE_SPRING_JARS").expect("tests/run sets NIXIE_SPRING_JARS") + "/*";
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/spring/Peer.java");
+        let command = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &jars, source, brokers];
+        Self(Server::start(Server::new_folder(), &command))
+    }
+
+    #[track_caller]
+    pub fn wait_for_line(&self, line: &str) {
+        wait_until(line, || {
+            let log = self.0.log();
+            assert!(!log.contains("Exception in thread \"main\"") && !log.contains("compilation failed"), "{log}");
+            log.lines().any(|printed| printed == line)
+        });
+    }
+}
+
+/// The rows of a query, run by DuckDB in that folder.
+pub fn duckdb(folder: &Path, query: &str) -> serde_json::Value {
+    let script = "import duckdb, json, sys; print(json.dumps(duckdb.sql(sys.argv[1]).fetchall(), default=str))";
+    let package = std::env::var("NIXIE_DUCKDB").expect("tests/run sets NIXIE_DUCKDB");
+    let mut python = Command::new("python3");
+    let output = python.args(["-c", script, query]).env("PYTHONPATH", package).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
