@@ -70,13 +70,11 @@ fn a_killed_run_resumes_with_its_uncertain_letters_shown_and_their_keys_held() {
     let first = rig.spawn(&words(&command("--rate 50")));
     wait_until("some records", || rig.kafka.count("cut-off.out") >= 20);
     drop(first);
-    // What a kill leaves if it comes between a claim and its result, for the first letter that is still open.
+    // What a kill leaves if it comes between a claim and its sending, for the first letter that is still open.
     let open = rig.ask(&words("dlt list")).into_iter().find(|row| row["state"] == "open").unwrap();
-    let identity = format!(
-        "cut-off:cut-off:{}:{}:0:{}",
-        open["original_partition"], open["original_offset"], open["original_timestamp"]
-    );
+    let [partition, offset, time] = ["partition", "offset", "timestamp"].map(|it| &open[format!("original_{it}")]);
     let claim = json!({ "version": 1, "action": "redrive", "step": "intent", "state": "uncertain", "batch": "b", "at": 0, "parked_at": open["parked_at"] });
+    let identity = format!("cut-off:cut-off:{partition}:{offset}:0:{time}");
     rig.kafka.produce("cut-off.DLT.audit", [Record::keyed(identity, claim.to_string())]);
     let uncertain = rig.ask(&words("dlt list --state uncertain"));
     assert!(column(&uncertain, "id").contains(&open["id"].as_str().unwrap().into()));
@@ -95,13 +93,29 @@ fn a_killed_run_resumes_with_its_uncertain_letters_shown_and_their_keys_held() {
     rig.run(&words(&command("")), 0);
 
     let sent = rig.kafka.read("cut-off.out");
-    let mut numbers = sorted_numbers(sent.iter().map(Record::text));
-    numbers.dedup();
-    assert!(numbers == Vec::from_iter(0..600) && sent.len() < 600 + uncertain.len());
-    let firsts =
-        sent.iter().enumerate().filter(|(at, record)| !sent[..*at].iter().any(|earlier| earlier.value == record.value));
-    assert_keys_in_order(&Vec::from_iter(firsts.map(|(_, record)| record.clone())));
+    assert_eq!(sorted_numbers(sent.iter().map(Record::text)), Vec::from_iter(0..600));
+    assert_keys_in_order(&sent);
     assert_eq!(backlog(&rig, "DLT"), 600);
+}
+
+#[test]
+fn an_uncertain_letter_that_has_arrived_is_recorded_and_not_sent_again() {
+    let rig = with_letters("arrived", 1, 1);
+    rig.run(&words("dlt redrive --to source --pipe tr\t0\t7 --execute"), 0);
+    let [_, intent, done] = &rig.expect("DLT.audit", 3)[..] else { panic!("an opening, an intent and a result") };
+    // The intent once more, as if the result had never been written.
+    let mut unanswered = intent.json();
+    unanswered["after"] = 2.into();
+    rig.kafka.produce("arrived.DLT.audit", [Record { value: Some(unanswered.to_string().into()), ..intent.clone() }]);
+
+    let command = "dlt redrive --to source --state uncertain";
+    assert_has(&rig.run(&words(command), 0).stdout, &["on the target already"]);
+    rig.run(&words(&format!("{command} --execute")), 0);
+    let recorded = rig.ask(&words("dlt audit")).pop().unwrap();
+    for field in ["state", "new_id", "value_base64"] {
+        assert_eq!(recorded[field], done.json()[field]);
+    }
+    assert_eq!(rig.kafka.count("arrived"), 2);
 }
 
 #[test]
@@ -192,7 +206,7 @@ fn discards_and_quarantines_are_audited_and_the_daemon_keeps_the_backlog() {
     assert_eq!(Vec::from_iter(events), wanted);
     assert_has(
         &rig.run(&words("dlt redrive --to source --id closing.DLT:0:0"), 1).stderr,
-        &["is discarded; add --state discarded"],
+        &["is discarded already", "add --state discarded"],
     );
     nixie.stop();
 

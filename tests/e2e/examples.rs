@@ -42,6 +42,24 @@ fn the_python_example_serves_a_route() {
 }
 
 #[test]
+fn a_typescript_fetch_that_fails_is_caught_and_does_not_trap() {
+    let ([nowhere], service) = (free_addresses(), Service::start(|_| Reply::now(404)));
+    let rig = Rig::bare(&nowhere, "fetching");
+    rig.write("plugin.wasm", bytes("fetching"));
+    let (up, down) = (&*service.origin, &*format!("http://{nowhere}"));
+    for (called, allowed, error_type) in
+        [(up, up, "http.404"), (down, down, "http.connect"), (up, down, "http.connect")]
+    {
+        let command =
+            format!(r#"plugin try plugin.wasm --raw --json --settings {{"url":"{called}/"}} --allow-http={allowed}"#);
+        let ended = rig.run_on(&"loan\n".repeat(30), &words(&command), 0);
+        assert_eq!(column(&ended.json_lines(), "error_type"), [error_type; 30]);
+        assert_eq!(ended.stderr.contains("HTTP call denied"), called != allowed);
+    }
+    assert_eq!(service.count(), 30);
+}
+
+#[test]
 fn the_frozen_example_still_serves_a_route() {
     serves_in_both_roles("frozen-example", &fixture("v1-example.wasm"));
 }

@@ -33,6 +33,28 @@ fn instances_come_and_go_under_the_consumer_protocol() {
 }
 
 #[test]
+fn an_instance_that_joins_later_gets_its_share_of_the_source_and_of_the_retry_topics() {
+    for (name, property) in
+        [("share-classic", "'heartbeat.interval.ms' = 200"), ("share-848", "'group.protocol' = 'consumer'")]
+    {
+        let rig = Rig::new(name, 6);
+        rig.configure_probe(&format!("[kafka.properties]\n{property}"));
+        let mut fleet = Vec::new();
+        for count in 1..=3 {
+            fleet.push(rig.start());
+            rig.wait_for_status("equal shares", |status| {
+                let shares = status["instances"].as_array().unwrap().iter().map(|instance| {
+                    let topics = column(instance["partitions"].as_array().unwrap(), "topic");
+                    (topics.iter().filter(|topic| *topic == name).count(), topics.len())
+                });
+                Vec::from_iter(shares) == vec![(6 / count, 18 / count); count] && status["silent_members"] == 0
+            });
+        }
+        fleet.into_iter().for_each(|nixie| drop(nixie.stop()));
+    }
+}
+
+#[test]
 fn a_frozen_owner_that_wakes_undoes_no_commit() {
     let (rig, service) = (
         Rig::new("frozen", 1),

@@ -97,6 +97,12 @@ const ATTEMPTS: &str = "x-retry-count";
 const CLASS: &str = "x-failure-class";
 
 #[track_caller]
+fn assert_no_rebalance(log: &str) {
+    let mut news = log.lines().filter(|line| line.contains(" partitions ")).peekable();
+    assert!(news.peek().is_some() && news.all(|line| line.contains("partitions assigned")), "{log}");
+}
+
+#[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "`{part}` is not in:\n{text}");

@@ -101,7 +101,7 @@ fn a_wait_longer_than_the_poll_interval_causes_no_rebalance() {
     rig.produce_values(["503", "403"]);
     let log = rig.catch_up().stderr;
 
-    assert_eq!(log.matches("partitions ").count(), 1, "{log}");
+    assert_no_rebalance(&log);
     for status in ["503", "403"] {
         let times: Vec<_> =
             service.requests().iter().filter(|request| request.body == status).map(|request| request.at).collect();

@@ -39,7 +39,7 @@ fn changed_settings_are_taken_and_a_change_that_needs_a_restart_leaves_all_as_it
     nixie.wait_for_nth_log("plugin swapped", 1);
     rig.produce_values(["fail two"]);
     assert_eq!(summary(&rig.expect("DLT", 2), &[CLASS]), ["fail one: rejected", "fail two: defect"]);
-    assert_eq!(nixie.stop().stderr.matches("partitions ").count(), 1, "there was a rebalance");
+    assert_no_rebalance(&nixie.stop().stderr);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn sighup_starts_the_plugins_anew() {
     rig.produce_values(["fail x"]);
     rig.expect("quarantine", 1);
     rig.expect("out", 100);
-    assert_eq!(nixie.stop().stderr.matches("partitions ").count(), 1, "there was a rebalance");
+    assert_no_rebalance(&nixie.stop().stderr);
 }
 
 /// As the kubelet does it: each file is a link into `..data`, and that link is renamed over.

@@ -35,7 +35,7 @@ fn a_classifier_is_swapped_and_a_bad_file_leaves_the_old_one() {
         summary(&rig.expect("DLT", 2)[1..], &[CLASS, ATTEMPTS]),
         ["member=M-2 payload=out-of-stock: rejected 1"]
     );
-    assert_eq!(nixie.stop().stderr.matches("partitions ").count(), 1, "there was a rebalance");
+    assert_no_rebalance(&nixie.stop().stderr);
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub struct Batch {
 pub struct Chosen {
     pub at: Origin,
     pub stored: Content,
+    pub state: State,
     /// The offset of its last audit event.
     pub(super) after: Option<i64>,
     /// Where it was first read, or else its own place.
@@ -76,10 +77,13 @@ impl Desk {
                 choice.done_before += usize::from(old.admits(letter));
             } else if is_named && !wants_uncertain && !filter.takes_state(letter.state) {
                 let state = letter.state.name();
-                bail!("{} is {state}; add --state {state} to act on it all the same", letter.at);
+                bail!(
+                    "{} is {state} already; see `nixie dlt show`, and add --state {state} only to act on it again",
+                    letter.at
+                );
             } else if new.admits(letter) && hashes.insert(letter.hash) {
                 let (stored, after) = (letter.stored.clone(), letter.standing.map(|standing| standing.offset));
-                let chosen = Chosen { at: letter.at.clone(), stored, after, rank: letter.rank() };
+                let chosen = Chosen { at: letter.at.clone(), stored, state: letter.state, after, rank: letter.rank() };
                 bytes += chosen.stored.size();
                 lowest.insert((letter.rank(), Id::from(letter.at)), (letter.hash, chosen));
                 if limit.is_some_and(|limit| lowest.len() > limit)
@@ -107,7 +111,7 @@ impl Desk {
         match self.topics().any(|topic| topic == &*id.topic) {
             true => format!("there is no letter {id}; it may have expired, or be another group's"),
             false => format!(
-                "there is no letter {id}, since the letters are on `{}`",
+                "there is no letter {id}, since the letters are on `{}`; `list --origin {id}` finds a source record's",
                 Vec::from_iter(self.topics()).join("`, `")
             ),
         }
@@ -120,10 +124,22 @@ impl Desk {
 
     /// That of an earlier run of the batch, or a new one.
     fn opening(&self, filter: &Filter, batch: &Batch, ends: BTreeMap<String, Vec<i64>>) -> Result<Opening> {
-        let Filter { ids, classes, error_types, keys, trace_id, group, plugin, since, until, .. } = filter;
+        let Filter { ids, origins, classes, error_types, message, keys, trace_id, group, plugin, since, until, .. } =
+            filter;
         let moments = [since, until].map(|moment| moment.map(|moment| moment.time(0)));
-        let ids = Vec::from_iter(ids.iter().map(Id::to_string));
-        let terms = serde_json::json!([batch.terms, ids, classes, error_types, keys, trace_id, group, plugin, moments]);
+        let ids = [ids, origins].map(|ids| Vec::from_iter(ids.iter().map(Id::to_string)));
+        let terms = serde_json::json!([
+            batch.terms,
+            ids,
+            classes,
+            error_types,
+            message,
+            keys,
+            trace_id,
+            group,
+            plugin,
+            moments
+        ]);
         let fingerprint = crate::record::sha256(terms.to_string().as_bytes())[..16].to_owned();
         let (name, operator) = (batch.name.clone(), batch.operator.clone());
         let Some(earlier) = self.ledgers.iter().find_map(|ledger| ledger.opening(&name)) else {

@@ -52,7 +52,8 @@ impl Edit {
     pub fn read(mut line: Object) -> Result<Self> {
         let id = line.get("id").and_then(Value::as_str).context("it has no `id`; keep that of the export")?;
         let id = id.parse().map_err(anyhow::Error::msg)?;
-        let value = take(&mut line, "value")?.context("it has no `value`; write null if a tombstone is meant")?;
+        let value = take(&mut line, "value")?
+            .context("it has no `value`; edit the lines of `nixie dlt export`, with null for a tombstone")?;
         let headers = line.remove("headers").map(read_headers).transpose().context("`headers`")?;
         Ok(Self { id, value, key: take(&mut line, "key")?, headers })
     }

@@ -10,6 +10,7 @@ use foldhash::fast::RandomState;
 use jiff::tz::TimeZone;
 
 use super::Letter;
+use super::mask::mask;
 use crate::config::{Span, Tracing, is_topic_name};
 use crate::letter::{Facts, State};
 use crate::record::{Millis, Origin};
@@ -34,8 +35,10 @@ pub enum Moment {
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     pub ids: BTreeSet<Id>,
+    pub origins: BTreeSet<Id>,
     pub classes: Vec<String>,
     pub error_types: Vec<String>,
+    pub message: Option<String>,
     pub keys: Vec<String>,
     pub trace_id: Option<String>,
     pub group: Option<String>,
@@ -70,7 +73,9 @@ impl Filter {
         let has_plugin = |digest: &String| {
             [&facts.processor, &facts.classifier].into_iter().flatten().any(|label| is_of_plugin(label, digest))
         };
-        is_among(&self.classes, facts.class.as_deref().map(str::as_bytes))
+        (self.origins.is_empty() || facts.origin().is_some_and(|origin| self.origins.contains(&(&origin).into())))
+            && self.message.as_ref().is_none_or(|part| facts.message.as_ref().is_some_and(|it| says(it, part)))
+            && is_among(&self.classes, facts.class.as_deref().map(str::as_bytes))
             && is_among(&self.error_types, facts.error_type.as_deref().map(str::as_bytes))
             && is_among(&self.keys, facts.key.as_deref())
             && self.group.as_ref().is_none_or(|group| facts.group.as_deref() == Some(group))
@@ -113,6 +118,15 @@ pub(super) fn trace_ids(facts: &Facts, tracing: &Tracing) -> impl Iterator<Item 
         facts.headers.iter().filter(move |it| names().any(|name| it.name.eq_ignore_ascii_case(name.as_bytes())));
     let values = headers.filter_map(|header| Some(String::from_utf8_lossy(header.value?).into_owned()));
     values.chain(facts.traceparent.iter().chain(&facts.trace_ids).map(|id| id.to_string()))
+}
+
+/// As it stands, or as `stats` shows its cluster.
+fn says(message: &str, part: &str) -> bool {
+    let mut masked = String::new();
+    if part.contains('#') {
+        mask(message, &mut masked);
+    }
+    message.contains(part) || masked.contains(part)
 }
 
 /// Either may be a whole W3C or B3 context, and an id may have 64 bits or 128.

@@ -2,6 +2,7 @@
 
 pub mod act;
 pub mod archive;
+mod arrivals;
 mod backlog;
 pub mod choice;
 pub mod export;

@@ -40,6 +40,8 @@ pub struct Parcel {
     pub partition: Option<i32>,
     pub original: Content,
     pub fixed: Option<Content>,
+    /// Where a run that did not report has put it.
+    pub arrived_at: Option<Id>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,12 @@ pub struct Plan {
 pub struct Destination {
     pub partitions: i32,
     pub config: Option<TopicConfig>,
+}
+
+impl Move {
+    pub fn to_send(&self) -> Option<&Parcel> {
+        self.parcel.as_ref().filter(|parcel| parcel.arrived_at.is_none())
+    }
 }
 
 impl Parcel {
@@ -76,7 +84,8 @@ impl Plan {
             let topic = topic.map(String::from).or(own).context("name the quarantine topic with --to-topic")?;
             let topic =
                 plan.destination(desk, &topic)?.with_context(|| format!("there is no topic `{topic}`; create it"))?;
-            let parcel = Parcel { topic, partition: None, original: chosen.stored.clone(), fixed: None };
+            let parcel =
+                Parcel { topic, partition: None, original: chosen.stored.clone(), fixed: None, arrived_at: None };
             plan.moves.push(Move { parcel: Some(parcel).filter(|parcel| parcel.topic != chosen.at.topic), chosen });
         }
         plan.read_configs(desk).await?;
@@ -114,7 +123,10 @@ impl Plan {
                 Ok((Ok(fixed), (topic, partition), original)) => {
                     bytes += original.size() + fixed.as_ref().map_or(0, Content::size);
                     ensure!(bytes <= choice::MAX_BYTES, choice::TOO_MANY);
-                    plan.moves.push(Move { chosen, parcel: Some(Parcel { topic, partition, original, fixed }) });
+                    plan.moves.push(Move {
+                        chosen,
+                        parcel: Some(Parcel { topic, partition, original, fixed, arrived_at: None }),
+                    });
                 }
             }
             // After a timeout the next value would wait as long.
@@ -123,7 +135,12 @@ impl Plan {
                 break;
             }
         }
-        ensure!(failures.is_empty(), "nothing was sent, since the fix fails on:\n{}", failures.join("\n"));
+        ensure!(
+            failures.is_empty(),
+            "nothing was sent, since the fix fails on these, and maybe on more:\n{}\nMend it, or narrow the filters, as with --message",
+            failures.join("\n")
+        );
+        plan.find_arrivals(desk)?;
         plan.read_configs(desk).await?;
         Ok(plan)
     }

@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::{Desk, Id};
 use crate::config::backlog_group;
 use crate::kafka::{Found, usual_partitions};
-use crate::letter::redrive;
+use crate::letter::{State, redrive};
 
 /// Of each source, in the search for newer records.
 const MAX_SEARCHED: i64 = 5_000_000;
@@ -48,7 +48,10 @@ pub fn of_plan(plan: &Plan) -> Vec<Warning> {
         usual.zip(parcel.partition).is_some_and(|(usual, partition)| !usual.contains(&partition))
     };
     let compacted = Vec::from_iter(plan.compacted());
+    let redriven = plan.moves.iter().filter(|it| it.chosen.state == State::Redriven).map(|it| (&it.chosen.at).into());
     [
+        Warning::about("repeated", "it has been redriven already, so its work may be done twice", redriven),
+        among(plan, "arrived", "it is on the target already, so it is only recorded as redriven", |parcel| parcel.arrived_at.is_some()),
         among(plan, "unchanged", "the value is unchanged, so it fails again unless the cause was mended elsewhere", |parcel| parcel.fixed.is_none()),
         among(
             plan,

@@ -167,10 +167,10 @@ impl Cluster {
         Ok(())
     }
 
-    /// The client ids of a group's live members.
+    /// The client ids of a group's live members, one for each instance of nixie.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
         match raw::member_client_ids(self.client.client(), group, PATIENCE) {
-            Ok(ids) => Ok(ids),
+            Ok(ids) => Ok(ids.into_iter().filter(|id| !id.ends_with(super::settings::RETRIES_SUFFIX)).collect()),
             Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
             Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", reporter::mend(code)),
         }

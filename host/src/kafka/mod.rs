@@ -12,7 +12,7 @@ mod settings;
 mod tail;
 
 pub use cluster::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
-pub use consumer::{Batch, CommitNews, Consumer, Event, Fetched, Subscription};
+pub use consumer::{Batch, CommitNews, Consumer, Duty, Event, Fetched, Subscription};
 pub use embedded::Embedded;
 pub use follow::Followed;
 pub use offsets::Gap;

@@ -9,12 +9,15 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
+use super::Duty;
 use super::reporter::Reporter;
 use crate::config::Kafka;
 
 type Properties = &'static [(&'static str, &'static str)];
 
 const CLIENT_ID: &str = "nixie";
+/// Ends the `client.id` and the `group.instance.id` of the member that reads the retry topics.
+pub(super) const RETRIES_SUFFIX: &str = ".retries";
 
 const CONSUMER_DEFAULTS: Properties = &[
     ("check.crcs", "true"),
@@ -73,6 +76,7 @@ const GUARDED: &[(&[&str], &[&str], &str)] = &[
 pub struct Settings {
     brokers: String,
     properties: BTreeMap<String, String>,
+    is_for_mock: bool,
 }
 
 impl Settings {
@@ -84,7 +88,7 @@ impl Settings {
             let name = if name == "compression.type" { "compression.codec" } else { name };
             properties.insert(name.to_owned(), value.clone());
         }
-        let settings = Self { brokers: kafka.brokers.clone(), properties };
+        let settings = Self { brokers: kafka.brokers.clone(), properties, is_for_mock: false };
 
         // Some properties are only wrong together, or name a file. With no broker, nothing is contacted.
         let offline = |mut config: ClientConfig| {
@@ -112,7 +116,11 @@ impl Settings {
 
     /// A mock cluster answers an empty fetch only when its whole wait is over.
     pub(super) fn for_mock(brokers: String) -> Self {
-        Self { brokers, properties: [("fetch.wait.max.ms".into(), "10".into())].into() }
+        Self { brokers, properties: [("fetch.wait.max.ms".into(), "10".into())].into(), is_for_mock: true }
+    }
+
+    pub(super) fn is_for_mock(&self) -> bool {
+        self.is_for_mock
     }
 
     pub fn brokers(&self) -> &str {
@@ -139,6 +147,16 @@ impl Settings {
         config.set("group.id", group).remove("message.max.bytes");
         if !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
             config.set("group.protocol", "classic").set("partition.assignment.strategy", "cooperative-sticky");
+        }
+        config
+    }
+
+    pub(super) fn member(&self, group: &str, duty: Duty) -> ClientConfig {
+        let mut config = self.consumer(group);
+        for name in ["client.id", "group.instance.id"].into_iter().filter(|_| duty == Duty::Retries) {
+            if let Some(id) = config.get(name).map(|id| format!("{id}{RETRIES_SUFFIX}")) {
+                config.set(name, id);
+            }
         }
         config
     }

@@ -31,6 +31,25 @@ impl Return<'_> {
     }
 }
 
+/// What tells one sending of a letter from any other.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Postmark {
+    pub batch: String,
+    pub origin: String,
+    pub count: u32,
+}
+
+impl Postmark {
+    /// Of a record that was redriven to that topic, with the group that it is for.
+    pub fn of<'a>(topic: &str, record: &'a Content) -> Option<(Self, Option<&'a str>)> {
+        let found = Found::last_in(record).filter(|found| (found.kind, found.topic) == (Kind::Redrive, topic))?;
+        let origin = [block::ORIGINAL_TOPIC, block::ORIGINAL_PARTITION, block::ORIGINAL_OFFSET];
+        let origin = origin.map(|name| found.text(name).unwrap_or_default()).join(":");
+        let (batch, count) = (found.text(block::REDRIVE_BATCH)?.into(), found.number(block::REDRIVE)?);
+        Some((Self { batch, origin, count }, found.text(block::GROUP)))
+    }
+}
+
 /// How often the record has been redriven.
 pub fn count(facts: &Facts, original: &Content) -> u32 {
     earlier_block(facts, original).and_then(|found| found.number(block::REDRIVE)).unwrap_or(facts.redrives)

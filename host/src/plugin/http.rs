@@ -16,6 +16,7 @@ use rustls::pki_types::pem::PemObject;
 use tokio::time::{Instant, timeout_at};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
+use super::body::Patient;
 use super::state::Call;
 use crate::config::{HttpOrigin, PluginConfig};
 
@@ -24,7 +25,7 @@ const MAX_HEAD_START: Duration = Duration::from_millis(200);
 
 pub struct Outbound {
     allowed: Vec<HttpOrigin>,
-    client: Client<HttpsConnector<HttpConnector>, WasiBody>,
+    client: Client<HttpsConnector<HttpConnector>, Patient>,
 }
 
 impl Outbound {
@@ -64,17 +65,23 @@ type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
 impl WasiHttpHooks for Call {
     fn send_request(
         &mut self,
-        mut request: Request<WasiBody>,
+        request: Request<WasiBody>,
         options: Option<RequestOptions>,
         _: Done,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Done), Error>> + Send> {
-        let origin = HttpOrigin::of(request.uri());
+        let (origin, mut request) = (HttpOrigin::of(request.uri()), request.map(Patient::new));
         let outbound = self
             .grants
             .http
             .as_ref()
-            .filter(|outbound| origin.is_some_and(|origin| outbound.allowed.contains(&origin)));
+            .filter(|outbound| origin.as_ref().is_some_and(|origin| outbound.allowed.contains(origin)));
         let Some(Outbound { client, .. }) = outbound else {
+            let log = &self.grants.log;
+            if let Some(admitted) = log.throttle.admit() {
+                let (route, plugin, origin) = (&log.route, &log.plugin, origin.as_ref().map(HttpOrigin::as_str));
+                let mend = "name the origin in `allow_http`; a shadow, `try` and `backtest` also need --allow-http";
+                tracing::warn!(route, plugin, origin, mend, suppressed = admitted.suppressed, "HTTP call denied");
+            }
             return Box::new(async { Err(Error::HttpRequestDenied) });
         };
         let tracer = &self.grants.telemetry.tracer;

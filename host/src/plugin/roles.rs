@@ -101,7 +101,7 @@ impl Plugins {
         if let Some(answer) = self.classifier.ask(record, began, ask).await {
             match answer.result {
                 Ok(verdict) => judgement.verdict = verdict,
-                Err(own) => judgement.classifier_error = Some(own.error_type),
+                Err(own) => judgement.classifier_failure = Some(own),
             }
             (judgement.classifier, judgement.took) = (Some(answer.by.label.clone()), began.elapsed());
             judgement.is_canary |= answer.is_canary;

@@ -81,8 +81,8 @@ pub struct Judgement {
     pub verdict: Option<Verdict>,
     pub processor: Arc<str>,
     pub classifier: Option<Arc<str>>,
-    /// The error type, if the classifier itself failed.
-    pub classifier_error: Option<String>,
+    /// If the classifier itself failed.
+    pub classifier_failure: Option<Failure>,
     /// A canary had a part in it.
     pub is_canary: bool,
     /// The classifier's time.
@@ -92,6 +92,10 @@ pub struct Judgement {
 impl Judgement {
     pub fn class(&self) -> Class {
         self.verdict.as_ref().map(|verdict| verdict.class).or(self.failure.hint).unwrap_or(Class::Defect)
+    }
+
+    pub fn classifier_error(&self) -> Option<&String> {
+        self.classifier_failure.as_ref().map(|failure| &failure.error_type)
     }
 
     pub fn retry_after(&self) -> Option<Millis> {
@@ -109,7 +113,7 @@ impl Judgement {
             Some(self.class().name().to_owned()),
             wait.map(|wait| format!("after {}", humantime::format_duration(wait))),
             self.destination().map(|then| format!("to {}", then.name())),
-            self.classifier_error.as_ref().map(|error| format!("(classifier: {error})")),
+            self.classifier_error().map(|error| format!("(classifier: {error})")),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }

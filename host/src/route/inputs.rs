@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use crate::config::{Route, Start};
 use crate::delivery::PartitionId;
-use crate::kafka::Subscription;
+use crate::kafka::{Duty, Subscription};
 use crate::record::{Millis, Record};
 use crate::setup::Survey;
-use crate::telemetry::Pulse;
 
 pub struct Input {
     pub topic: Arc<str>,
@@ -41,13 +40,15 @@ pub fn source<'a>(inputs: &'a [Input], partition: PartitionId, record: &Record) 
     &inputs.iter().find(|input| input.source == record.origin.topic).unwrap_or(&inputs[partition.topic]).source
 }
 
-pub fn subscription(route: &Route, inputs: &[Input], pulse: Pulse) -> Subscription {
-    let start = |input: &Input| if input.rung == 0 { route.start } else { Start::Earliest };
+pub fn subscription(route: &Route, inputs: &[Input]) -> Subscription {
+    let topic = |Input { topic, rung, .. }: &Input| match rung {
+        0 => (topic.clone(), route.start, Duty::Sources),
+        _ => (topic.clone(), Start::Earliest, Duty::Retries),
+    };
     Subscription {
         route: route.name.clone(),
         group: route.group().into(),
-        topics: inputs.iter().map(|input| (input.topic.clone(), start(input))).collect(),
+        topics: inputs.iter().map(topic).collect(),
         out_of_range: route.out_of_range,
-        pulse,
     }
 }

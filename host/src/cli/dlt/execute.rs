@@ -80,7 +80,7 @@ pub fn reason(text: &str) -> Result<String, String> {
 /// Of the letters that match and are not acted on.
 pub fn omissions(choice: &Choice, plan: &Plan) -> Vec<Warning> {
     let uncertain = "it is uncertain: a run has claimed it and not reported, so it may or may not have been sent; \
-                     when no run is at work, look at the target, then repeat this with --state uncertain, or discard it";
+                     when no run is at work, repeat this with --state uncertain, which sends only what the target lacks";
     let mut warnings = Vec::from_iter(Warning::about("uncertain", uncertain, choice.uncertain.iter().cloned()));
     let mut left_out = Vec::from_iter(&plan.left_out);
     left_out.sort_by_key(|(_, cause)| cause);
@@ -139,6 +139,9 @@ impl Execution {
         let tally = desk.carry_out(plan, &order, &telemetry.tracer, &mut tell).await;
         telemetry.stop().await;
         let mut tally = tally?;
+        if told > SHOWN && !self.json && action != Action::Discard {
+            print(format_args!("And {} more; `nixie dlt audit --batch {}` has them all.", told - SHOWN, batch.name))?;
+        }
         tally.uncertain += choice.uncertain.len();
         let summary = Summary {
             batch: &batch.name,

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 
 use crate::cli::{Misconfigured, choose_route, load};
-use crate::config::{Kafka, Tracing, is_topic_name};
+use crate::config::{Kafka, Route, Tracing, is_topic_name};
 use crate::desk::{Desk, Filter, Id, Moment};
 use crate::kafka::{Cluster, Settings};
 use crate::letter::State;
@@ -29,7 +29,7 @@ pub struct Scope {
     /// A librdkafka property for --brokers; it may be repeated
     #[arg(short = 'X', value_name = "PROPERTY=VALUE", requires = "brokers")]
     properties: Vec<String>,
-    /// Where the states of --topic's letters are kept [default: TOPIC.audit]
+    /// Where the states of --topic's letters are kept [default: the config's, or TOPIC.audit]
     #[arg(long, value_name = "TOPIC", requires = "topic", value_parser = topic_name)]
     audit_topic: Option<String>,
 }
@@ -40,12 +40,18 @@ pub struct Selection {
     /// As topic:partition:offset; it may be repeated
     #[arg(long, value_name = "ID")]
     id: Vec<Id>,
+    /// The source record, as logs name it: topic:partition:offset; it may be repeated
+    #[arg(long, value_name = "ID")]
+    origin: Vec<Id>,
     /// It may be repeated
     #[arg(long, ignore_case = true, value_parser = Class::ALL.map(Class::name))]
     class: Vec<String>,
     /// Exactly this; it may be repeated
     #[arg(long, value_name = "TYPE")]
     error_type: Vec<String>,
+    /// A part of the failure's message, or of its cluster as `stats` shows it
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    message: Option<String>,
     /// Exactly this; it may be repeated
     #[arg(long, allow_hyphen_values = true)]
     key: Vec<String>,
@@ -89,6 +95,12 @@ pub fn topic_name(text: &str) -> Result<String, &'static str> {
     is_topic_name(text).then(|| text.into()).ok_or("a topic's name has only letters, digits, `.`, `_` and `-`")
 }
 
+/// If the route parks letters on that topic.
+fn audit_topic_beside(route: &Route, topic: &str) -> Option<String> {
+    let is_its = |source: &&String| route.dead_letter_topic(source) == topic || route.quarantine_topic(source) == topic;
+    route.topics.iter().find(is_its).map(|source| route.audit_topic(source))
+}
+
 impl Scope {
     pub fn open(&self, config: &Path) -> Result<Desk> {
         let Some(topic) = &self.topic else {
@@ -100,11 +112,15 @@ impl Scope {
             let routes = Vec::from_iter(routes.into_iter().cloned().map(Arc::new));
             return Ok(Desk::of_routes(&Arc::new(Cluster::new(settings)?), &routes, &config.tracing));
         };
-        let (settings, tracing) = match &self.brokers {
-            Some(brokers) => (self.settings(brokers).map_err(Misconfigured)?, Tracing::default()),
-            None => load(config).map(|(config, settings)| (settings, config.tracing))?,
+        let (settings, tracing, configured) = match &self.brokers {
+            Some(brokers) => (self.settings(brokers).map_err(Misconfigured)?, Tracing::default(), None),
+            None => {
+                let (config, settings) = load(config).context("--topic needs --brokers or a config")?;
+                let audit_topic = config.routes.values().find_map(|route| audit_topic_beside(route, topic));
+                (settings, config.tracing, audit_topic)
+            }
         };
-        let audit_topic = self.audit_topic.clone().unwrap_or_else(|| format!("{topic}.audit"));
+        let audit_topic = self.audit_topic.clone().or(configured).unwrap_or_else(|| format!("{topic}.audit"));
         Ok(Desk::of_topic(&Arc::new(Cluster::new(settings)?), topic, &audit_topic, &tracing))
     }
 
@@ -133,6 +149,8 @@ impl Selection {
             ids: self.id.iter().cloned().collect(),
             classes: self.class.iter().map(|class| class.to_ascii_lowercase()).collect(),
             error_types: self.error_type.clone(),
+            origins: self.origin.iter().cloned().collect(),
+            message: self.message.clone(),
             keys: self.key.clone(),
             trace_id: self.trace_id.clone(),
             group: self.group.clone(),

@@ -78,8 +78,9 @@ impl Fleet {
 impl Wait {
     /// The last line of a command's result.
     pub fn summary(confirmed: Option<&[String]>) -> String {
-        confirmed.map_or("The instances are told; `nixie status` shows how far they are.".into(), |confirmed| {
-            format!("Confirmed by every live instance: {}.", confirmed.join(", "))
-        })
+        confirmed.map_or(
+            "This holds for every instance, also one that starts later; `nixie status` shows how far they are.".into(),
+            |confirmed| format!("Confirmed by every live instance: {}.", confirmed.join(", ")),
+        )
     }
 }

@@ -10,12 +10,14 @@ use super::lag::{self, Lag};
 use crate::cli::choose_route;
 use crate::cli::output::{age, counted, print, print_json, short_label, table};
 use crate::config::{Config, Route};
-use crate::control::{Board, Comparison, Complaint, InUse, Lineup, Order, Report};
+use crate::control::{Board, Comparison, Complaint, Ending, InUse, Lineup, Order, Release, Report};
 use crate::fleet;
 use crate::kafka::{Cluster, Settings};
 use crate::record::Millis;
 use crate::route::now;
 use crate::setup::Survey;
+
+const LATELY: Millis = 3_600_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,6 +43,9 @@ struct RouteStatus<'a> {
     shadow: Option<Comparison>,
     /// Why no instance can report.
     problem: Option<String>,
+    /// `plugin list` has them as JSON.
+    #[serde(skip)]
+    releases: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -114,6 +119,7 @@ impl<'a> RouteStatus<'a> {
             silent_members: members.saturating_sub(reports.len()),
             shadow: board.comparison(now()),
             problem: None,
+            releases: board.releases().into_iter().filter_map(|release| news_of(board, release)).collect(),
         }
     }
 
@@ -125,6 +131,7 @@ impl<'a> RouteStatus<'a> {
             let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             print(format_args!("Paused {} ago by {}{reason}", age(stamp.at), stamp.by))?;
         }
+        self.releases.iter().try_for_each(print)?;
         if self.silent_members > 0 {
             let members = counted(self.silent_members, "member");
             print(format_args!("No report from {members} of the group: killed, cut off, or not nixie"))?;
@@ -169,6 +176,16 @@ impl Instance<'_> {
             by_topic(&self.partitions),
             Vec::from_iter(self.plugins.iter().map(plugin)).join("\n"),
         ]
+    }
+}
+
+/// If it serves, or has been withdrawn lately.
+fn news_of(board: &Board, release: &Release) -> Option<String> {
+    let title = format!("Release {} ({})", release.id, short_label(&release.label()));
+    match board.ending(&release.id) {
+        Some(Ending { stamp, cause, .. }) => (now().saturating_sub(stamp.at) < LATELY)
+            .then(|| format!("{title} was withdrawn {} ago by {}: {cause}", age(stamp.at), stamp.by)),
+        None => board.lineup().has(&release.id).then(|| format!("{title}: {}", release.stage)),
     }
 }
 

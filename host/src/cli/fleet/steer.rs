@@ -32,7 +32,11 @@ pub struct ResumeOptions {
 #[derive(clap::Args)]
 struct Common {
     /// The route's name in the config
-    route: String,
+    #[arg(required_unless_present = "flagged")]
+    route: Option<String>,
+    /// As the other commands take it.
+    #[arg(long = "route", hide = true, conflicts_with = "route")]
+    flagged: Option<String>,
     #[command(flatten)]
     wait: Wait,
     /// Print the result as JSON
@@ -41,15 +45,16 @@ struct Common {
 }
 
 pub async fn pause(config: &Path, PauseOptions { common, reason }: PauseOptions) -> Result<()> {
-    let fleet = Fleet::connect(config, Some(&common.route)).await?;
+    let fleet = Fleet::connect(config, common.route.as_deref().or(common.flagged.as_deref())).await?;
+    let reason = reason.or_else(|| fleet.board().pause()?.reason.clone());
     let order = Order { stamp: operator_stamp(), reason, park: BTreeMap::new() };
-    let news = format!("`{0}` is paused until `nixie resume {0}`, also across restarts.", common.route);
+    let news = format!("`{0}` is paused until `nixie resume {0}`, also across restarts.", fleet.route.name);
     give(&fleet, Entry::Pause(order), &news, &common).await
 }
 
 pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions) -> Result<()> {
-    let fleet = Fleet::connect(config, Some(&common.route)).await?;
-    let (board, route, park) = (fleet.board(), &common.route, park.unwrap_or(0) as usize);
+    let fleet = Fleet::connect(config, common.route.as_deref().or(common.flagged.as_deref())).await?;
+    let (board, route, park) = (fleet.board(), &fleet.route.name, park.unwrap_or(0) as usize);
     let stranded = board.live_reports(now()).filter(|report| report.stranded > 0);
     let stranded: Vec<_> = stranded.map(|report| (report.id.clone(), report.stranded)).collect();
     ensure!(
@@ -70,7 +75,7 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     .await
 }
 
-async fn give(fleet: &Fleet, order: Entry, news: &str, Common { route, wait, json }: &Common) -> Result<()> {
+async fn give(fleet: &Fleet, order: Entry, news: &str, Common { wait, json, .. }: &Common) -> Result<()> {
     let offset = fleet.control.write(&order).await?;
     if !json {
         print(news)?;
@@ -83,7 +88,7 @@ async fn give(fleet: &Fleet, order: Entry, news: &str, Common { route, wait, jso
     let confirmed = confirmed.await?;
     if *json {
         return print_json(
-            &json!({ "route": route, "paused": matches!(order, Entry::Pause(_)), "confirmed": confirmed }),
+            &json!({ "route": fleet.route.name, "paused": matches!(order, Entry::Pause(_)), "confirmed": confirmed }),
         );
     }
     print(Wait::summary(confirmed.as_deref()))

@@ -125,7 +125,7 @@ impl Tally {
         let row = self.0.entry(key).or_insert(empty);
         row.letters += 1;
         if row.examples.len() < EXAMPLES {
-            let failure = new.map_or(old.failure, |new| new.failure);
+            let failure = new.map_or(old.failure, |new| new.classifier_failure.unwrap_or(new.failure));
             row.examples.push(Example { id: id.to_string(), error_type: failure.error_type, message: failure.message });
         }
     }

@@ -55,7 +55,10 @@ struct GivenFailure {
 pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<Case>> {
     let mut offsets = 0..;
     lines.parse("case", |line, text| {
-        let hint = |error| anyhow!("{error}; or add --raw, if each line is a record's value");
+        let hint = |error: anyhow::Error| match error.to_string() {
+            error if error.starts_with("invalid") => anyhow!("{error}; correct the field that has it"),
+            error => anyhow!("{error}; or add --raw, if each line is a record's value"),
+        };
         let given = match is_raw {
             true => Given { value: text.into(), ..Given::default() },
             false => object(text).and_then(|it| Ok(serde_json::from_value(it.into())?)).map_err(hint)?,

@@ -148,6 +148,9 @@ async fn enact(fleet: &Fleet, release: Release, common: &Common) -> Result<()> {
     for other in board.current().skip_while(|other| other.id != release.id).skip(1) {
         if other.is_candidate() && (release.is_candidate() || shares_a_role(other)) {
             end(fleet, other, format!("replaced with {}", release.id)).await?;
+            if !common.json {
+                print(format_args!("Release {}, the {}, ends.", title(other), other.stage.name()))?;
+            }
         }
     }
     announce(fleet, &release, "is", common).await

@@ -44,7 +44,7 @@ pub fn to_json(case: usize, record: &Record, result: &Result<Vec<Output>, Box<Ju
         "retry_after_ms": judgement.retry_after(),
         "then": route.policy().then(judgement).name(),
         "details": Map::from_iter(details.map(|(name, value)| (name.clone(), value.as_str().into()))),
-        "classifier_error": judgement.classifier_error,
+        "classifier_error": judgement.classifier_error(),
     })
 }
 

@@ -13,7 +13,7 @@ use crate::cli::lines::Lines;
 use crate::cli::output::{counted, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
-use crate::record::{Judgement, Output, Role};
+use crate::record::{Failure, Judgement, Output, Role};
 use crate::route::Configured;
 
 const MESSAGE_CHARS: usize = 100;
@@ -110,11 +110,13 @@ async fn prepare(options: &Options, route: &Arc<Route>, cases: &[Case]) -> Resul
 }
 
 /// A failure that the case itself has given is none of the plugin's.
-fn fault(Judgement { failure, classifier_error, .. }: &Judgement, was_given: bool) -> Option<String> {
-    let backtrace = failure.backtrace.iter().flat_map(|text| text.lines()).map(|line| format!("\n    {line}"));
-    let own = format!("{}: {}{}", failure.error_type, failure.message, String::from_iter(backtrace));
-    let of_classifier = classifier_error.as_ref().map(|error| format!("the classifier failed with {error}"));
-    (failure.is_fault() && !was_given).then_some(own).or(of_classifier)
+fn fault(Judgement { failure, classifier_failure, .. }: &Judgement, was_given: bool) -> Option<String> {
+    let told = |failure: &Failure| {
+        let backtrace = failure.backtrace.iter().flat_map(|text| text.lines()).map(|line| format!("\n    {line}"));
+        format!("{}: {}{}", failure.error_type, failure.message, String::from_iter(backtrace))
+    };
+    let of_classifier = classifier_failure.as_ref().map(|own| format!("the classifier failed with {}", told(own)));
+    (failure.is_fault() && !was_given).then(|| told(failure)).or(of_classifier)
 }
 
 fn row(case: usize, result: &Result<Vec<Output>, Box<Judgement>>, route: &Route) -> [String; 4] {

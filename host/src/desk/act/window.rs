@@ -83,22 +83,25 @@ impl<'a> Run<'a> {
             self.give_way(planned);
             return None;
         }
-        let lane = letter.lane().filter(|_| self.order.action == Action::Redrive);
+        let lane = letter.lane().filter(|_| self.order.action == Action::Redrive && planned.to_send().is_some());
         if self.is_held(lane, planned) {
             self.tally.held_back += 1;
             return None;
         }
-        let outgoing = planned.parcel.as_ref().map(|parcel| self.outgoing(&letter, parcel));
+        let outgoing = planned.to_send().map(|parcel| self.outgoing(&letter, parcel));
         let event = self.first_event(&letter, planned);
         let Letter { identity, hash, ledger, state: before, .. } = letter;
         Some(Claim { planned, identity, hash, ledger, lane, before, event, outgoing })
     }
 
     /// An intent; or the result, if nothing is to be sent.
-    fn first_event(&self, letter: &Letter, Move { chosen, parcel }: &Move) -> Event {
+    fn first_event(&self, letter: &Letter, planned @ Move { chosen, parcel }: &Move) -> Event {
         let (order, with_values) = (self.order, letter.route.is_none_or(|route| route.dead_letter.audit_values));
-        let (step, state) =
-            if parcel.is_some() { (Step::Intent, State::Uncertain) } else { (Step::Done, order.action.state()) };
+        let (step, state) = if planned.to_send().is_some() {
+            (Step::Intent, State::Uncertain)
+        } else {
+            (Step::Done, order.action.state())
+        };
         let trace_ids = filter::trace_ids(&letter.facts, &self.desk.tracing);
         let trace_ids =
             trace_ids.filter(|id| id.len() <= TRACE_ID_BYTES && Some(&**id) != letter.facts.traceparent.as_deref());
@@ -115,6 +118,7 @@ impl<'a> Run<'a> {
             parked_at: letter.parked_at(),
             after: chosen.after,
             state: Some(state),
+            new_id: parcel.as_ref().and_then(|parcel| Some(parcel.arrived_at.as_ref()?.to_string())),
             fix: order.fix.map(String::from),
             trace_ids: trace_ids.take(MAX_TRACE_IDS).collect(),
             ..Event::default()

@@ -11,11 +11,12 @@ use tokio::sync::mpsc::Sender;
 
 use super::commits::Committer;
 use super::placing::refused_position;
-use super::{Batch, Command, CommitNews, Event, Subscription};
+use super::{Batch, Command, CommitNews, Duty, Event, Subscription};
 use crate::delivery::PartitionId;
 use crate::kafka::offsets;
 use crate::kafka::raw::{Notice, Position, Queue};
 use crate::kafka::reporter::{self, Reporter};
+use crate::telemetry::Pulse;
 
 /// Also the longest that a command waits while no record comes.
 const POLL_WAIT: Duration = Duration::from_millis(100);
@@ -25,6 +26,23 @@ pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 /// The route bounds its drain well below this.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A member's ties to its route.
+pub struct Post {
+    pub duty: Duty,
+    pub pulse: Pulse,
+    pub events: Sender<Event>,
+    pub commands: Receiver<Command>,
+}
+
+/// The route must not go on with only its other member.
+impl Drop for Post {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let _ = self.events.blocking_send(Event::Failed(anyhow!("its consumer has ended; report this as a bug")));
+        }
+    }
+}
 
 pub struct Member<'a> {
     pub client: &'a BaseConsumer<Reporter>,
@@ -36,18 +54,11 @@ pub struct Member<'a> {
     pub misplaced: Vec<(PartitionId, Option<i64>)>,
     queue: Queue<'a>,
     batch: Batch,
-    events: &'a Sender<Event>,
-    commands: &'a Receiver<Command>,
+    post: &'a Post,
     is_closing: bool,
 }
 
-pub fn serve(
-    client: BaseConsumer<Reporter>,
-    subscription: &Subscription,
-    events: &Sender<Event>,
-    commands: &Receiver<Command>,
-    news: mpsc::Sender<CommitNews>,
-) {
+pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: &Post, news: mpsc::Sender<CommitNews>) {
     let mut member = Member {
         client: &client,
         subscription,
@@ -56,8 +67,7 @@ pub fn serve(
         misplaced: Vec::new(),
         queue: Queue::of_consumer(client.client()),
         batch: Batch::default(),
-        events,
-        commands,
+        post,
         is_closing: false,
     };
     if let Err(error) = member.run() {
@@ -75,13 +85,13 @@ pub fn serve(
     } else {
         std::mem::forget(client)
     }
-    let _ = events.blocking_send(Event::Closed(committed));
+    let _ = post.events.blocking_send(Event::Closed(committed));
 }
 
 impl Member<'_> {
     fn run(&mut self) -> Result<()> {
         loop {
-            self.subscription.pulse.beat();
+            self.post.pulse.beat();
             self.take_commands();
             if self.is_closing {
                 return Ok(());
@@ -141,7 +151,7 @@ impl Member<'_> {
     fn revoke(&mut self, partitions: Vec<PartitionId>) -> Result<()> {
         if !self.is_closing {
             let are_lost = self.client.assignment_lost();
-            self.emit(Event::Revoking { partitions: partitions.clone(), are_lost });
+            self.emit(Event::Revoking { by: self.post.duty, partitions: partitions.clone(), are_lost });
             self.await_release();
             if let (Err(error), false) = (self.commit_last(), are_lost) {
                 tracing::warn!(route = self.subscription.route, "{error}");
@@ -183,7 +193,7 @@ impl Member<'_> {
 
     fn take_commands(&mut self) {
         loop {
-            match self.commands.try_recv() {
+            match self.post.commands.try_recv() {
                 Ok(command) => self.obey(command),
                 Err(error) => return self.is_closing |= error == TryRecvError::Disconnected,
             }
@@ -193,7 +203,7 @@ impl Member<'_> {
     fn await_release(&mut self) {
         let deadline = Instant::now() + RELEASE_PATIENCE;
         loop {
-            let command = match self.commands.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            let command = match self.post.commands.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(command) => command,
                 Err(error) => return self.is_closing |= error == RecvTimeoutError::Disconnected,
             };
@@ -239,7 +249,7 @@ impl Member<'_> {
 
     /// The route takes an event at least every few dozen milliseconds, however busy it is.
     fn send(&mut self, event: Event) {
-        self.is_closing |= self.events.blocking_send(event).is_err();
+        self.is_closing |= self.post.events.blocking_send(event).is_err();
     }
 
     pub fn list(&self, partitions: &[PartitionId]) -> rdkafka::TopicPartitionList {

@@ -1,13 +1,17 @@
-//! A route's consumer. It polls on a thread of its own, which no wait of the route ever stops.
+//! A route's consumer. It polls on threads of its own, which no wait of the route ever stops.
+//!
+//! It is two members of the group: one for the sources, and one for the retry topics. Kafka's assignors even out
+//! only each member's count of partitions, so with one member a new instance would get nothing but retry topics.
 
 mod batch;
 mod commits;
 mod member;
 mod placing;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc as sync};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use tokio::sync::mpsc;
 
@@ -26,14 +30,20 @@ pub struct Subscription {
     pub route: String,
     pub group: String,
     /// A [`PartitionId`]'s topic is its place here.
-    pub topics: Vec<(Arc<str>, Start)>,
+    pub topics: Vec<(Arc<str>, Start, Duty)>,
     pub out_of_range: OutOfRange,
-    pub pulse: Pulse,
+}
+
+/// Which member reads a topic.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Duty {
+    Sources,
+    Retries,
 }
 
 impl Subscription {
     fn id(&self, topic: &[u8], index: i32) -> Option<PartitionId> {
-        self.topics.iter().position(|(name, _)| name.as_bytes() == topic).map(|topic| PartitionId { topic, index })
+        self.topics.iter().position(|(name, ..)| name.as_bytes() == topic).map(|topic| PartitionId { topic, index })
     }
 
     fn name(&self, id: PartitionId) -> (&str, i32) {
@@ -46,6 +56,7 @@ pub enum Event {
     Batch(Batch),
     /// Answer with [`Consumer::release`]. Lost partitions may have a new owner already.
     Revoking {
+        by: Duty,
         partitions: Vec<PartitionId>,
         are_lost: bool,
     },
@@ -57,7 +68,7 @@ pub enum Event {
     },
     /// Nothing more is read. Answer with [`Consumer::close`].
     Failed(anyhow::Error),
-    /// The error says that the last commit did not get through.
+    /// Of one member. The error says that its last commit did not get through.
     Closed(Result<()>),
 }
 
@@ -73,22 +84,39 @@ enum Command {
 pub struct Consumer {
     events: mpsc::Receiver<Event>,
     /// Bounded by its use: a few commands for each event or tick, and each is taken at the next poll.
-    commands: sync::Sender<Command>,
+    commands: BTreeMap<Duty, sync::Sender<Command>>,
     /// Bounded likewise: at most one for each command or rebalance.
     news: sync::Receiver<CommitNews>,
+    subscription: Arc<Subscription>,
 }
 
 impl Consumer {
-    pub fn start(settings: &Settings, subscription: Subscription) -> Result<Self> {
-        let client: BaseConsumer<_> =
-            settings.consumer(&subscription.group).create_with_context(Reporter::for_route(&subscription.route))?;
-        client.subscribe(&subscription.topics.iter().map(|(name, _)| &**name).collect::<Vec<_>>())?;
-
-        let ((event_sender, events), (commands, command_receiver)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
-        let (news_sender, news) = sync::channel();
-        let poll = move || member::serve(client, &subscription, &event_sender, &command_receiver, news_sender);
-        std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
-        Ok(Self { events, commands, news })
+    pub fn start(settings: &Settings, mut subscription: Subscription, pulse: impl Fn() -> Pulse) -> Result<Self> {
+        // It serves one instance, and is slow to take in a second member.
+        if settings.is_for_mock() {
+            subscription.topics.iter_mut().for_each(|(.., duty)| *duty = Duty::Sources);
+        }
+        let mut clients = Vec::new();
+        for duty in [Duty::Sources, Duty::Retries] {
+            let topics = Vec::from_iter(subscription.topics.iter().filter(|it| it.2 == duty).map(|it| &*it.0));
+            if !topics.is_empty() {
+                let config = settings.member(&subscription.group, duty);
+                let client: BaseConsumer<_> = config.create_with_context(Reporter::for_route(&subscription.route))?;
+                client.subscribe(&topics)?;
+                clients.push((duty, client));
+            }
+        }
+        let ((event_sender, events), (news_sender, news)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
+        let mut consumer = Self { events, commands: BTreeMap::new(), news, subscription: Arc::new(subscription) };
+        for (duty, client) in clients {
+            let (sender, commands) = sync::channel();
+            consumer.commands.insert(duty, sender);
+            let (subscription, events) = (consumer.subscription.clone(), event_sender.clone());
+            let (post, news) = (member::Post { duty, pulse: pulse(), events, commands }, news_sender.clone());
+            let poll = move || member::serve(client, &subscription, &post, news);
+            std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
+        }
+        Ok(consumer)
     }
 
     pub async fn next(&mut self) -> Option<Event> {
@@ -109,23 +137,43 @@ impl Consumer {
         self.tell_of(checkpoints, Command::Commit);
     }
 
-    pub fn release(&self, last: Checkpoints) {
-        self.tell(Command::Release(last));
+    pub fn release(&self, by: Duty, last: Checkpoints) {
+        // If a thread has ended, `next` says so.
+        let _ = self.commands[&by].send(Command::Release(last));
     }
 
-    /// Commits and leaves the group. [`Event::Closed`] follows.
+    /// Commits and leaves the group. [`Self::closed`] tells how that ends.
     pub fn close(&self, last: Checkpoints) {
-        self.tell(Command::Close(last));
+        self.shares(last).for_each(|(member, last)| _ = member.send(Command::Close(last)));
     }
 
-    fn tell_of<T>(&self, items: Vec<T>, command: fn(Vec<T>) -> Command) {
+    /// The error says that a last commit did not get through.
+    pub async fn closed(&mut self) -> Result<()> {
+        let (mut open, mut outcome) = (self.commands.len(), Ok(()));
+        while open > 0 {
+            match self.next().await {
+                Some(Event::Closed(committed)) => (open, outcome) = (open - 1, outcome.and(committed)),
+                Some(_) => {}
+                None => bail!("its consumer has ended; report this as a bug"),
+            }
+        }
+        outcome
+    }
+
+    fn tell_of<T>(&self, items: Vec<(PartitionId, T)>, command: fn(Vec<(PartitionId, T)>) -> Command) {
         if !items.is_empty() {
-            self.tell(command(items));
+            let shares = self.shares(items).filter(|(_, share)| !share.is_empty());
+            shares.for_each(|(member, share)| _ = member.send(command(share)));
         }
     }
 
-    fn tell(&self, command: Command) {
-        // If the thread has ended, `next` says so.
-        let _ = self.commands.send(command);
+    /// For each member, those of its partitions.
+    fn shares<T>(
+        &self,
+        mut items: Vec<(PartitionId, T)>,
+    ) -> impl Iterator<Item = (&sync::Sender<Command>, Vec<(PartitionId, T)>)> {
+        self.commands.iter().map(move |(duty, member)| {
+            (member, items.extract_if(.., |(id, _)| self.subscription.topics[id.topic].2 == *duty).collect())
+        })
     }
 }

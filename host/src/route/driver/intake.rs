@@ -24,11 +24,11 @@ impl Driver {
                     self.machine.drain(&ids);
                 }
             }
-            Event::Revoking { partitions, are_lost } => {
+            Event::Revoking { by, partitions, are_lost } => {
                 let what = if are_lost { "partitions lost" } else { "partitions revoked" };
                 observers::log_rebalance(&self.route, what, &self.inputs, &partitions);
                 self.machine.drain(&partitions);
-                self.revoking = Some((partitions, if are_lost { now } else { now + self.drain_time }));
+                self.revoking.insert(by, (partitions, if are_lost { now } else { now + self.drain_time }));
             }
             Event::OutOfRange { partition, gap, new_position: Some(next) } => {
                 observers::log_passed_gap(&self.route, &gap);

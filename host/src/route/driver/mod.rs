@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -23,7 +23,7 @@ use super::{Surroundings, Version, now};
 use crate::config::Route;
 use crate::delivery::{Hold, Machine, PartitionId};
 use crate::fleet::Control;
-use crate::kafka::{Batch, Consumer, Event, Gap};
+use crate::kafka::{Batch, Consumer, Duty, Gap};
 use crate::record::Millis;
 use crate::telemetry::Pulse;
 
@@ -59,7 +59,7 @@ pub struct Driver {
     drain_time: Millis,
     took_event_at: Millis,
     /// Partitions that the group wants back, and by when.
-    revoking: Option<(Vec<PartitionId>, Millis)>,
+    revoking: BTreeMap<Duty, (Vec<PartitionId>, Millis)>,
     stop_by: Option<Millis>,
     failure: Option<anyhow::Error>,
 }
@@ -80,7 +80,7 @@ impl Driver {
         Ok(Self {
             route: route.clone(),
             machine: Machine::new(route.policy(), fastrand::u64(..)),
-            consumer: Consumer::start(settings, inputs::subscription(route, &inputs, pulse("poll thread")))?,
+            consumer: Consumer::start(settings, inputs::subscription(route, &inputs), || pulse("poll thread"))?,
             writer,
             unread: Batch::default(),
             inputs,
@@ -95,7 +95,7 @@ impl Driver {
             gaps: BTreeMap::new(),
             drain_time: MAX_DRAIN.min(settings.max_poll_interval() / 2).as_millis() as Millis,
             took_event_at: 0,
-            revoking: None,
+            revoking: BTreeMap::new(),
             stop_by: None,
             failure: None,
         })
@@ -191,14 +191,15 @@ impl Driver {
     }
 
     fn release_if_drained(&mut self, now: Millis) {
-        let is_over =
-            |(partitions, deadline): &mut (Vec<_>, _)| now >= *deadline || self.machine.is_drained(partitions);
-        if let Some((partitions, _)) = self.revoking.take_if(is_over) {
+        let is_over = |_: &Duty, (partitions, deadline): &mut (Vec<_>, _)| {
+            now >= *deadline || self.machine.is_drained(partitions)
+        };
+        for (by, (partitions, _)) in Vec::from_iter(self.revoking.extract_if(.., is_over)) {
             // Writes that are held up would land after those of the partitions' new owners.
             if !self.machine.is_drained(&partitions) {
                 self.writer.withdraw_unsent();
             }
-            self.consumer.release(self.machine.release(&partitions));
+            self.consumer.release(by, self.machine.release(&partitions));
             self.gaps.retain(|id, _| !partitions.contains(id));
         }
     }
@@ -214,15 +215,7 @@ impl Driver {
         self.consumer.close(last);
         self.steer();
         let left = self.liaison.as_ref().map(|liaison| timeout(LEAVE_PATIENCE, liaison.leave()));
-        let closed = async {
-            while let Some(event) = self.consumer.next().await {
-                if let Event::Closed(committed) = event {
-                    return committed;
-                }
-            }
-            bail!("its consumer has ended; report this as a bug")
-        };
-        let closed = timeout(CLOSE_PATIENCE, closed).await;
+        let closed = timeout(CLOSE_PATIENCE, self.consumer.closed()).await;
         self.tell_commits();
         OptionFuture::from(left).await;
         let closed =

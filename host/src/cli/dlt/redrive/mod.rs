@@ -95,6 +95,12 @@ pub async fn redrive(config: &Path, options: &Options) -> Result<ExitCode> {
     let batch = execution.batch(format!("redrive to {to} {}", described.as_deref().unwrap_or_default()));
     let mut desk = selection.scope.open(config)?;
     let mut choice = desk.choose(&filter, &batch)?;
+    if let Fix::From(edits) = &fix {
+        let unused = edits.len().saturating_sub(choice.letters.len() + choice.done_before + choice.uncertain.len());
+        if unused > 0 {
+            tracing::warn!(lines = unused, "the filters leave out some of the file");
+        }
+    }
     let plan = Plan::redrive(&desk, &mut choice, &target, &fix, options.max_redrives).await?;
     if !execution.execute {
         return dry_run::print_dry_run(&desk, &choice, &plan, &target, execution).await.map(|()| ExitCode::SUCCESS);

@@ -45,7 +45,7 @@ impl Spans {
                 _ => "default",
             };
             let classify = Sketch::new("classify", SpanKind::Internal).placed(id, ids.attempt, began..times.end);
-            subject.export(classify.with("nixie.decided_by", decided_by).failed(judgement.classifier_error.as_ref()));
+            subject.export(classify.with("nixie.decided_by", decided_by).failed(judgement.classifier_error()));
             (id, began)
         });
         for request in std::mem::take(&mut trail.requests) {
