@@ -119,6 +119,11 @@ impl Machine {
         ids.iter().filter_map(|id| self.partitions.get(id)).all(|partition| partition.in_flight == 0)
     }
 
+    pub fn has_unacknowledged_writes(&self, ids: &[PartitionId]) -> bool {
+        let mut slots = ids.iter().filter_map(|id| self.partitions.get(id)).flat_map(|it| it.ledger.unsettled());
+        slots.any(|slot| matches!(self.entries[slot].state, State::Writing(_)))
+    }
+
     /// Forgets these partitions, drained or not, and gives their last commits.
     pub fn release(&mut self, ids: &[PartitionId]) -> Vec<(PartitionId, Checkpoint)> {
         let gone: Vec<_> = ids.iter().filter_map(|id| self.partitions.remove_entry(id)).collect();

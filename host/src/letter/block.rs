@@ -130,13 +130,22 @@ impl<'a> Found<'a> {
     pub fn last_among(headers: &[Header<'a>]) -> Option<Self> {
         let start = headers.iter().rposition(is_marker)?;
         let marker = str::from_utf8(headers[start].value?).ok()?;
-        let property = |name| marker.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-        property("version").filter(|version| *version == VERSION)?;
-        let kind = [Kind::Retry, Kind::Letter, Kind::Redrive]
-            .into_iter()
-            .find(|kind| property("kind") == Some(kind.name()))?;
-        let span = start..start + 1 + usize::from(property("count")?.parse::<u8>().ok()?);
-        Some(Self { kind, topic: property("topic")?, fields: headers.get(start + 1..span.end)?.into(), span })
+        let (mut version, mut kind, mut topic, mut count, mut from) = (None, None, None, None, 0);
+        for pair in marker.as_bytes().split(|byte| *byte == b',') {
+            let (property, name) = match pair {
+                _ if pair.starts_with(b"version=") => (&mut version, "version="),
+                _ if pair.starts_with(b"kind=") => (&mut kind, "kind="),
+                _ if pair.starts_with(b"topic=") => (&mut topic, "topic="),
+                _ if pair.starts_with(b"count=") => (&mut count, "count="),
+                _ => (&mut None, ""),
+            };
+            property.get_or_insert(&marker[from + name.len()..from + pair.len()]);
+            from += pair.len() + 1;
+        }
+        version.filter(|version| *version == VERSION)?;
+        let kind = [Kind::Retry, Kind::Letter, Kind::Redrive].into_iter().find(|it| kind == Some(it.name()))?;
+        let span = start..start + 1 + usize::from(count?.parse::<u8>().ok()?);
+        Some(Self { kind, topic: topic?, fields: headers.get(start + 1..span.end)?.into(), span })
     }
 
     /// The record's headers, without this block.

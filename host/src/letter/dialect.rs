@@ -197,6 +197,7 @@ impl Dialect {
 
 impl Pick {
     /// `None` if it is absent, null or empty.
+    #[inline(always)]
     pub fn value<'a>(self, headers: &[Header<'a>], name: &str) -> Option<&'a [u8]> {
         let mut copies = headers.iter().filter(|header| header.name == name.as_bytes());
         let header = match self {

@@ -118,7 +118,8 @@ impl<'a> Facts<'a> {
         if [&facts.topic, &facts.group].into_iter().flatten().any(|name| name.len() > MAX_NAME_BYTES) {
             (facts.topic, facts.group, facts.flaw) = (None, None, Some("its topic or group is too long to be one"));
         }
-        Self { headers, ..facts }
+        facts.headers = headers;
+        facts
     }
 
     /// Of the record that an audit event is about.
@@ -163,7 +164,12 @@ impl<'a> Facts<'a> {
         };
         // The time tells apart the records of a source that was recreated.
         let (group, time) = (self.group.as_deref().unwrap_or_default(), self.timestamp.map_or(-1, |it| it.millis));
-        let identity = format!("{group}:{topic}:{partition}:{offset}:{}:{time}", self.redrives);
+        // Not `format!`, which would be a tenth of a scan's time.
+        let mut identity = String::with_capacity(group.len() + topic.len() + 64);
+        identity.extend([group, ":", topic]);
+        for number in [partition.into(), offset, self.redrives.into(), time] {
+            identity.extend([":", itoa::Buffer::new().format(number)]);
+        }
         if self.is_own || self.redrives > 0 {
             return identity;
         }
@@ -226,13 +232,15 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Inlined, so that each name of nixie's own dialect is a constant to compare with.
+    #[inline(always)]
     fn take_headers(&mut self, dialect: &'static Dialect, headers: &[Header<'a>]) {
         let [origin, failure] = dialect.picks;
         let any = |pick: Pick, names: &[&str]| names.iter().find_map(|name| pick.value(headers, name));
-        let text = |names: &[&str]| any(failure, names).map(String::from_utf8_lossy);
+        let text = |names: &[&str]| any(failure, names).map(lossy);
         self.format = dialect.name;
         self.take_origin(dialect, headers);
-        self.group = any(origin, dialect.group).map(String::from_utf8_lossy);
+        self.group = any(origin, dialect.group).map(lossy);
         (self.error_type, self.message) = (text(dialect.error_type), text(dialect.message));
         self.stack = any(failure, dialect.stack);
         self.attempts = any(failure, dialect.attempts).and_then(number).and_then(|count| count.try_into().ok());
@@ -248,13 +256,14 @@ impl<'a> Facts<'a> {
         }
     }
 
+    #[inline(always)]
     fn take_origin(&mut self, dialect: &Dialect, headers: &[Header<'a>]) {
         let value = |name| dialect.picks[0].value(headers, name);
         let [partition, offset] = [dialect.partition, dialect.offset].map(|name| value(name).map(number));
         if partition == Some(None) || offset == Some(None) {
             self.flaw = Some("its original partition or offset is no number");
         }
-        self.topic = value(dialect.topic).map(String::from_utf8_lossy);
+        self.topic = value(dialect.topic).map(lossy);
         self.partition = partition.flatten().and_then(|it| it.try_into().ok()).filter(|partition| *partition >= 0);
         self.offset = offset.flatten().filter(|offset| *offset >= 0);
         let log_append = value(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME.as_bytes());
@@ -267,7 +276,7 @@ impl<'a> Facts<'a> {
         if let Some(next) = Pick::Last.value(headers, dialect::SPRING_ATTEMPTS).filter(|next| next.len() <= 4) {
             self.attempts = (dialect::big_endian(next) - 1).try_into().ok();
         }
-        self.trace_ids.extend(Pick::Last.value(headers, dialect::KARAFKA_TRACE_ID).map(String::from_utf8_lossy));
+        self.trace_ids.extend(Pick::Last.value(headers, dialect::KARAFKA_TRACE_ID).map(lossy));
         if dialect.name == dialect::SHARE_GROUP && self.key.is_none() && self.value.is_none() {
             self.elsewhere = Elsewhere::Source;
         }
@@ -303,4 +312,9 @@ fn envelope(stored: &Content) -> Option<Envelope> {
 
 fn created_at(millis: Millis) -> Timestamp {
     Timestamp { millis, log_append: false }
+}
+
+/// Checking is several times faster than converting.
+fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
 }

@@ -2,7 +2,7 @@
 
 use super::block::{self, Block, Found, Kind};
 use super::{Elsewhere, Facts};
-use crate::record::Content;
+use crate::record::{Content, Millis};
 
 pub struct Return<'a> {
     pub topic: &'a str,
@@ -36,6 +36,8 @@ impl Return<'_> {
 pub struct Postmark {
     pub batch: String,
     pub origin: String,
+    /// It tells apart the records of a source that was recreated.
+    pub produced_at: Option<Millis>,
     pub count: u32,
 }
 
@@ -46,7 +48,10 @@ impl Postmark {
         let origin = [block::ORIGINAL_TOPIC, block::ORIGINAL_PARTITION, block::ORIGINAL_OFFSET];
         let origin = origin.map(|name| found.text(name).unwrap_or_default()).join(":");
         let (batch, count) = (found.text(block::REDRIVE_BATCH)?.into(), found.number(block::REDRIVE)?);
-        Some((Self { batch, origin, count }, found.text(block::GROUP)))
+        Some((
+            Self { batch, origin, produced_at: found.number(block::ORIGINAL_TIMESTAMP), count },
+            found.text(block::GROUP),
+        ))
     }
 }
 

@@ -97,8 +97,13 @@ fn put_field(encoded: &mut Vec<u8>, field: Option<&[u8]>) {
 }
 
 /// The outer `None` is the end; the inner one is a null field.
+#[inline]
 fn take_field<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    let (length, used) = i64::decode_var(rest)?;
+    // Nearly every length is one byte, in zigzag form.
+    let (length, used) = match *rest.first()? {
+        short if short & 0x81 == 0 => (i64::from(short >> 1), 1),
+        _ => i64::decode_var(rest)?,
+    };
     let (field, after) = rest[used..].split_at_checked(usize::try_from(length).unwrap_or(0))?;
     *rest = after;
     Some((length >= 0).then_some(field))

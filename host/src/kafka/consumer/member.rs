@@ -1,5 +1,7 @@
 //! The poll loop: one member of the group, from joining to leaving.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
@@ -33,6 +35,8 @@ pub struct Post {
     pub pulse: Pulse,
     pub events: Sender<Event>,
     pub commands: Receiver<Command>,
+    /// How many of the route's members have yet to make their last commit.
+    pub unfinished: Arc<AtomicUsize>,
 }
 
 /// The route must not go on with only its other member.
@@ -76,7 +80,10 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
             member.await_release();
         }
     }
-    let committed = member.commit_last();
+    let (deadline, committed) = (Instant::now() + COMMIT_PATIENCE, member.commit_last());
+    // During a rebalance the other member's commit waits for this one to rejoin, which a static one that has gone never does.
+    post.unfinished.fetch_sub(1, Ordering::Relaxed);
+    member.answer_group(deadline, || post.unfinished.load(Ordering::Relaxed) == 0);
     let has_left = member.leave();
     drop(member);
     // Dropping a consumer waits for the broker without a deadline.
@@ -173,11 +180,16 @@ impl Member<'_> {
 
     /// Whether the group was left in time.
     fn leave(&mut self) -> bool {
-        let deadline = Instant::now() + LEAVE_PATIENCE;
-        if self.client.close_queue().is_err() {
+        let client = self.client;
+        if client.close_queue().is_err() {
             return false;
         }
-        while !self.client.closed() && Instant::now() < deadline {
+        self.answer_group(Instant::now() + LEAVE_PATIENCE, || client.closed());
+        client.closed()
+    }
+
+    fn answer_group(&mut self, deadline: Instant, is_done: impl Fn() -> bool) {
+        while !is_done() && Instant::now() < deadline {
             if self.offered.take().is_some() {
                 // The group must have its answer. A consumer that is closing takes nothing.
                 let _ = self.client.incremental_assign(&self.list(&[]));
@@ -188,7 +200,6 @@ impl Member<'_> {
                 let _ = self.handle(notice);
             }
         }
-        self.client.closed()
     }
 
     fn take_commands(&mut self) {

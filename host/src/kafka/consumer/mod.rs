@@ -9,6 +9,7 @@ mod member;
 mod placing;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc as sync};
 
 use anyhow::{Context, Result, bail};
@@ -108,11 +109,13 @@ impl Consumer {
         }
         let ((event_sender, events), (news_sender, news)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
         let mut consumer = Self { events, commands: BTreeMap::new(), news, subscription: Arc::new(subscription) };
+        let unfinished = Arc::new(AtomicUsize::new(clients.len()));
         for (duty, client) in clients {
             let (sender, commands) = sync::channel();
             consumer.commands.insert(duty, sender);
             let (subscription, events) = (consumer.subscription.clone(), event_sender.clone());
-            let (post, news) = (member::Post { duty, pulse: pulse(), events, commands }, news_sender.clone());
+            let post = member::Post { duty, pulse: pulse(), events, commands, unfinished: unfinished.clone() };
+            let news = news_sender.clone();
             let poll = move || member::serve(client, &subscription, &post, news);
             std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
         }

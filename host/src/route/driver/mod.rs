@@ -196,7 +196,7 @@ impl Driver {
         };
         for (by, (partitions, _)) in Vec::from_iter(self.revoking.extract_if(.., is_over)) {
             // Writes that are held up would land after those of the partitions' new owners.
-            if !self.machine.is_drained(&partitions) {
+            if self.machine.has_unacknowledged_writes(&partitions) {
                 self.writer.withdraw_unsent();
             }
             self.consumer.release(by, self.machine.release(&partitions));
