@@ -131,54 +131,22 @@ fn a_key_keeps_its_order_through_failures() {
 
 #[test]
 fn bad_records_in_a_row_on_a_hot_key_do_not_stop_the_good_ones() {
-    let (rig, service) = (Rig::new("bad-run", 1), Service::start(as_told));
-    configure_http(
-        &rig,
-        &service,
-        "retry = { backoff = '5ms', delays = ['50ms'], give_up_after = '500ms' }\nbreaker.probe = '10ms'",
-    );
-    rig.produce((0..25).map(|_| "503").chain(["200 behind"; 5]).map(|value| Record::keyed("hot", value)));
-    let nixie = rig.start();
-    wait_until("the good records", || service.accepted().len() == 5);
-    wait_until("the bad ones to be parked", || {
-        rig.produce_values(["200"]);
-        rig.kafka.count(&rig.topic("DLT")) >= 25
-    });
-    nixie.stop();
-    assert_eq!(summary(&rig.expect("DLT", 25), &[CLASS]), ["503: transient"; 25]);
-}
-
-#[test]
-fn two_groups_share_a_retry_topic_and_each_sees_only_its_own() {
-    let rig = Rig::new("shared", 1);
-    let flaky = Service::start(|request| Reply::now(if request.header("nixie-attempt") == "1" { 403 } else { 200 }));
-    let healthy = Service::start(|_| Reply::now(200));
-    let route = |name, service: &Service| {
-        format!(
-            "[routes.{name}]\ntopics = ['shared']\nretry.delays = ['50ms']\n{}",
-            Service::processor(&service.origin)
-        )
-    };
-    rig.configure_whole(&(route("shared", &flaky) + &route("shared-other", &healthy)));
-    rig.produce_values(["one"]);
-    rig.catch_up();
-    rig.catch_up();
-    assert_eq!((flaky.count(), healthy.count()), (2, 1));
-    assert_eq!(rig.kafka.commits("shared-other", "shared.retry.1", 1)[0].0, 1);
-}
-
-#[test]
-fn a_retry_topic_dropped_from_the_ladder_is_drained() {
-    let rig = Rig::new("ladder", 1);
-    let service = Service::start(|_| Reply { header: Some(("retry-after", "3600".into())), ..Reply::now(503) });
-    configure_http(&rig, &service, "retry.delays = ['50ms', '100ms', '1h']");
-    rig.produce(numbered(5, 5));
-    let nixie = rig.start();
-    rig.expect("retry.3", 5);
-    nixie.stop();
-
-    service.answer(|_| Reply::now(200));
-    configure_http(&rig, &service, "retry.delays = ['50ms', '100ms']");
-    rig.catch_up();
-    assert_eq!(sorted_numbers(service.accepted()), [0, 1, 2, 3, 4]);
+    for (status, count, class) in [("503", 25, "transient"), ("403", 1, "systemic")] {
+        let (rig, service) = (Rig::new(&format!("bad-run-{status}"), 1), Service::start(as_told));
+        let lines = "retry = { backoff = '5ms', delays = ['50ms'], give_up_after = '2s' }\nbreaker.probe = '10ms'";
+        configure_http(&rig, &service, lines);
+        rig.produce((0..count).map(|_| status).chain(["200 behind"; 5]).map(|value| Record::keyed("hot", value)));
+        let nixie = rig.start();
+        wait_until("the good records", || service.accepted().len() == 5);
+        wait_until("the bad ones to be parked", || {
+            rig.produce_values(["200"]);
+            rig.kafka.count(&rig.topic("DLT")) >= count as i64
+        });
+        nixie.stop();
+        assert_eq!(summary(&rig.expect("DLT", count), &[CLASS]), vec![format!("{status}: {class}"); count]);
+        for letter in rig.ask(&["dlt", "list"]) {
+            let time = |name: &str| letter[name].as_i64().unwrap_or_else(|| panic!("{letter}"));
+            assert!(time("parked_at") - time("first_fail_ts") >= 2000, "parked too soon: {letter}");
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! The commit never passes a record that is not settled.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use nixie_tests::{Record, Reply, Rig, Service, wait_until};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
@@ -87,6 +89,23 @@ fn metadata_of_another_client_or_offset_skips_nothing() {
     }
 }
 
+/// Kafka's own clients cannot write that, so the commit is made by hand.
+#[test]
+fn metadata_that_is_not_utf8_skips_nothing() {
+    let (_mock, rig) = on_mock("binary-metadata");
+    rig.produce_values(["ok"; 6]);
+    let text = |bytes: &[u8]| [&(bytes.len() as i16).to_be_bytes(), bytes].concat();
+    let (name, one) = (text(rig.name.as_bytes()), 1_i32.to_be_bytes());
+    // OffsetCommit version 0, with no client id: the group, then one topic with its partition 0.
+    let head = [&[0, 8, 0, 0, 0, 0, 0, 1, 0xff, 0xff][..], &name, &one, &name, &one, &[0; 4]].concat();
+    let request = [head, 1_i64.to_be_bytes().into(), text(b"nixie1:1:\xff\xfe")].concat();
+    let mut broker = TcpStream::connect(&rig.brokers).unwrap();
+    broker.write_all(&[&(request.len() as i32).to_be_bytes(), &*request].concat()).unwrap();
+    broker.read_exact(&mut [0; 4]).unwrap();
+    rig.catch_up();
+    rig.expect("out", 5);
+}
+
 #[test]
 fn a_dlt_that_refuses_writes_blocks_the_partition_until_it_is_mended() {
     let rig = Rig::new("blocked", 1);
@@ -128,19 +147,6 @@ fn a_dlt_that_is_deleted_blocks_the_partition_until_it_is_back() {
     rig.spawn(&["topics", "--create"]).wait().expect_status(0);
     rig.wait_for_no_lag();
     assert_eq!(rig.expect("DLT", 1)[0].text(), "fail meanwhile");
-}
-
-#[test]
-fn transaction_markers_leave_no_lag() {
-    let rig = Rig::new("transactions", 1);
-    rig.configure_probe("");
-    for _ in 0..2 {
-        rig.kafka.produce_with(&[("transactional.id", "writer")], "transactions", ["ok"; 3].map(Record::new));
-    }
-    wait_until("the markers", || rig.kafka.ends("transactions") == [8]);
-    rig.catch_up();
-    assert_eq!(rig.commits(), [8]);
-    rig.expect("out", 6);
 }
 
 #[test]

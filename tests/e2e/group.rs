@@ -1,25 +1,27 @@
-//! Rebalances and shutdowns.
+//! Rebalances, and owners that are stale.
 
-use nixie_tests::{Broker, Reply, Rig, Service, wait_until};
+use std::time::Duration;
+
+use nixie_tests::{Record, Reply, Rig, Service, wait_until};
 
 use crate::*;
 
 fn joining_and_leaving_loses_and_repeats_nothing(name: &str, property: &str) {
     let (rig, service) = (Rig::new(name, 4), Service::start(|_| Reply::after(5, 200)));
     configure_http(&rig, &service, &format!("rate_limit = 100\nretry.delays = []\n[kafka.properties]\n{property}"));
-    rig.produce(numbered(6000, 100));
+    rig.produce(numbered(20_000, 100));
     let mut first = rig.start();
-    for round in 0..3 {
+    for round in 0..10 {
         let (second, calls) = (rig.start(), service.count());
         wait_until("both to work", || service.count() > calls + 50);
         second.stop();
         first.wait_for_nth_log("partitions assigned", round + 1);
     }
-    assert!(service.count() < 6000, "the backlog ran out before the rebalances did");
+    assert!(service.count() < 20_000, "the backlog ran out before the rebalances did");
     first.stop();
     configure_http(&rig, &service, &format!("retry.delays = []\n[kafka.properties]\n{property}"));
     rig.catch_up();
-    assert_eq!(sorted_numbers(service.accepted()), Vec::from_iter(0..6000));
+    assert_eq!(sorted_numbers(service.accepted()), Vec::from_iter(0..20_000));
 }
 
 #[test]
@@ -30,6 +32,33 @@ fn instances_come_and_go_under_the_classic_protocol() {
 #[test]
 fn instances_come_and_go_under_the_consumer_protocol() {
     joining_and_leaving_loses_and_repeats_nothing("kip-848", "'group.protocol' = 'consumer'");
+}
+
+#[test]
+fn a_static_member_restarts_without_a_rebalance_and_repeats_nothing() {
+    for (name, property) in
+        [("static-classic", "'heartbeat.interval.ms' = 200"), ("static-848", "'group.protocol' = 'consumer'")]
+    {
+        let (rig, service) = (Rig::new(name, 4), Service::start(|_| Reply::after(5, 200)));
+        let lines = format!("retry.delays = []\n[kafka.properties]\n'group.instance.id' = '${{ID}}'\n{property}");
+        configure_http(&rig, &service, &format!("rate_limit = 200\n{lines}"));
+        let start = |id| {
+            let mut nixie = rig.spawn_with(&[("ID", id)], &["run"]);
+            nixie.wait_for_log("partitions assigned");
+            nixie
+        };
+        let (stays, mut restarts) = (start("stays"), start("restarts"));
+        let revokes = || stays.log().matches("partitions revoked").count();
+        let before = revokes();
+        for round in 1..=3 {
+            rig.produce(numbered(300 * round, 100).skip(300 * (round - 1)));
+            wait_until("some calls", || service.count() > 300 * round - 200);
+            restarts.stop();
+            restarts = start("restarts");
+        }
+        rig.wait_for_no_lag();
+        assert_eq!((sorted_numbers(service.accepted()), revokes(), before), (Vec::from_iter(0..900), 1, 1), "{name}");
+    }
 }
 
 #[test]
@@ -55,7 +84,7 @@ fn an_instance_that_joins_later_gets_its_share_of_the_source_and_of_the_retry_to
 }
 
 #[test]
-fn a_frozen_owner_that_wakes_undoes_no_commit() {
+fn a_frozen_owner_that_wakes_starts_no_call_and_undoes_no_commit() {
     let (rig, service) = (
         Rig::new("frozen", 1),
         Service::start(|request| Reply::after(if request.body == "5" { 3000 } else { 0 }, 200)),
@@ -73,53 +102,39 @@ fn a_frozen_owner_that_wakes_undoes_no_commit() {
     stale.wait_for_log("partitions lost");
     stale.wait_for_nth_log("partitions assigned", 1);
     stale.stop();
-    assert_eq!(rig.commits(), [20]);
+    assert_eq!((rig.commits(), service.accepted().last().unwrap().as_str()), (vec![20], "19"));
+    assert_eq!(service.accepted().iter().filter(|body| *body == "6").count(), 1);
 }
 
 #[test]
-fn sigterm_lets_calls_finish_and_spends_no_attempt() {
-    let (rig, service) =
-        (Rig::new("sigterm", 1), Service::start(|request| Reply::after(3000, request.body.parse().unwrap())));
-    configure_http(&rig, &service, "processor.timeout = '1m'");
-    rig.produce_values(["200", "404"]);
+fn a_call_that_times_out_while_the_process_stands_still_spends_no_attempt() {
+    let (rig, service) = (Rig::new("stood-still", 1), Service::start(|_| Reply::never()));
+    configure_http(&rig, &service, "processor.timeout = '3s'\non.transient = { attempts = 1 }");
+    rig.produce_values(["one"]);
     let nixie = rig.start();
-    wait_until("both calls", || service.count() == 2);
-    nixie.stop();
-    assert_eq!((rig.commits(), rig.kafka.count("sigterm.DLT")), (vec![1], 0));
-
-    service.answer(|_| Reply::now(404));
-    rig.catch_up();
-    assert_eq!(summary(&rig.expect("DLT", 1), &[ATTEMPTS]), ["404: 1"]);
-}
-
-#[test]
-fn a_second_signal_stops_at_once() {
-    let (rig, service) = (Rig::new("impatient", 1), Service::start(|_| Reply::never()));
-    configure_http(&rig, &service, "processor.timeout = '1h'");
-    rig.produce_values(["hangs"]);
-    let mut nixie = rig.start();
     wait_until("the call", || service.count() == 1);
-    nixie.signal("INT");
-    nixie.wait_for_log("stopping");
-    nixie.signal("INT");
-    assert_has(&nixie.wait().expect_status(1).stderr, &["stopped at once"]);
-    assert!(rig.commits()[0] <= 0);
+    nixie.signal("STOP");
+    service.answer(|_| Reply::now(200));
+    std::thread::sleep(Duration::from_secs(4));
+    nixie.signal("CONT");
+    rig.wait_for_no_lag();
+    assert_has(&nixie.stop().stderr, &["the process stood still"]);
+    assert_eq!((service.requests()[1].header("nixie-attempt"), rig.kafka.count("stood-still.retry.1")), ("1", 0));
 }
 
 #[test]
-fn sigterm_ends_the_process_when_the_broker_is_gone() {
-    let broker = Broker::start("", &[]);
-    let (rig, service) = (
-        Rig::bare(&broker.address, "orphan"),
-        Service::start(|request| Reply::after(3000, request.body.parse().unwrap())),
-    );
-    rig.kafka.create("orphan", 1, &[]);
-    configure_http(&rig, &service, "processor.timeout = '1m'");
-    rig.produce_values(["200", "404"]);
-    let mut nixie = rig.start();
-    wait_until("both calls", || service.count() == 2);
-    drop(broker);
-    assert_has(&nixie.wait_for_log("partition is blocked"), &["orphan:0:1", "Kafka does not answer"]);
-    nixie.signal("TERM");
-    assert_has(&nixie.wait().expect_status(1).stderr, &["be processed again"]);
+fn a_letter_that_is_being_written_when_its_partition_moves_is_parked_by_the_next_owner_alone() {
+    let rig = Rig::new("moved-letter", 2);
+    rig.kafka.create("moved-letter.DLT", 1, &[("max.message.bytes", "100")]);
+    rig.configure_probe(&format!("{AT_ONCE}retry.delays = []\n[kafka.properties]\n'heartbeat.interval.ms' = 200"));
+    rig.produce([0, 1].map(|partition| Record::new(format!("fail {partition}")).on(partition)));
+    let mut first = rig.start();
+    first.wait_for_nth_log("partition is blocked", 1);
+    let mut second = rig.start();
+    second.wait_for_log("partition is blocked");
+    assert_eq!(rig.commits(), [0, 0]);
+    rig.kafka.alter("moved-letter.DLT", "max.message.bytes", "1000000");
+    rig.wait_for_no_lag();
+    [first, second].into_iter().for_each(|nixie| drop(nixie.stop()));
+    assert_eq!(summary(&rig.expect("DLT", 2), &[ATTEMPTS]), ["fail 0: 1", "fail 1: 1"]);
 }

@@ -56,13 +56,13 @@ fn odd_bytes_survive_a_retry_topic_and_each_format() {
 fn a_header_name_with_a_nul_and_a_long_list_of_headers_survive() {
     let rig = Rig::new("nul", 1);
     rig.configure_probe(&format!("{ONE_HOP}[kafka.properties]\n'compression.type' = 'none'"));
-    let record = (0..120_000)
+    let record = (0..99_999)
         .fold(Record::new("odd"), |record, _| record.with_header("h", ""))
         .with_header("before\0after", "value");
     rig.produce([record]);
     rig.catch_up();
     // No client shows these whole, so look at the broker's file. Each field follows twice its length.
-    let headers = [b"\x02h\x00".repeat(120_000), b"\x18before\0after\x0avalue\x0ex-nixie".to_vec()].concat();
+    let headers = [b"\x02h\x00".repeat(99_999), b"\x18before\0after\x0avalue\x0ex-nixie".to_vec()].concat();
     let segment = Broker::shared().segment("nul.DLT", 0);
     let start = segment.windows(3).position(|bytes| bytes == b"\x02h\x00").unwrap();
     assert!(segment[start..].starts_with(&headers));
@@ -104,11 +104,6 @@ fn all_four_codecs_are_read_and_written() {
         // The low bits of a batch's attributes name its codec.
         assert_eq!(Broker::shared().segment("codecs.out", 0)[written + 22] & 7, attribute, "{codec}");
     }
-}
-
-fn noise(length: usize) -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(1);
-    (0..length).map(|_| random.u8(..)).collect()
 }
 
 /// As the letter format's page says a reader should.
@@ -155,6 +150,44 @@ fn a_record_too_large_for_the_retry_topic_and_the_dlt_goes_to_overflow() {
         ("large.DLT.overflow:0:0", &value[..256])
     );
     assert!(reassemble(&rig, letter, "x-overflow") == value);
+    let (id, value) = (&column(&rig.ask(&words("dlt list --key big")), "id")[0], String::from_utf8(value).unwrap());
+    assert!(rig.ask(&["dlt", "show", id])[0]["value"] == *value);
+    assert!(rig.run(&["dlt", "show", id], 0).stdout.contains(&value));
+}
+
+#[test]
+fn records_around_the_size_limit_are_all_parked_whole() {
+    const LIMIT: usize = 5000;
+    let rig = Rig::new("at-limit", 1);
+    rig.kafka.create("at-limit.DLT", 1, &[("max.message.bytes", &LIMIT.to_string())]);
+    rig.configure_probe(&format!("{AT_ONCE}ordering = 'partition'"));
+    let values = Vec::from_iter((LIMIT - 900..LIMIT).step_by(7).map(|length| [b"scramble ", &*noise(length)].concat()));
+    rig.produce(values.iter().cloned().map(Record::new));
+    rig.catch_up();
+
+    let letters = rig.expect("DLT", values.len());
+    let (whole, spilled): (Vec<_>, Vec<_>) = letters.iter().partition(|letter| letter.value.is_some());
+    assert!(!whole.is_empty() && !spilled.is_empty(), "the sizes do not cross the limit");
+    let spilled = spilled.into_iter().map(|letter| reassemble(&rig, letter, "x-overflow"));
+    let mut parked = Vec::from_iter(whole.into_iter().filter_map(|letter| letter.value.clone()).chain(spilled));
+    parked.sort();
+    assert!(parked == values);
+    assert_eq!(rig.kafka.count("at-limit.out"), 0, "the plugin's changed copies were sent");
+}
+
+#[test]
+fn chunks_are_written_again_when_their_topic_is_recreated_before_the_letter_gets_through() {
+    let rig = Rig::new("new-overflow", 1);
+    rig.kafka.create("new-overflow.DLT", 1, &[("max.message.bytes", "100")]);
+    rig.configure_probe(AT_ONCE);
+    let value = [b"scramble ", &*noise(20_000)].concat();
+    rig.produce([Record::new(value.clone())]);
+    let mut nixie = rig.start();
+    nixie.wait_for_log("partition is blocked");
+    rig.kafka.delete("new-overflow.DLT.overflow");
+    rig.kafka.create("new-overflow.DLT.overflow", 1, &[]);
+    rig.kafka.alter("new-overflow.DLT", "max.message.bytes", "10000");
+    assert!(reassemble(&rig, &rig.expect("DLT", 1)[0], "x-overflow") == value);
 }
 
 #[test]

@@ -6,20 +6,25 @@ mod batches;
 mod classes;
 mod commands;
 mod commits;
+mod confinement;
 mod examples;
 mod foreign;
 mod group;
 mod letters;
+mod limits;
 mod metrics;
+mod oddities;
 mod outages;
 mod positions;
 mod reading;
 mod redrives;
 mod releases;
 mod reloads;
+mod retries;
 mod sandbox;
 mod scenarios;
 mod secured;
+mod shutdown;
 mod steering;
 mod swaps;
 mod tracing;
@@ -67,6 +72,12 @@ fn numbered(count: usize, keys: usize) -> impl Iterator<Item = Record> {
     (0..count).map(move |number| Record::keyed(format!("key-{}", number % keys), number.to_string()))
 }
 
+/// Bytes that do not compress.
+fn noise(length: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..length).map(|_| random.u8(..)).collect()
+}
+
 fn sorted_numbers(texts: impl IntoIterator<Item = String>) -> Vec<usize> {
     let mut numbers: Vec<_> = texts.into_iter().map(|text| text.parse().unwrap()).collect();
     numbers.sort_unstable();
@@ -91,6 +102,8 @@ fn column(rows: &[serde_json::Value], name: &str) -> Vec<String> {
     rows.iter().map(|row| row[name].as_str().unwrap_or_else(|| panic!("{row} has no text {name}")).into()).collect()
 }
 
+/// A defect is parked at its first attempt.
+const AT_ONCE: &str = "on.defect.attempts = 1\n";
 const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";
 const MESSAGE: &str = "kafka_dlt-exception-message";
 const ATTEMPTS: &str = "x-retry-count";

@@ -1,6 +1,7 @@
 //! Where reading starts, and that it never jumps unseen.
 
-use nixie_tests::{Record, Rig};
+use nixie_tests::{Cluster, PATIENCE, Record, Rig, wait_until};
+use rdkafka::producer::Producer;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use crate::*;
@@ -49,6 +50,84 @@ fn a_topic_recreated_under_a_running_route_is_read_from_its_start() {
 }
 
 #[test]
+fn a_recreated_topic_is_reported_whether_it_is_shorter_or_has_outgrown_the_commit() {
+    for count in [3, 30] {
+        let rig = Rig::new(&format!("recreated-{count}"), 1);
+        rig.configure_probe("");
+        rig.produce(oks(10));
+        let mut nixie = rig.start();
+        rig.wait_for_no_lag();
+        nixie.signal("STOP");
+        rig.kafka.delete(&rig.name);
+        rig.kafka.create(&rig.name, 1, &[]);
+        rig.produce((0..count).map(|number| Record::new(format!("ok {number}"))));
+        nixie.signal("CONT");
+        assert_has(&nixie.wait_for_log("offsets are missing"), &["the topic was recreated"]);
+        nixie.stop();
+        assert_eq!(rig.commits(), [0]);
+
+        rig.catch_up();
+        let texts = Vec::from_iter(rig.kafka.read(&rig.topic("out")).iter().map(Record::text));
+        assert!((0..count).all(|number| texts.contains(&format!("ok {number}"))), "{texts:?}");
+    }
+}
+
+#[test]
+fn a_log_that_an_unclean_election_cuts_short_is_reported() {
+    let cluster = Cluster::start();
+    let rig = Rig::bare(&cluster.addresses, "truncated");
+    let (stale, leader) = (cluster.coordinator() % 3 + 1, (cluster.coordinator() + 1) % 3 + 1);
+    let unclean = [("min.insync.replicas", "1"), ("unclean.leader.election.enable", "true")];
+    rig.kafka.create_on("truncated", &[leader, stale], &unclean);
+    rig.kafka.create("truncated.out", 1, &[]);
+    rig.configure_probe("retry.delays = []");
+    rig.produce(oks(5));
+    let mut nixie = rig.start();
+    cluster.kill(stale);
+    rig.produce(oks(5));
+    rig.wait_for_no_lag();
+    cluster.kill(leader);
+    cluster.revive(&[stale]);
+    rig.produce(oks(20));
+    assert_has(&nixie.wait_for_log("offsets are missing"), &["truncated:0"]);
+    assert_eq!((rig.commits(), rig.kafka.count("truncated.out")), (vec![10], 10));
+}
+
+#[test]
+fn transactions_leave_no_lag_and_what_is_aborted_never_runs() {
+    let rig = Rig::new("transactions", 1);
+    rig.configure_probe("");
+    let writer = [("transactional.id", "writer")];
+    rig.kafka.produce_with(&writer, "transactions", oks(3));
+    let producer = rig.kafka.producer(&writer);
+    producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
+    producer.send(Record::new("ok aborted").native("transactions")).map_err(|(error, _)| error).unwrap();
+    producer.flush(PATIENCE).and_then(|()| producer.abort_transaction(PATIENCE)).unwrap();
+    rig.kafka.produce_with(&writer, "transactions", oks(3));
+    wait_until("the markers", || rig.kafka.ends("transactions") == [10]);
+    rig.catch_up();
+    assert_eq!(rig.commits(), [10]);
+    assert_eq!(summary(&rig.expect("out", 6), &[]), ["ok: "; 6]);
+}
+
+#[test]
+fn the_holes_in_a_compacted_source_are_no_gap() {
+    let rig = Rig::new("holes", 1);
+    rig.kafka.delete("holes");
+    let eager = [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+    rig.kafka.create("holes", 1, &eager);
+    rig.produce((0..100).map(|number| Record::keyed(if number == 50 { "once" } else { "often" }, "ok")));
+    wait_until("the cleaner", || {
+        rig.produce([Record::keyed("often", "ok")]);
+        rig.kafka.read("holes").len() < 100
+    });
+    rig.configure_probe("");
+    rig.kafka.commit("holes", "holes", 10, "");
+    assert!(!rig.catch_up().stderr.contains("offsets are missing"));
+    assert_eq!((rig.commits(), &rig.kafka.read("holes.out")[0].key), (rig.kafka.ends("holes"), &Some("once".into())));
+}
+
+#[test]
 fn a_commit_beyond_the_end_is_reported_and_held() {
     let rig = Rig::new("beyond", 1);
     rig.configure_probe("");
@@ -67,12 +146,16 @@ fn latest_holds_once_and_not_for_new_partitions_or_retry_topics() {
     rig.configure_probe("start = 'latest'");
     rig.produce_values(["ok old"]);
     rig.kafka.produce("latest.retry.1", [Record::new("ok waiting")]);
-    rig.catch_up();
+    assert_has(&rig.catch_up().stderr, &["passes over records", "records=1"]);
 
     rig.kafka.grow("latest", 2);
     rig.produce([Record::new("ok new").on(0), Record::new("ok added").on(1)]);
-    rig.catch_up();
-    assert_eq!(summary(&rig.expect("out", 3), &[]), ["ok added: ", "ok new: ", "ok waiting: "]);
+    rig.configure_probe("start = 'latest'\n[kafka.properties]\n'topic.metadata.refresh.interval.ms' = 500");
+    let _nixie = rig.start();
+    rig.expect("out", 3);
+    rig.kafka.grow("latest", 3);
+    rig.produce([Record::new("ok meanwhile").on(2)]);
+    assert_eq!(summary(&rig.expect("out", 4), &[]), ["ok added: ", "ok meanwhile: ", "ok new: ", "ok waiting: "]);
 }
 
 #[test]

@@ -1,10 +1,8 @@
 //! A plugin's fault ends with its record.
 
-use nixie_tests::{Record, Reply, Rig, Service, component, wait_until};
+use nixie_tests::{Record, Reply, Rig, Service, component};
 
 use crate::*;
-
-const AT_ONCE: &str = "on.defect.attempts = 1\n";
 
 #[test]
 fn each_fault_fails_one_record_and_the_next_ones_run() {
@@ -21,16 +19,18 @@ fn each_fault_fails_one_record_and_the_next_ones_run() {
         "emit-to elsewhere",
         "emit 2000000",
         "fail nixie.trap",
+        "handles",
     ];
-    rig.produce_values(faults.into_iter().flat_map(|fault| [fault, "ok"]));
+    rig.produce_values(faults.into_iter().flat_map(|fault| [fault].into_iter().chain(["ok"; 100])));
     let log = rig.catch_up().stderr;
 
-    let letters = rig.expect("DLT", 8);
+    let letters = rig.expect("DLT", 9);
     let expected = [
         "emit 2000000: nixie.output-refused defect",
         "emit-forever: nixie.out-of-memory defect",
         "emit-to elsewhere: nixie.output-refused defect",
         "fail nixie.trap: plugin.nixie.trap defect",
+        "handles: nixie.trap defect",
         "leak 20000000: nixie.out-of-memory defect",
         "panic: nixie.trap defect",
         "recurse: nixie.trap defect",
@@ -39,7 +39,7 @@ fn each_fault_fails_one_record_and_the_next_ones_run() {
     assert_eq!(summary(&letters, &[ERROR_TYPE, CLASS]), expected);
     assert_has(letters[0].header(MESSAGE), &["told to panic"]);
     assert_has(letters[0].header("kafka_dlt-exception-stacktrace"), &["process"]);
-    assert_eq!(summary(&rig.expect("out", 8), &[]), ["ok: "; 8]);
+    assert_eq!(summary(&rig.expect("out", 900), &[]), ["ok: "; 900]);
     assert!(!log.contains("told to panic"));
 }
 
@@ -67,44 +67,6 @@ fn the_record_that_hits_a_leak_succeeds_on_a_fresh_instance() {
     rig.produce_values(["leak 65536"; 500]);
     rig.catch_up();
     assert_eq!((rig.commits(), rig.kafka.count("leak.DLT")), (vec![500], 0));
-}
-
-#[test]
-fn a_spinning_route_does_not_stop_another() {
-    let rig = Rig::new("spinner", 1);
-    rig.kafka.create("bystander", 1, &[]);
-    rig.configure_probe("processor.timeout = '1h'\nconcurrency = 16\n[routes.bystander]\ntopics = ['bystander']\nprocessor.plugin = 'builtin:library'");
-    rig.produce_values(["ok"].into_iter().chain(["spin"; 16]));
-    let _nixie = rig.start();
-    rig.expect("out", 1);
-    rig.kafka.produce("bystander", vec![Record::new("member=1 payload=ok"); 1000]);
-    wait_until("the other route", || rig.kafka.commits("bystander", "bystander", 1)[0].0 == 1000);
-    assert_eq!(rig.commits(), [1]);
-}
-
-#[test]
-fn http_reaches_allowed_origins_only_and_follows_no_redirect() {
-    let (rig, other) = (Rig::new("origins", 1), Service::start(|_| Reply::now(200)));
-    let target = other.origin.clone();
-    let allowed = Service::start(move |_| Reply { header: Some(("location", target.clone())), ..Reply::now(307) });
-    rig.configure_probe(&format!(
-        "processor.allow_http = ['{}']\nbreaker.probe = '10ms'\nretry.delays = ['1h']",
-        allowed.origin
-    ));
-    let with_credentials = format!("get {}@{}", allowed.origin, &other.origin["http://".len()..]);
-    let orders = [
-        format!("get {}", allowed.origin),
-        format!("get {}", other.origin),
-        allowed.origin.replace("http://127.0.0.1", "get http://localhost"),
-        with_credentials,
-    ];
-    rig.produce(orders.iter().cloned().map(Record::new));
-    let _nixie = rig.start();
-    let retries = rig.expect("retry.1", 4);
-    let error_types =
-        orders.map(|order| retries.iter().find(|retry| retry.text() == order).unwrap().header(ERROR_TYPE).to_owned());
-    assert_eq!(error_types, ["http.307", "http.denied", "http.denied", "http.denied"]);
-    assert_eq!((allowed.count(), other.count()), (1, 0));
 }
 
 #[test]

@@ -326,3 +326,27 @@ fn a_redrive_is_a_span_in_the_records_trace_and_so_is_what_follows() {
     assert_eq!(tags, ["traced-redrive.DLT:0:0", "b", "1"]);
     assert_eq!(count_of(&rig.kafka.expect("traced-redrive", 2)[1], "traceparent"), 1);
 }
+
+#[test]
+fn one_trace_spans_two_retry_topics_a_restart_the_dlt_and_a_redrive() {
+    let (rig, id) = (traced("traced-life"), random_trace());
+    let service = Service::start(|request| Reply::now(if request.header("nixie-attempt") == "3" { 404 } else { 403 }));
+    let upstream = format!("00-{id}-00f067aa0ba902b7-01");
+    configure_http(&rig, &service, "retry.delays = ['1ms', '1h']\nbreaker.probe = '10ms'");
+    rig.produce([Record::new("one").with_header("traceparent", upstream.clone())]);
+    let nixie = rig.start();
+    rig.expect("retry.2", 1);
+    nixie.stop();
+    configure_http(&rig, &service, "retry.delays = ['1ms', '1ms']");
+    rig.catch_up();
+    service.answer(|_| Reply::now(200));
+    rig.run(&words("dlt redrive --to route --execute"), 0);
+    rig.catch_up();
+
+    let copies = ["retry.1", "retry.2", "DLT"].into_iter().flat_map(|suffix| rig.kafka.read(&rig.topic(suffix)));
+    let seen = copies.map(|copy| (count_of(&copy, "traceparent"), copy.header("traceparent") == upstream));
+    assert_eq!(Vec::from_iter(seen), [(1, true); 4]);
+    let traces = Vec::from_iter(service.requests().iter().map(|call| trace_of(call.header("traceparent")).to_owned()));
+    assert_eq!(traces, [id.as_str(); 4]);
+    wait_until("every span", || Jaeger::shared().trace(&id, 1).named("POST").len() == 4);
+}

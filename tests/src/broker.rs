@@ -1,14 +1,11 @@
 //! A real Kafka: one KRaft node on loopback, in a folder of its own.
 
-use std::io::Write;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::java::{QUICK_START, jars, kafka_tool};
 use crate::server::Server;
 use crate::{Client, free_addresses, wait_until};
-
-const QUICK_START: [&str; 3] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m"];
 
 pub struct Broker {
     pub address: String,
@@ -29,24 +26,10 @@ impl Broker {
     pub fn with_jvm(jvm_flags: &[&str], properties: &str, format_flags: &[&str]) -> Self {
         let folder = Server::new_folder();
         let [address, controller] = free_addresses();
-        let properties = format!("{}\n{properties}", include_str!("../kafka/server.properties"))
-            .replace("{listeners}", &format!("PLAINTEXT://{address},CONTROLLER://{controller}"))
-            .replace("{controller}", &controller)
-            .replace("{data}", folder.join("data").to_str().unwrap());
-        let file = folder.join("server.properties");
-        std::fs::write(&file, properties).unwrap();
-
-        let format = ["format", "-t", "bml4aWUtdGVzdC1icm9rZQ", "-c", file.to_str().unwrap()];
-        java("kafka.tools.StorageTool", &[&format, format_flags].concat(), "");
-        let jars = jars();
-        let command = [&["java"], jvm_flags, &["-cp", &jars, "kafka.Kafka", file.to_str().unwrap()]].concat();
-
-        let broker = Self { address, server: Server::start(folder, &command) };
-        wait_until("Kafka to start", || {
-            let log = broker.server.log();
-            assert!(!log.contains("Exiting Kafka"), "{log}");
-            log.contains("Kafka Server started")
-        });
+        let node = Node { address: &address, controller: &controller, folder: &folder };
+        let server = node.format(properties, format_flags).start(folder.clone(), jvm_flags);
+        wait_until_started(&server);
+        let broker = Self { address, server };
         // The first question about a group creates the offsets topic.
         Client::new(&broker.address).commits("warm-up", "none", 1);
         broker
@@ -54,7 +37,7 @@ impl Broker {
 
     /// Runs one of Kafka's own tools, named from `org.apache.kafka.tools`, and gives its output.
     pub fn tool(&self, class: &str, arguments: &[&str], input: &str) -> String {
-        java(
+        kafka_tool(
             &format!("org.apache.kafka.tools.{class}"),
             &[&["--bootstrap-server", &self.address], arguments].concat(),
             input,
@@ -73,26 +56,41 @@ impl Broker {
     }
 }
 
-fn jars() -> String {
-    let folder = std::env::var("NIXIE_KAFKA_JARS").expect("tests/run gets Kafka and sets NIXIE_KAFKA_JARS");
-    assert!(Path::new(&folder).is_dir(), "{folder} is missing; tests/run fills it");
-    format!("{folder}/*")
+pub(crate) struct Node<'a> {
+    pub address: &'a str,
+    pub controller: &'a str,
+    /// For its properties and its data.
+    pub folder: &'a Path,
 }
 
-fn java(class: &str, arguments: &[&str], input: &str) -> String {
-    let mut command = Command::new("java");
-    command
-        .args(QUICK_START)
-        .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", &jars(), class])
-        .args(arguments);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .expect("Java 17 is installed");
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    assert!(output.status.success(), "{class}: {output:?}");
-    String::from_utf8_lossy(&output.stdout).into_owned()
+/// A node's properties file, whose data folder is ready.
+pub(crate) struct Formatted(String);
+
+impl Node<'_> {
+    pub fn format(&self, properties: &str, flags: &[&str]) -> Formatted {
+        let Self { address, controller, folder } = self;
+        let properties = format!("{}\n{properties}", include_str!("../kafka/server.properties"))
+            .replace("{listeners}", &format!("PLAINTEXT://{address},CONTROLLER://{controller}"))
+            .replace("{controller}", controller)
+            .replace("{data}", folder.join("data").to_str().unwrap());
+        let file = folder.join("server.properties").display().to_string();
+        std::fs::write(&file, properties).unwrap();
+        let format = ["format", "-t", "bml4aWUtdGVzdC1icm9rZQ", "-c", &file];
+        kafka_tool("kafka.tools.StorageTool", &[&format, flags].concat(), "");
+        Formatted(file)
+    }
+}
+
+impl Formatted {
+    pub fn start(&self, folder: PathBuf, jvm_flags: &[&str]) -> Server {
+        Server::start(folder, &[&["java"], jvm_flags, &["-cp", &jars("KAFKA"), "kafka.Kafka", &self.0]].concat())
+    }
+}
+
+pub(crate) fn wait_until_started(server: &Server) {
+    wait_until("Kafka to start", || {
+        let log = server.log();
+        assert!(!log.contains("Exiting Kafka"), "{log}");
+        log.contains("Kafka Server started")
+    });
 }

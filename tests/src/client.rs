@@ -8,10 +8,15 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::metadata::Metadata;
+use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::{PATIENCE, Record, wait_for, wait_until};
+
+const BROKERS_DEFAULT: i32 = -1;
+/// A broker that is down or frozen never answers, so it is better to ask again.
+const ANSWER_WAIT: Duration = Duration::from_secs(3);
 
 pub type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -20,7 +25,7 @@ pub struct Client {
     admin: AdminClient<DefaultClientContext>,
 }
 
-struct MustDeliver;
+pub struct MustDeliver;
 
 impl ClientContext for MustDeliver {}
 
@@ -28,7 +33,10 @@ impl ProducerContext for MustDeliver {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult, (): ()) {
-        assert_eq!(result.as_ref().err().map(|(error, _)| error), None);
+        // A second panic would abort, and leave processes running.
+        if !std::thread::panicking() {
+            assert_eq!(result.as_ref().err().map(|(error, _)| error), None);
+        }
     }
 }
 
@@ -43,10 +51,17 @@ impl Client {
     }
 
     pub fn create(&self, topic: &str, partitions: i32, config: Pairs) {
-        let new =
-            config.iter().fold(NewTopic::new(topic, partitions, TopicReplication::Fixed(1)), |new, (key, value)| {
-                new.set(key, value)
-            });
+        self.create_as(topic, partitions, TopicReplication::Fixed(BROKERS_DEFAULT), config);
+    }
+
+    /// With one partition, whose leader is the first of those brokers.
+    pub fn create_on(&self, topic: &str, brokers: &[i32], config: Pairs) {
+        self.create_as(topic, 1, TopicReplication::Variable(&[brokers]), config);
+    }
+
+    fn create_as(&self, topic: &str, partitions: i32, replication: TopicReplication, config: Pairs) {
+        let new = NewTopic::new(topic, partitions, replication);
+        let new = config.iter().fold(new, |new, (key, value)| new.set(key, value));
         block_on(self.admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.wait_for_partitions(topic, partitions);
     }
@@ -71,23 +86,32 @@ impl Client {
     /// Every other setting goes back to its default.
     pub fn alter(&self, topic: &str, key: &str, value: &str) {
         let config = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(key, value);
-        block_on(self.admin.alter_configs([&config], &AdminOptions::new())).unwrap().remove(0).unwrap();
-        wait_until("the new setting", || self.setting(topic, key) == value);
+        wait_until("the new setting", || {
+            let altered = block_on(self.admin.alter_configs([&config], &impatient()));
+            altered.is_ok_and(|results| results[0].is_ok()) && self.setting(topic, key) == value
+        });
     }
 
     pub fn setting(&self, topic: &str, key: &str) -> String {
-        let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()));
-        described.unwrap().remove(0).unwrap().get(key).unwrap().value.clone().unwrap()
+        wait_for("a topic's settings", || {
+            let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &impatient()));
+            described.ok()?.remove(0).ok()?.get(key)?.value.clone()
+        })
     }
 
     /// 0 if there is no such topic.
     pub fn partitions(&self, topic: &str) -> i32 {
-        self.admin.inner().fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len() as i32
+        self.metadata(topic).topics()[0].partitions().len() as i32
+    }
+
+    pub fn metadata(&self, topic: &str) -> Metadata {
+        wait_for("metadata", || self.admin.inner().fetch_metadata(Some(topic), ANSWER_WAIT).ok())
     }
 
     pub fn ends(&self, topic: &str) -> Vec<i64> {
-        let end =
-            |partition| wait_for("a leader", || self.admin.inner().fetch_watermarks(topic, partition, PATIENCE).ok()).1;
+        let end = |partition| {
+            wait_for("a leader", || self.admin.inner().fetch_watermarks(topic, partition, ANSWER_WAIT).ok()).1
+        };
         (0..self.partitions(topic)).map(end).collect()
     }
 
@@ -101,19 +125,13 @@ impl Client {
 
     /// In one transaction, if the properties have a `transactional.id`.
     pub fn produce_with(&self, properties: Pairs, topic: &str, records: impl IntoIterator<Item = Record>) {
-        let usual =
-            [("partitioner", "murmur2_random"), ("enable.idempotence", "true"), ("message.max.bytes", "50000000")];
-        let config = self.config(&[&usual, properties].concat());
-        let producer: BaseProducer<_> = config.create_with_context(MustDeliver).unwrap();
-        let is_transaction = config.get("transactional.id").is_some();
+        let producer = self.producer(properties);
+        let is_transaction = properties.iter().any(|(name, _)| *name == "transactional.id");
         if is_transaction {
             producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
         }
         for (index, record) in records.into_iter().enumerate() {
-            let mut native = BaseRecord::<[u8], [u8]>::to(topic).headers(record.native_headers());
-            (native.key, native.payload, native.partition) =
-                (record.key.as_deref(), record.value.as_deref(), record.partition);
-            producer.send(native).map_err(|(error, _)| error).unwrap();
+            producer.send(record.native(topic)).map_err(|(error, _)| error).unwrap();
             if index % 50_000 == 49_999 {
                 producer.flush(PATIENCE).unwrap();
             }
@@ -122,6 +140,13 @@ impl Client {
         if is_transaction {
             producer.commit_transaction(PATIENCE).unwrap();
         }
+    }
+
+    /// It panics at a record that Kafka does not take.
+    pub fn producer(&self, properties: Pairs) -> BaseProducer<MustDeliver> {
+        let usual =
+            [("partitioner", "murmur2_random"), ("enable.idempotence", "true"), ("message.max.bytes", "1000000000")];
+        self.config(&[&usual, properties].concat()).create_with_context(MustDeliver).unwrap()
     }
 
     /// All that the topic holds, partition by partition.
@@ -142,6 +167,14 @@ impl Client {
         }
         records.sort_by_key(|record| record.partition);
         records
+    }
+
+    /// The first such record of partition 0, with its offset.
+    pub fn find(&self, topic: &str, is_wanted: impl Fn(&Record) -> bool) -> (i64, Record) {
+        let (consumer, mut list) = (self.consumer("reader"), TopicPartitionList::new());
+        list.add_partition_offset(topic, 0, Offset::Beginning).and_then(|()| consumer.assign(&list)).unwrap();
+        let records = consumer.iter().map(|message| message.map(|it| (it.offset(), Record::read(&it))).unwrap());
+        records.into_iter().find(|(_, record)| is_wanted(record)).unwrap()
     }
 
     /// Waits until the topic has that many, and requires that it has no more.
@@ -166,7 +199,9 @@ impl Client {
         let mut element = list.add_partition(topic, 0);
         element.set_offset(Offset::Offset(offset)).unwrap();
         element.set_metadata(metadata);
-        self.consumer(group).commit(&list, CommitMode::Sync).unwrap();
+        let consumer = self.consumer(group);
+        // A static member stays in the group until its session ends.
+        wait_until("the group to be empty", || consumer.commit(&list, CommitMode::Sync).is_ok());
     }
 
     pub fn consumer(&self, group: &str) -> BaseConsumer {
@@ -183,6 +218,10 @@ impl Client {
         wait_until("the topic's partitions", || self.partitions(topic) == partitions);
         self.ends(topic);
     }
+}
+
+fn impatient() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(ANSWER_WAIT))
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {

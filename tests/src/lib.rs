@@ -2,12 +2,15 @@
 
 mod broker;
 mod client;
+mod cluster;
 mod jaeger;
+mod java;
 mod peers;
 mod process;
 mod prometheus;
 mod record;
 mod rig;
+mod secured;
 mod server;
 mod service;
 pub mod web;
@@ -15,13 +18,16 @@ pub mod web;
 use std::time::{Duration, Instant};
 
 pub use broker::Broker;
-pub use client::Client;
+pub use client::{Client, MustDeliver};
+pub use cluster::Cluster;
 pub use jaeger::Jaeger;
+pub use java::{JavaProgram, jars};
 pub use peers::{Spring, duckdb};
-pub use process::{Ended, Nixie, component, nixie};
+pub use process::{Ended, Nixie, component, component_version, nixie};
 pub use prometheus::{Prometheus, shipped};
 pub use record::Record;
 pub use rig::Rig;
+pub use secured::Secured;
 pub use server::free_addresses;
 pub use service::{Reply, Request, Service};
 

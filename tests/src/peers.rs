@@ -4,14 +4,14 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::server::Server;
-use crate::wait_until;
+use crate::{jars, wait_until};
 
 /// `tests/spring/Peer.java`.
 pub struct Spring(Server);
 
 impl Spring {
     pub fn start(brokers: &str) -> Self {
-        let jars = std::env::var("NIXIE_SPRING_JARS").expect("tests/run sets NIXIE_SPRING_JARS") + "/*";
+        let jars = jars("SPRING");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/spring/Peer.java");
         let command = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &jars, source, brokers];
         Self(Server::start(Server::new_folder(), &command))

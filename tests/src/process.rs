@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 
 use tempfile::NamedTempFile;
 
+use crate::server::signal;
 use crate::{wait_for, wait_until, web};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
@@ -27,8 +28,7 @@ pub struct Ended {
 pub fn nixie(folder: &Path, arguments: &[&str], variables: &[(String, String)], input: &str) -> Nixie {
     let [stdin, stdout, stderr] = [(); 3].map(|()| NamedTempFile::new().unwrap());
     fs::write(&stdin, input).unwrap();
-    let profile = std::env::var("NIXIE_PROFILE").unwrap_or("release".into());
-    let mut command = Command::new(target().join(profile).join("nixie"));
+    let mut command = Command::new(binary("nixie"));
     command.current_dir(folder).args(arguments);
     // Without the caller's own, which could name a collector or a proxy.
     command.env_clear().env("RUST_BACKTRACE", "1").env("NIXIE_CACHE", target());
@@ -42,6 +42,15 @@ pub fn component(name: &str) -> PathBuf {
     target().join(format!("components/{name}.wasm"))
 }
 
+/// With a custom section that holds the number: a new digest, so it is compiled anew.
+pub fn component_version(name: &str, number: u64) -> Vec<u8> {
+    [fs::read(component(name)).unwrap(), vec![0, 10, 1, b'v'], number.to_le_bytes().into()].concat()
+}
+
+fn binary(name: &str) -> PathBuf {
+    target().join(std::env::var("NIXIE_PROFILE").unwrap_or("release".into())).join(name)
+}
+
 fn target() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").expect("tests/run sets CARGO_TARGET_DIR").into()
 }
@@ -49,6 +58,10 @@ fn target() -> PathBuf {
 impl Nixie {
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     pub fn output(&self) -> String {
@@ -68,7 +81,7 @@ impl Nixie {
     #[track_caller]
     pub fn wait_for_nth_log(&mut self, text: &str, index: usize) -> String {
         wait_for(&format!("`{text}` in the log"), || {
-            let has_ended = self.child.try_wait().unwrap().is_some();
+            let has_ended = self.has_ended();
             let line = self.log().lines().filter(|line| line.contains(text)).nth(index).map(String::from);
             assert!(line.is_some() || !has_ended, "nixie ended without logging `{text}`");
             line
@@ -101,8 +114,7 @@ impl Nixie {
     }
 
     pub fn signal(&self, name: &str) {
-        let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]).status();
-        assert!(kill.unwrap().success());
+        signal(&self.id().to_string(), name);
     }
 
     /// SIGTERM, which must end it cleanly.

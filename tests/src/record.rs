@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::ptr;
 
 use rdkafka::message::{BorrowedHeaders, BorrowedMessage, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
 use rdkafka::{Message, bindings};
 
 type Bytes = Vec<u8>;
@@ -64,7 +65,13 @@ impl Record {
         Self { headers: self.headers[..start].to_vec(), partition: None, ..self.clone() }
     }
 
-    pub(crate) fn native_headers(&self) -> OwnedHeaders {
+    pub fn native<'a>(&'a self, topic: &'a str) -> BaseRecord<'a, [u8], [u8]> {
+        let mut native = BaseRecord::to(topic).headers(self.native_headers());
+        (native.key, native.payload, native.partition) = (self.key.as_deref(), self.value.as_deref(), self.partition);
+        native
+    }
+
+    fn native_headers(&self) -> OwnedHeaders {
         let list = OwnedHeaders::new();
         for (name, value) in &self.headers {
             let (value, length) = value.as_ref().map_or((ptr::null(), 0), |value| (value.as_ptr(), value.len()));

@@ -82,17 +82,33 @@ impl Rig {
     }
 
     pub fn commits(&self) -> Vec<i64> {
-        let commits = self.kafka.commits(&self.name, &self.name, self.kafka.partitions(&self.name));
+        self.commits_of(&self.name)
+    }
+
+    fn commits_of(&self, group: &str) -> Vec<i64> {
+        let commits = self.kafka.commits(group, &self.name, self.kafka.partitions(&self.name));
         commits.into_iter().map(|(offset, _)| offset).collect()
     }
 
     #[track_caller]
     pub fn wait_for_no_lag(&self) {
-        wait_until("the commits to reach the end", || self.commits() == self.kafka.ends(&self.name));
+        self.wait_for_group(&self.name);
+    }
+
+    /// Until it has committed the whole source.
+    #[track_caller]
+    pub fn wait_for_group(&self, group: &str) {
+        wait_until("the commits to reach the end", || self.commits_of(group) == self.kafka.ends(&self.name));
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Nixie {
-        nixie(self.folder.path(), arguments, &self.variables, "")
+        self.spawn_with(&[], arguments)
+    }
+
+    /// With further variables, for this process alone.
+    pub fn spawn_with(&self, variables: &[(&str, &str)], arguments: &[&str]) -> Nixie {
+        let own = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        nixie(self.folder.path(), arguments, &Vec::from_iter(self.variables.iter().cloned().chain(own)), "")
     }
 
     /// To its end, which must have that status.

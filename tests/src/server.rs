@@ -1,11 +1,15 @@
 //! A server's process, in a folder of its own.
 
 use std::net::TcpListener;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Runs the server until its own input closes, so that the server never outlives the tests.
-const KEEPER: &str = r#"folder=$1; shift; "$@" >"$folder/log" 2>&1 & read -r _; kill -9 $!; wait; rm -rf "$folder""#;
+const KEEPER: &str = r#"folder=$1; shift; "$@" >"$folder/log" 2>&1 & echo $! >"$folder/pid"; read -r _; kill -9 $!; wait; rm -rf "$folder""#;
 
 pub(crate) struct Server {
     pub folder: PathBuf,
@@ -25,6 +29,10 @@ impl Server {
         Self { folder, keeper }
     }
 
+    pub fn signal(&self, name: &str) {
+        signal(std::fs::read_to_string(self.folder.join("pid")).unwrap().trim(), name);
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.folder.join("log")).unwrap_or_default()
     }
@@ -40,6 +48,15 @@ impl Drop for Server {
     }
 }
 
+pub(crate) fn signal(process_id: &str, name: &str) {
+    let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, process_id]).status();
+    assert!(kill.unwrap().success());
+}
+
+/// Below the ports that Linux gives to connections, so that each stays free while its server is down.
 pub fn free_addresses<const N: usize>() -> [String; N] {
-    [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|socket| socket.local_addr().unwrap().to_string())
+    const PORTS: Range<u32> = 12_000..32_000;
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(PORTS).into());
+    let candidate = |_| format!("127.0.0.1:{}", PORTS.start + NEXT.fetch_add(1, Relaxed) % PORTS.len() as u32);
+    [(); N].map(|()| PORTS.map(candidate).find(|address| TcpListener::bind(address).is_ok()).expect("a free port"))
 }

@@ -57,6 +57,7 @@ type Answer = Box<dyn FnMut(&Request) -> Reply + Send>;
 struct State {
     answer: Answer,
     requests: Vec<Request>,
+    is_forgetful: bool,
 }
 
 pub struct Service {
@@ -74,7 +75,7 @@ impl Service {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind(address)).unwrap();
         let origin = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(Mutex::new(State { answer: Box::new(answer), requests: Vec::new() }));
+        let state = Arc::new(Mutex::new(State { answer: Box::new(answer), requests: Vec::new(), is_forgetful: false }));
         let shared = state.clone();
         runtime.spawn(async move {
             for connection in 0.. {
@@ -85,6 +86,12 @@ impl Service {
             }
         });
         Self { origin, state, _runtime: runtime }
+    }
+
+    /// For long runs: it keeps no requests.
+    pub fn forgetful(self) -> Self {
+        self.state.lock().unwrap().is_forgetful = true;
+        self
     }
 
     pub fn answer(&self, answer: impl FnMut(&Request) -> Reply + Send + 'static) {
@@ -127,7 +134,9 @@ async fn respond(
     let reply = {
         let mut state = state.lock().unwrap();
         let reply = (state.answer)(&request);
-        state.requests.push(Request { status: reply.status, ..request });
+        if !state.is_forgetful {
+            state.requests.push(Request { status: reply.status, ..request });
+        }
         reply
     };
     if !reply.after.is_zero() {

@@ -9,7 +9,7 @@ use super::entry::{Entry, State};
 use super::ledger::Ledger;
 use super::partition::Partition;
 use super::{Action, Checkpoint, Machine, Ordering, PartitionId};
-use crate::record::Record;
+use crate::record::{Millis, Record};
 
 /// With this many records ready to run, reading more gains nothing.
 const AMPLE_WORK: usize = 2048;
@@ -106,6 +106,17 @@ impl Machine {
     pub fn take_checkpoints(&mut self) -> Vec<(PartitionId, Checkpoint)> {
         let ledgers = self.partitions.iter_mut().map(|(id, partition)| (*id, &mut partition.ledger));
         ledgers.filter_map(|(id, ledger)| Some((id, ledger.take_changed().then(|| ledger.checkpoint())??))).collect()
+    }
+
+    /// The process has stood still until now. Calls in flight that fail spend no attempt. Gives every commit.
+    pub fn stalled(&mut self, now: Millis) -> Vec<(PartitionId, Checkpoint)> {
+        self.woke_at = now;
+        self.partitions.iter().filter_map(|(id, partition)| Some((*id, partition.ledger.checkpoint()?))).collect()
+    }
+
+    /// No call starts, since it could run beside those of a partition's new owner.
+    pub fn set_in_doubt(&mut self, is_in_doubt: bool) {
+        self.is_in_doubt = is_in_doubt;
     }
 
     /// Starts nothing more on these partitions. A call that fails from now on spends no attempt.

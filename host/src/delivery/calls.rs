@@ -23,6 +23,7 @@ impl Machine {
             && self.schedule.ready_count() > 0
             && self.write_bytes < self.policy.max_pending
             && !self.is_paused
+            && !self.is_in_doubt
             && !self.flood.is_holding();
         may_call.then(|| self.pace.next_at().max(self.breaker.next_probe_at().unwrap_or(0)))
     }
@@ -72,6 +73,8 @@ impl Machine {
                     self.start_write(now, slot, Write::Outputs(outputs));
                 }
             }
+            // Its time ran out while the process stood still, which is no fault of the record.
+            Err(_) if (since + 1..=now).contains(&self.woke_at) => self.make_ready(slot),
             Err(judgement) => {
                 let should_step_aside = is_probe && judgement.class().may_be_outage();
                 self.failed(now, slot, FailedAttempt { should_step_aside, follows_success, judgement });

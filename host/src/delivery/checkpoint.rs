@@ -38,7 +38,7 @@ impl Checkpoint {
 
     /// Metadata of another client, another version or another offset says nothing.
     pub fn from_commit(offset: i64, metadata: &[u8]) -> Self {
-        Self { offset, settled: decode(offset, metadata).unwrap_or_default() }
+        Self::new(offset, decode(offset, metadata).into_iter().flatten())
     }
 
     /// What does not fit is dropped from the high end.
@@ -97,6 +97,12 @@ mod tests {
         {
             assert_eq!(Checkpoint::from_commit(7, metadata).settled, []);
         }
+    }
+
+    #[test]
+    fn runs_of_no_offsets_leave_the_ranges_apart() {
+        let metadata = format!("nixie1:7:{}", BASE64.encode([0, 1, 0, 2, 1, 0, 1, 1]));
+        assert_eq!(Checkpoint::from_commit(7, metadata.as_bytes()).settled, [7..10, 12..13]);
     }
 
     #[test]

@@ -92,6 +92,9 @@ pub struct Machine {
     flood: Flood,
     pace: Pace,
     is_paused: bool,
+    /// It has stood still, and may no longer own its partitions.
+    is_in_doubt: bool,
+    woke_at: Millis,
     allowance: Allowance,
     calls_in_flight: usize,
     /// Of unsettled records and their writes.
@@ -113,6 +116,8 @@ impl Machine {
             flood: Flood::new(policy.flood),
             pace: Pace::new(policy.rate_limit),
             is_paused: false,
+            is_in_doubt: false,
+            woke_at: Millis::MIN,
             allowance: Allowance::default(),
             calls_in_flight: 0,
             pending_bytes: 0,

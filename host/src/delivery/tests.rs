@@ -1,5 +1,7 @@
 //! The machine's rules, one at a time. The simulator mixes them with faults.
 
+use std::ops::Range;
+
 use super::*;
 use crate::record::{Class, Content, Failure, Judgement, Origin, Output, Place, Progress, Then, Verdict};
 
@@ -292,6 +294,55 @@ fn a_success_from_the_start_of_an_outage_proves_nothing() {
         rig.fail(&job, &hinted(Class::Transient));
     }
     assert_eq!((rig.call().attempt, rig.commit()), (12, 0));
+}
+
+#[test]
+fn an_outage_far_longer_than_the_ladder_parks_nothing_at_any_rate() {
+    const OUTAGE: Range<Millis> = 61_000..900_000;
+    for interval in [1, 60_000] {
+        let mut rig = Rig::new(|policy| (policy.delays, policy.give_up_after) = (vec![10_000], 30_000));
+        let (mut arrived, mut retried, mut processed) = (0, 0, 0);
+        while rig.now < OUTAGE.end + 60_000 || processed < arrived {
+            // A route that is full pauses its source, and catches up afterwards.
+            while arrived * interval <= rig.now.min(OUTAGE.end + 60_000) && arrived - processed < 3000 {
+                rig.machine.fetched(SOURCE, record(arrived, arrived as u8));
+                arrived += 1;
+            }
+            match rig.machine.next_action(rig.now) {
+                Some(Action::Call(job)) if OUTAGE.contains(&rig.now) => rig.fail(&job, &hinted(Class::Transient)),
+                Some(Action::Call(job)) => {
+                    rig.succeed(&job);
+                    processed += 1;
+                }
+                Some(Action::Write(job, write)) => {
+                    let Write::Retry { rung, due_at, ref evidence } = *write else { panic!("{write:?}") };
+                    let (attempts, first_failure_at) = (evidence.attempts, Some(evidence.first_failure_at));
+                    let progress = Progress { attempts, rung, first_failure_at };
+                    rig.machine
+                        .fetched(RETRY, Record { progress, due_at: Some(due_at), ..record(retried, retried as u8) });
+                    rig.machine.write_finished(rig.now, job.ticket, Written::Acknowledged);
+                    retried += 1;
+                }
+                None => rig.now += 50,
+            }
+            assert!(rig.now < 2 * OUTAGE.end, "it does not catch up");
+        }
+        assert!(retried > 10 && rig.commit() == arrived, "{retried} retries, {arrived} records");
+    }
+}
+
+#[test]
+fn after_a_stall_no_call_starts_in_doubt_and_one_in_flight_spends_no_attempt() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    let job = rig.call();
+    rig.now += 5000;
+    assert_eq!(rig.machine.stalled(rig.now), [(SOURCE, Checkpoint::from_commit(0, &[]))]);
+    rig.machine.set_in_doubt(true);
+    rig.fail(&job, &hinted(Class::Rejected));
+    assert!(rig.calls().is_empty());
+    rig.machine.set_in_doubt(false);
+    assert_eq!(rig.fail_until_written(&hinted(Class::Rejected)), "dead-letter after 1");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The three ways to give a letter a new value.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -9,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::{Compiler, Ctx, Vars, data};
-use jaq_json::Val;
+use jaq_core::{Compiler, Ctx, Vars, data, native};
+use jaq_json::{Error, Val, ValR};
+use jaq_std::ValT;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Id;
@@ -20,6 +22,8 @@ use crate::record::Content;
 /// For each value.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_VALUE_BYTES: u64 = 100_000_000;
+/// serde_json's limit.
+const MAX_DEPTH: usize = 127;
 const COMPLAINT_BYTES: u64 = 1024;
 
 type Program = jaq_core::Filter<data::JustLut<Val>>;
@@ -81,11 +85,23 @@ fn compile(expression: &str) -> Result<Program> {
         let place = if rest.is_empty() { "its end".into() } else { format!("`{rest}`") };
         anyhow!("--jq: expected {wanted} at {place}; mend the expression")
     })?;
-    let compiler = Compiler::default().with_funs(jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()));
+    let from_json = native::run(("fromjson", native::v(0), |(_, text)| native::bome(from_json(&text))));
+    let json_funs = jaq_json::funs().filter(|(name, ..)| *name != "fromjson").chain([from_json]);
+    let compiler = Compiler::default().with_funs(jaq_core::funs().chain(jaq_std::funs()).chain(json_funs));
     compiler.compile(modules).map_err(|errors| {
         let (name, kind) = &errors[0].1[0];
         anyhow!("--jq: there is no {} `{name}`; mend the expression", kind.as_str())
     })
+}
+
+/// jaq's own has no limit on depth, so a text inside a value could overflow the stack.
+fn from_json(text: &Val) -> ValR {
+    let unreadable = |cause: &dyn Display| Error::str(format_args!("`fromjson` cannot read its text: {cause}"));
+    let text = text.try_as_utf8_bytes()?;
+    if text.iter().filter(|byte| b"[{".contains(byte)).nth(MAX_DEPTH).is_some() {
+        serde_json::from_slice::<serde_json::Value>(text).map_err(|error| unreadable(&error))?;
+    }
+    jaq_json::read::parse_single(text).map_err(|error| unreadable(&error))
 }
 
 /// `None` if the result equals the input, which then keeps its spacing.

@@ -81,9 +81,10 @@ impl Originals {
     }
 
     fn spilled(&mut self, Spilled { at, length, sha256 }: &Spilled) -> Result<Result<Vec<u8>, String>> {
-        let Some(first) = at.parse::<Id>().ok().filter(|_| *length <= MAX_SPILLED_BYTES) else {
-            return Ok(Err("its overflow pointer is damaged".into()));
-        };
+        let Ok(first) = at.parse::<Id>() else { return Ok(Err("its overflow pointer is damaged".into())) };
+        if *length > MAX_SPILLED_BYTES {
+            return Ok(Err(format!("it has over 256 MiB, more than a command takes; read its chunks from {first}")));
+        }
         let mut pieces = Pieces::new(*length);
         self.read_from(&first, |_, chunk| {
             if chunk.key() == Some(sha256.as_bytes()) { pieces.add(&chunk) } else { ControlFlow::Continue(()) }

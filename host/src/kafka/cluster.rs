@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 
 use super::reporter::{self, Reporter};
-use super::{Embedded, Settings, raw};
+use super::{Embedded, Settings, TopicId, raw};
 use crate::record::Millis;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -54,6 +54,9 @@ pub struct TopicConfig {
     /// Retention applies, whether or not it is compacted too.
     pub expires: bool,
 }
+
+#[derive(Debug, Clone, Copy)]
+pub struct Denied;
 
 #[derive(Debug, Clone, Copy)]
 pub struct TopicSpec {
@@ -108,6 +111,16 @@ impl Cluster {
 
     /// Those that the broker tells, in one request.
     pub async fn configs(&self, topics: &[&str]) -> Result<BTreeMap<String, TopicConfig>> {
+        Ok(self
+            .configs_or_denials(topics)
+            .await?
+            .into_iter()
+            .filter_map(|(topic, told)| Some((topic, told.ok()?)))
+            .collect())
+    }
+
+    /// A broker that cannot describe configs gives neither.
+    pub async fn configs_or_denials(&self, topics: &[&str]) -> Result<BTreeMap<String, Result<TopicConfig, Denied>>> {
         let (Admin::Real(admin), Some(first)) = (&self.admin, topics.first()) else { return Ok(BTreeMap::new()) };
         // Any broker can tell. librdkafka would wait for a controller, which not every cluster names.
         let broker = self.metadata(first)?.brokers().first().map(|broker| broker.id());
@@ -153,7 +166,7 @@ impl Cluster {
             && *code != RDKafkaErrorCode::TopicAlreadyExists
         {
             bail!(
-                "cannot create the topic `{name}`: {code}; grant the ACLs that `nixie topics` lists, or have the topics made as it says"
+                "cannot create the topic `{name}`: {code}; grant Create on it, or have the topics made as `nixie topics` says"
             );
         }
         let deadline = Instant::now() + PATIENCE;
@@ -165,6 +178,13 @@ impl Cluster {
             tokio::time::sleep(ASK_AGAIN_AFTER).await;
         }
         Ok(())
+    }
+
+    /// `None` if the broker does not tell it.
+    pub fn topic_id(&self, topic: &str) -> Option<TopicId> {
+        let answers = raw::Queue::new(self.client.client());
+        answers.ask_topic_ids([topic].into_iter(), PATIENCE);
+        Some(answers.topic_ids(PATIENCE)?.pop()?.1)
     }
 
     /// The client ids of a group's live members, one for each instance of nixie.
@@ -191,8 +211,12 @@ impl Cluster {
     }
 }
 
-fn read_config(described: &ConfigResource) -> Option<(String, TopicConfig)> {
+fn read_config(described: &ConfigResource) -> Option<(String, Result<TopicConfig, Denied>)> {
     let OwnedResourceSpecifier::Topic(topic) = &described.specifier else { return None };
+    // The rdkafka crate drops each topic's own error.
+    if described.entries.is_empty() {
+        return Some((topic.clone(), Err(Denied)));
+    }
     let text = |name| described.get(name)?.value.as_deref();
     let limit = |name| text(name)?.parse::<i64>().ok().map(|limit| if limit < 0 { i64::MAX } else { limit });
     let config = TopicConfig {
@@ -202,7 +226,7 @@ fn read_config(described: &ConfigResource) -> Option<(String, TopicConfig)> {
         is_compacted: text("cleanup.policy")?.contains("compact"),
         expires: text("cleanup.policy")?.contains("delete"),
     };
-    Some((topic.clone(), config))
+    Some((topic.clone(), Ok(config)))
 }
 
 fn options() -> AdminOptions {

@@ -22,16 +22,21 @@ const END_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Gap {
     pub topic: String,
     pub partition: i32,
-    pub position: i64,
+    /// With none, it was a position in an earlier topic of that name.
+    pub position: Option<i64>,
     pub log: Range<i64>,
 }
 
 impl Gap {
+    pub fn of_recreated(topic: &str, partition: i32) -> Self {
+        Self { topic: topic.into(), partition, position: None, log: 0..0 }
+    }
+
     /// The commits of a topic that lie outside its logs.
     pub fn among(topic: &str, logs: &[Range<i64>], commits: &[Option<i64>]) -> Vec<Self> {
         let gap = |(partition, (log, commit)): (i32, (&Range<i64>, &Option<i64>))| {
             let position = commit.filter(|position| !(log.start..=log.end).contains(position))?;
-            Some(Self { topic: topic.into(), partition, position, log: log.clone() })
+            Some(Self { topic: topic.into(), partition, position: Some(position), log: log.clone() })
         };
         (0..).zip(logs.iter().zip(commits)).filter_map(gap).collect()
     }
@@ -41,6 +46,9 @@ impl fmt::Display for Gap {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { topic, partition, position, log: Range { start, end } } = self;
         write!(formatter, "{topic}:{partition}: ")?;
+        let Some(position) = position else {
+            return write!(formatter, "the topic was recreated, and what had not been read of the old one is gone");
+        };
         if position < start {
             write!(formatter, "offsets {position} to {} were deleted before they were read", start - 1)
         } else if position > end {

@@ -15,6 +15,8 @@ use crate::record::Content;
 
 /// librdkafka's own default.
 const MAX_BATCH_BYTES: usize = 1_000_000;
+/// librdkafka takes some 60 bytes for each. A letter with more goes to the overflow topic.
+const MAX_HEADERS: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Landed {
@@ -23,10 +25,17 @@ pub struct Landed {
 }
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-#[error("{}; {}", .0, reporter::mend(*.0))]
+#[error("{}; {}", .0, self.mend())]
 pub struct SendError(RDKafkaErrorCode);
 
 impl SendError {
+    fn mend(self) -> &'static str {
+        match self.0 {
+            RDKafkaErrorCode::TopicAuthorizationFailed => "grant Write on that topic",
+            code => reporter::mend(code),
+        }
+    }
+
     pub fn is_too_large(self) -> bool {
         matches!(self.0, RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge)
     }
@@ -116,6 +125,10 @@ struct Client {
 impl Client {
     fn send(&self, topic: &str, partition: Option<i32>, content: &Content) -> Receipt {
         let (answer, receipt) = oneshot::channel();
+        if content.has_more_headers_than(MAX_HEADERS) {
+            let _ = answer.send(Err(SendError(RDKafkaErrorCode::MessageSizeTooLarge)));
+            return Receipt(receipt);
+        }
         let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new(answer));
         (record.key, record.payload, record.headers, record.partition) =
             (content.key(), content.value(), raw::headers(content.headers()), partition);

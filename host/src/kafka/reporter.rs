@@ -89,7 +89,10 @@ pub fn mend(code: RDKafkaErrorCode) -> &'static str {
         InvalidRecord => "set the topic's `cleanup.policy` to `delete`",
         NotEnoughReplicas | NotEnoughReplicasAfterAppend => "bring the topic's replicas back in sync",
         InconsistentGroupProtocol => "stop the group's other consumers, or give the route another `group`",
-        FencedInstanceId | UnreleasedInstanceId => "give each instance its own `group.instance.id`",
+        FencedInstanceId => "give each instance its own `group.instance.id`",
+        UnreleasedInstanceId => {
+            "give each instance its own `group.instance.id`; after a crash, start it again when its session has timed out"
+        }
         _ => "see the brokers' logs",
     }
 }

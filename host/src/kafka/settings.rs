@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
@@ -81,6 +81,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(kafka: &Kafka) -> Result<Self> {
+        // Errors name the brokers.
+        ensure!(
+            !kafka.brokers.contains('@'),
+            "`kafka.brokers` takes no credentials; move them to the `sasl.*` properties"
+        );
         let mut properties = BTreeMap::new();
         for (name, value) in &kafka.properties {
             check_property(name, value).map_err(|error| anyhow!("`kafka.properties.\"{name}\"`: {error}"))?;

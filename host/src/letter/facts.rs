@@ -189,9 +189,11 @@ impl<'a> Facts<'a> {
         self.take_headers(&dialect::TEXT, &found.fields);
         self.take_redrive(found);
         self.is_own = true;
-        let spilled = overflow::pointers(found);
-        if spilled.iter().any(Option::is_some) {
-            self.elsewhere = Elsewhere::Overflow(Box::new(spilled));
+        if overflow::is_announced(found) {
+            match overflow::pointers(found) {
+                Some(spilled) => self.elsewhere = Elsewhere::Overflow(Box::new(spilled)),
+                None => self.flaw = Some("its overflow pointer is damaged"),
+            }
         } else if found.bytes(block::SOURCE_OFFSET).is_some() {
             self.format = "envelope";
             match envelope(stored) {
@@ -267,8 +269,13 @@ impl<'a> Facts<'a> {
         self.partition = partition.flatten().and_then(|it| it.try_into().ok()).filter(|partition| *partition >= 0);
         self.offset = offset.flatten().filter(|offset| *offset >= 0);
         let log_append = value(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME.as_bytes());
+        // A producer chooses the time, which need not start with a zero. The offset tells how it is written.
+        let millis = |bytes: &[u8]| match value(dialect.offset) {
+            Some([0, ..]) if bytes.len() == 8 => Some(dialect::big_endian(bytes)),
+            _ => number(bytes),
+        };
         self.timestamp =
-            dialect.timestamp.and_then(value).and_then(number).map(|millis| Timestamp { millis, log_append });
+            dialect.timestamp.and_then(value).and_then(millis).map(|millis| Timestamp { millis, log_append });
     }
 
     fn take_quirks(&mut self, dialect: &Dialect, headers: &[Header<'a>]) {
@@ -290,7 +297,8 @@ impl<'a> Facts<'a> {
     fn take_envelope(&mut self, envelope: Envelope) {
         self.format = "envelope";
         (self.topic, self.group) = (envelope.original_topic.map(Cow::from), envelope.consumer_group.map(Cow::from));
-        (self.partition, self.offset) = (envelope.original_partition, envelope.original_offset);
+        self.partition = envelope.original_partition.filter(|partition| *partition >= 0);
+        self.offset = envelope.original_offset.filter(|offset| *offset >= 0);
         self.timestamp = envelope.original_timestamp.map(created_at);
         (self.error_type, self.message) = (envelope.error_type.map(Cow::from), envelope.error_message.map(Cow::from));
         (self.attempts, self.first_failure_at) = (envelope.retry_count, envelope.first_fail_ts);

@@ -109,6 +109,12 @@ fn an_envelope_needs_no_block() {
 }
 
 #[test]
+fn a_negative_place_in_an_envelope_is_unknown() {
+    let value = br#"{"original_topic": "in", "original_partition": -1, "original_offset": -1, "payload_base64": null}"#;
+    assert_eq!(summary(&Facts::read("dlq", &letter(None, Some(value), &[]))), "envelope in - - - - - -");
+}
+
+#[test]
 fn uforwarders_key_is_unwrapped_and_a_users_protobuf_key_is_not() {
     let wrapped = b"\x08\x03\x12\x02in\x18\x02\x20\x22\x28\x80\xd0\x95\xff\xbc\x31\x32\x01k";
     let stored = letter(Some(wrapped), Some(b"v"), &[]);

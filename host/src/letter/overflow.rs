@@ -72,9 +72,19 @@ pub(super) fn point(block: &mut Block, original: &Content, value: Option<&Spille
     block.push_if_some("x-overflow-preview", start.map(String::from_utf8_lossy));
 }
 
-/// To the value, and to the key and headers.
-pub(super) fn pointers(found: &Found) -> [Option<Spilled>; 2] {
-    POINTERS.map(|[at, length, sha256]| {
+pub(super) fn is_announced(found: &Found) -> bool {
+    has_any(found, POINTERS.as_flattened())
+}
+
+/// To the value, and to the key and headers. `None` if either is there only in part.
+pub(super) fn pointers(found: &Found) -> Option<[Option<Spilled>; 2]> {
+    let read = |[at, length, sha256]: [&str; 3]| {
         Some(Spilled { at: found.text(at)?.into(), length: found.number(length)?, sha256: found.text(sha256)?.into() })
-    })
+    };
+    let [value, head] = POINTERS.map(|names| if has_any(found, &names) { read(names).map(Some) } else { Some(None) });
+    Some([value?, head?])
+}
+
+fn has_any(found: &Found, names: &[&str]) -> bool {
+    found.fields.iter().any(|header| names.iter().any(|name| header.name == name.as_bytes()))
 }

@@ -40,8 +40,8 @@ fn with_past(here: &Origin, content: &Content, found: &Found, reading: &Reading)
     let recorded = || {
         Some(Origin {
             topic: found.text(block::ORIGINAL_TOPIC).filter(is_topic_name)?.into(),
-            partition: found.number(block::ORIGINAL_PARTITION)?,
-            offset: found.number(block::ORIGINAL_OFFSET)?,
+            partition: found.number(block::ORIGINAL_PARTITION).filter(|partition| *partition >= 0)?,
+            offset: found.number(block::ORIGINAL_OFFSET).filter(|offset| *offset >= 0)?,
             timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
         })
     };

@@ -320,3 +320,34 @@ fn chunks_come_together_despite_repeats_and_never_with_a_gap_or_a_changed_byte()
     assert_eq!(join(&[&whole[..1], &whole[2..]].concat()).unwrap_err(), "its chunks are missing from byte 100 of 256");
     assert_eq!(join(&[&whole[..2], &cut(&other, 100)].concat()).unwrap_err(), "its chunks do not match its digest");
 }
+
+#[test]
+fn a_damaged_overflow_pointer_is_a_flaw_and_no_tombstone() {
+    let (value, head) = (include_str!("samples/v1-overflow.txt"), include_str!("samples/v1-overflow-head.txt"));
+    for damaged in [
+        value.replace("x-overflow-length\t2", "x-overflow-length\t-2"),
+        head.replace("x-overflow-sha256", "x-other"),
+        head.replace("orders.DLT.overflow:0:8", "(null)"),
+    ] {
+        assert_eq!(Facts::read("orders.DLT", &from_sample(&damaged)).flaw, Some("its overflow pointer is damaged"));
+    }
+}
+
+#[test]
+fn a_block_with_a_negative_origin_is_the_users() {
+    for damaged in [RETRY_SAMPLE.replace("partition\t5", "partition\t-5"), RETRY_SAMPLE.replace("\t258", "\t-1")] {
+        let (here, content) = (origin("orders.retry.1", 0, 9), from_sample(&damaged));
+        let found = read(here.clone(), content.clone(), &READING).unwrap();
+        assert_eq!((found.origin, found.content), (here, content));
+    }
+}
+
+#[test]
+fn a_spring_letter_keeps_a_time_in_nanoseconds_or_before_1970() {
+    for millis in [1_700_000_000_000_000_000, -2, i64::from_be_bytes(*b"12345678")] {
+        let mut record = record();
+        record.origin.timestamp = Some(Timestamp { millis, log_append: false });
+        let letter = case(&record, &evidence()).letter("orders.DLT", Format::Spring);
+        assert_eq!(Facts::read("orders.DLT", &letter).origin(), Some(record.origin));
+    }
+}

@@ -11,6 +11,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use wasmtime::{Store, UpdateDeadline};
 
+use super::turnstile::Turnstile;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Overrun {
     #[error("the plugin was still waiting after its `timeout` of {}", humantime::format_duration(*.0))]
@@ -32,11 +34,16 @@ struct Pauses {
 }
 
 impl Stopwatch {
-    pub fn attach<T>(&self, store: &mut Store<T>) {
+    pub fn attach<T>(&self, store: &mut Store<T>, turnstile: Turnstile) {
         let pauses = self.0.clone();
         store.epoch_deadline_callback(move |_| {
-            pauses.has_yielded.store(true, Relaxed);
-            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+            let (pauses, mut turn) = (pauses.clone(), Box::pin(turnstile.clone().pass()));
+            let queue = poll_fn(move |context| {
+                let poll = turn.as_mut().poll(context);
+                pauses.has_yielded.store(poll.is_pending(), Relaxed);
+                poll
+            });
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(queue)))
         });
     }
 

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::body::Patient;
-use super::state::Call;
+use super::state::{Call, HTTP_BUFFER_BYTES};
 use crate::config::{HttpOrigin, PluginConfig};
 
 /// A request times out this long before its call does, so that the plugin can say what happened.
@@ -55,7 +55,8 @@ impl Outbound {
         tcp.set_nodelay(true);
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
-        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        let mut builder = Client::builder(TokioExecutor::new());
+        let client = builder.pool_timer(TokioTimer::new()).http1_max_buf_size(HTTP_BUFFER_BYTES).build(connector);
         Ok(Some(Self { allowed: config.allow_http.clone(), client }))
     }
 }
@@ -63,6 +64,10 @@ impl Outbound {
 type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 impl WasiHttpHooks for Call {
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        HTTP_BUFFER_BYTES
+    }
+
     fn send_request(
         &mut self,
         request: Request<WasiBody>,

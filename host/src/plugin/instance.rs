@@ -91,7 +91,7 @@ impl Instance {
         store.set_hostcall_fuel(grants.memory);
         store.set_epoch_deadline(FIRST_YIELD_TICKS);
         let stopwatch = store.data().call.stopwatch.clone();
-        stopwatch.attach(&mut store);
+        stopwatch.attach(&mut store, grants.turnstile.clone());
 
         let start = async {
             let instance = compiled.instantiate_async(&mut store).await?;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::conduct::Conduct;
@@ -13,7 +12,8 @@ use super::limits::OutOfMemory;
 use super::log::PluginLog;
 use super::pool::Pool;
 use super::state::Grants;
-use super::{Component, Runtime, outcome};
+use super::turnstile::Turnstile;
+use super::{Component, Runtime, outcome, secrets};
 use crate::config::{HttpOrigin, PluginConfig, Route};
 use crate::record::{Failure, Output, Verdict, sha256};
 use crate::telemetry::Throttle;
@@ -57,22 +57,20 @@ impl Plugin {
         let (label, timeout, memory) = (component.label(), config.timeout.0, config.memory.0);
         let origins: Vec<_> = config.allow_http.iter().map(HttpOrigin::as_str).collect();
         let identity = serde_json::json!([label, config.settings, config.timeout.millis(), memory, origins]);
-        let telemetry = runtime.telemetry.clone();
+        let (route, log, telemetry) = (route.clone(), Arc::new(log), runtime.telemetry.clone());
         let plugin = Self {
             label: label.into(),
             component: component.clone(),
             identity: sha256(identity.to_string().as_bytes()),
-            grants: Arc::new(Grants { timeout, memory, route: route.clone(), http, log: Arc::new(log), telemetry }),
+            grants: Arc::new(Grants { timeout, memory, route, http, log, telemetry, turnstile: Turnstile::default() }),
             conduct: Conduct::default(),
             settings: serde_json::to_string(&config.settings)?,
             idle: Pool::default(),
         };
         match plugin.instantiate().await {
             Ok(instance) => plugin.idle.put(instance),
-            Err(error) if error.is::<SettingsRefused>() => {
-                bail!("{}; correct its `settings`", config.settings.values().fold(error.to_string(), unquoted))
-            }
-            Err(error) => bail!("it does not start: {}; mend the plugin, or raise its limit", outcome::cause(&error)),
+            Err(error) if error.is::<SettingsRefused>() => bail!("{}; correct its `settings`", plugin.cause(&error)),
+            Err(error) => bail!("it does not start: {}; mend the plugin, or raise its limit", plugin.cause(&error)),
         }
         Ok(Arc::new(plugin))
     }
@@ -85,7 +83,15 @@ impl Plugin {
             label: self.label.clone(),
             component: self.component.clone(),
             identity: self.identity.clone(),
-            grants: Arc::new(Grants { timeout, memory, route, http: None, log, telemetry }),
+            grants: Arc::new(Grants {
+                timeout,
+                memory,
+                route,
+                http: None,
+                log,
+                telemetry,
+                turnstile: Turnstile::default(),
+            }),
             conduct: Conduct::default(),
             settings: self.settings.clone(),
             idle: Pool::default(),
@@ -161,8 +167,12 @@ impl Plugin {
         if let Some(instance) = used {
             return Ok(instance);
         }
+        // Or a burst of long computations would each have its first turn before any other work.
+        if self.grants.turnstile.is_crowded() {
+            Box::pin(self.grants.turnstile.clone().pass()).await;
+        }
         // Boxed, so that the usual call does not carry the room for it.
-        let instance = Box::pin(self.instantiate()).await.map_err(|error| outcome::no_instance(&error))?;
+        let instance = Box::pin(self.instantiate()).await.map_err(|error| outcome::no_instance(self.cause(&error)))?;
         turn.began = Instant::now();
         Ok(instance)
     }
@@ -170,14 +180,10 @@ impl Plugin {
     async fn instantiate(&self) -> wasmtime::Result<Box<Instance>> {
         Instance::start(&self.component.compiled, &self.component.exports, &self.grants, &self.settings).await
     }
-}
 
-/// A setting may be a secret, and a parser quotes a text that is of the wrong type.
-fn unquoted(message: String, setting: &Value) -> String {
-    match setting {
-        Value::String(text) => message.replace(&format!("{text:?}"), "\"…\""),
-        Value::Array(items) => items.iter().fold(message, unquoted),
-        Value::Object(fields) => fields.values().fold(message, unquoted),
-        _ => message,
+    /// Why an instance did not start.
+    fn cause(&self, error: &wasmtime::Error) -> String {
+        let variables = std::env::vars_os().filter_map(|(_, value)| value.into_string().ok());
+        secrets::hidden(outcome::cause(error), &serde_json::from_str(&self.settings).unwrap_or_default(), variables)
     }
 }

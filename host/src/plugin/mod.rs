@@ -18,11 +18,14 @@ mod log;
 mod message;
 mod outcome;
 mod pool;
+mod request_head;
 mod roles;
 mod runtime;
 mod seat;
+mod secrets;
 mod shadow;
 mod state;
+mod turnstile;
 
 pub use component::{Component, MAX_COMPONENT_BYTES, Source};
 pub use inspect::Inspection;

@@ -6,8 +6,11 @@ use super::bindings;
 use super::deadline::Overrun;
 use super::instance::Panic;
 use super::limits::OutOfMemory;
-use crate::record::{Class, Failure, Millis, Then, Verdict};
+use crate::record::{Class, Content, Failure, Millis, Then, Verdict};
 
+const MAX_RECORD_BYTES: usize = 64 << 20;
+/// Where librdkafka's own reading ends.
+const MAX_HEADERS: usize = 100_000;
 const NAME_BYTES: usize = 256;
 const MESSAGE_BYTES: usize = 4096;
 const BACKTRACE_BYTES: usize = 8192;
@@ -67,8 +70,24 @@ pub fn from_error(error: &wasmtime::Error) -> Failure {
 }
 
 /// The record was never tried, so it is not to blame.
-pub fn no_instance(error: &wasmtime::Error) -> Failure {
-    from_host("nixie.no-instance", Some(Class::Systemic), format!("the plugin could not start: {}", cause(error)))
+pub fn no_instance(cause: String) -> Failure {
+    from_host("nixie.no-instance", Some(Class::Systemic), format!("the plugin could not start: {cause}"))
+}
+
+/// A record that no plugin is shown, since copying it in would cost the host too much.
+pub fn past_limit(content: &Content) -> Option<Failure> {
+    let excess = if content.size() > MAX_RECORD_BYTES {
+        format!("{} bytes, and a plugin takes up to 64 MiB", content.size())
+    } else if content.has_more_headers_than(MAX_HEADERS) {
+        format!("more than the {MAX_HEADERS} headers that a plugin takes")
+    } else {
+        return None;
+    };
+    Some(from_host(
+        "nixie.too-large",
+        Some(Class::Corrupt),
+        format!("the record has {excess}; have its producer split it"),
+    ))
 }
 
 pub fn output_refused(reason: String) -> Failure {

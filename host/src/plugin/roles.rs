@@ -66,6 +66,11 @@ impl Plugins {
     }
 
     pub async fn attempt(&self, record: &Arc<Record>, attempt: u32, began: Instant) -> Attempt {
+        if let Some(failure) = outcome::past_limit(&record.content) {
+            let rank = self.processor.rank_for(record);
+            let judgement = Judgement { failure, processor: self.processor_label(rank), ..Judgement::default() };
+            return Attempt { rank, result: Err(Box::new(judgement)) };
+        }
         let answer = self.processor.ask(record, began, |plugin, began| plugin.process(Turn { record, attempt, began }));
         let answer = answer.await.expect("attempts are made only with a processor");
         let result = match answer.result {

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
-use super::bindings;
 use super::state::State;
+use super::{bindings, request_head};
 use crate::telemetry::Telemetry;
 
 /// How long a plugin computes before it lets other work run.
@@ -39,6 +39,7 @@ impl Runtime {
         // Every interface links, because language runtimes import them all. `State` grants nearly nothing.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+        request_head::bound(&mut linker)?;
         bindings::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
 
         // Its own thread, since spinning plugins may occupy all of tokio's.

@@ -12,11 +12,15 @@ use super::deadline::Stopwatch;
 use super::http::Outbound;
 use super::limits::Budget;
 use super::log::{LogStream, PluginLog};
+use super::turnstile::Turnstile;
 use crate::config::Route;
 use crate::record::{Output, Record};
 use crate::telemetry::Telemetry;
 
-const MAX_HANDLES: usize = 1024;
+/// With the next, it bounds what the host keeps for an instance besides its `memory`.
+const MAX_HANDLES: usize = 512;
+/// Of a list of headers, and of what a body buffers.
+pub const HTTP_BUFFER_BYTES: usize = 64 * 1024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 pub struct Grants {
@@ -27,6 +31,7 @@ pub struct Grants {
     pub http: Option<Outbound>,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
+    pub turnstile: Turnstile,
 }
 
 pub struct State {
@@ -67,9 +72,11 @@ impl State {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
+        let mut http = WasiHttpCtx::new();
+        http.set_field_size_limit(HTTP_BUFFER_BYTES);
         Self {
             wasi,
-            http: WasiHttpCtx::new(),
+            http,
             table,
             budget: Budget::new(grants.memory),
             stdout,

@@ -65,6 +65,11 @@ impl Content {
         self.headers().filter(|header| header.name == name.as_bytes()).last()?.value
     }
 
+    pub fn has_more_headers_than(&self, limit: usize) -> bool {
+        // Each takes two bytes at least, so a usual record is not read.
+        self.bytes.len() / 2 > limit && self.headers().nth(limit).is_some()
+    }
+
     /// The key and the headers, each field after its length as Kafka writes it.
     pub fn encoded_key_and_headers(&self) -> Vec<u8> {
         let mut encoded = Vec::new();

@@ -50,5 +50,6 @@ pub fn subscription(route: &Route, inputs: &[Input]) -> Subscription {
         group: route.group().into(),
         topics: inputs.iter().map(topic).collect(),
         out_of_range: route.out_of_range,
+        has_topic_ids: true,
     }
 }

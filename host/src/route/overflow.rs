@@ -1,12 +1,12 @@
 //! Parks a record that is too large for its letter: first its chunks, then a letter that points to them.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::kafka::{Landed, Producer, SendError};
+use crate::kafka::{Cluster, Landed, Producer, SendError, TopicId};
 use crate::letter::overflow::{Spilled, chunks};
 use crate::letter::{Case, Format};
 use crate::record::sha256;
@@ -19,13 +19,27 @@ const MAX_REMEMBERED: usize = 1024;
 /// The topic that failed, and why.
 type Failed<'a> = (&'a str, SendError);
 
-#[derive(Default)]
 pub struct Overflow {
+    cluster: Arc<Cluster>,
     /// Chunks whose letter has not got through, by topic and hash. Each resend would otherwise add them again.
-    waiting: Mutex<HashMap<(String, String), (Landed, Instant)>>,
+    waiting: Mutex<Waiting>,
+}
+
+type Waiting = HashMap<(String, String), Chunks>;
+
+#[derive(Clone, Copy)]
+struct Chunks {
+    first: Landed,
+    written_at: Instant,
+    /// Whoever mends a DLT by recreating it may recreate this topic too.
+    topic_id: Option<TopicId>,
 }
 
 impl Overflow {
+    pub fn new(cluster: &Arc<Cluster>) -> Self {
+        Self { cluster: cluster.clone(), waiting: Mutex::default() }
+    }
+
     pub async fn park<'a>(
         &self,
         producer: &Producer,
@@ -55,23 +69,27 @@ impl Overflow {
 
     async fn spill<'a>(&self, producer: &Producer, topic: &'a str, bytes: &[u8]) -> Result<Spilled, Failed<'a>> {
         let key = (topic.to_owned(), sha256(bytes));
-        let earlier = self.waiting().get(&key).copied().filter(|(_, at)| at.elapsed() < REMEMBERED_FOR);
+        let (cluster, name) = (self.cluster.clone(), topic.to_owned());
+        let topic_id = tokio::task::spawn_blocking(move || cluster.topic_id(&name)).await.ok().flatten();
+        let is_still_there =
+            |it: &Chunks| it.written_at.elapsed() < REMEMBERED_FOR && topic_id.is_some() && it.topic_id == topic_id;
+        let earlier = self.waiting().get(&key).copied().filter(is_still_there);
         let first = match earlier {
-            Some((first, _)) => first,
+            Some(chunks) => chunks.first,
             None => {
                 let first = send_chunks(producer, topic, bytes, &key.1).await.map_err(|error| (topic, error))?;
                 let mut waiting = self.waiting();
                 if waiting.len() >= MAX_REMEMBERED {
                     waiting.clear();
                 }
-                waiting.insert(key.clone(), (first, Instant::now()));
+                waiting.insert(key.clone(), Chunks { first, written_at: Instant::now(), topic_id });
                 first
             }
         };
         Ok(Spilled { at: format!("{topic}:{}:{}", first.partition, first.offset), length: bytes.len(), sha256: key.1 })
     }
 
-    fn waiting(&self) -> MutexGuard<'_, HashMap<(String, String), (Landed, Instant)>> {
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -65,7 +65,7 @@ impl Writer {
             compacted_outputs: route.outputs.values().filter(is_compacted).cloned().collect(),
             principal: settings.principal().map(String::from),
             producer: Producer::new(settings, Some(&route.name), smallest_limit),
-            overflow: Overflow::default(),
+            overflow: Overflow::new(cluster),
             withdrawals: watch::Sender::new(()),
         }
     }

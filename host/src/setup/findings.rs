@@ -101,6 +101,7 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_crea
                 }
             };
             const GRANT: &str = "grant the ACLs that `nixie topics` lists";
+            const DESCRIBE: &str = "grant DescribeConfigs on it";
             match survey.found(topic) {
                 Found::Forbidden if need.purpose == Purpose::Control => {
                     add(Warning, "no-control-topic", &format!("may not be used, so it lacks {LACKS}"), GRANT)
@@ -131,14 +132,35 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_crea
                         judge_topic(route, &need, actual, need.source.and_then(|source| survey.config(source)), add)
                     }
                     None if cluster.is_embedded() => {}
-                    None => {
-                        add(Warning, "config-unknown", "does not tell its config, so its limits are not checked", GRANT)
-                    }
+                    None if !survey.is_config_denied(topic) => add(
+                        Warning,
+                        "config-unknown",
+                        "does not tell its config, so its limits are not checked",
+                        "see that it is as `nixie topics` says",
+                    ),
+                    None if keeps_records(route, &need) => add(
+                        Error,
+                        "topic-forbidden",
+                        "does not tell its config, so it may be compacted and erase records",
+                        DESCRIBE,
+                    ),
+                    None => add(
+                        Warning,
+                        "config-unknown",
+                        "does not tell its config, so its limits are not checked",
+                        DESCRIBE,
+                    ),
                 },
             }
         }
     }
     findings
+}
+
+/// It has the only copy of what is written to it, once the commit has moved on.
+fn keeps_records(route: &Route, need: &Need) -> bool {
+    (need.purpose.is_own() && need.purpose != Purpose::Control)
+        || route.compensation_topics().any(|it| it == need.topic)
 }
 
 fn judge_topic(
@@ -155,8 +177,7 @@ fn judge_topic(
         }
         return;
     }
-    let takes_letters = route.compensation_topics().any(|topic| topic == need.topic);
-    if actual.is_compacted && (need.purpose.is_own() || takes_letters) {
+    if actual.is_compacted && keeps_records(route, need) {
         add(
             Error,
             "topic-compacted",

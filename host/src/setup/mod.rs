@@ -12,14 +12,13 @@ use needs::Need;
 pub use needs::Purpose;
 
 use crate::config::{Config, MAX_RETRY_TOPICS, Route};
-use crate::kafka::{Cluster, Found, TopicConfig, TopicFacts, TopicSpec};
+use crate::kafka::{Cluster, Denied, Found, TopicConfig, TopicFacts, TopicSpec};
 
 /// Every topic that the config names, as the cluster has it.
 #[derive(Default)]
 pub struct Survey {
     topics: BTreeMap<String, Found>,
-    /// Of the topics whose config the broker tells.
-    configs: BTreeMap<String, TopicConfig>,
+    configs: BTreeMap<String, Result<TopicConfig, Denied>>,
 }
 
 impl Survey {
@@ -39,7 +38,7 @@ impl Survey {
             }
         }
         let existing = survey.topics.keys().map(String::as_str).filter(|topic| survey.facts(topic).is_some());
-        survey.configs = cluster.configs(&existing.collect::<Vec<_>>()).await?;
+        survey.configs = cluster.configs_or_denials(&existing.collect::<Vec<_>>()).await?;
         Ok(survey)
     }
 
@@ -65,7 +64,7 @@ impl Survey {
     pub async fn create(&mut self, cluster: &Cluster, topic: &str, spec: &TopicSpec) -> Result<()> {
         cluster.create_topic(topic, spec).await?;
         self.topics.insert(topic.into(), cluster.topic(topic)?);
-        self.configs.extend(cluster.configs(&[topic]).await?);
+        self.configs.extend(cluster.configs_or_denials(&[topic]).await?);
         Ok(())
     }
 
@@ -95,7 +94,11 @@ impl Survey {
     }
 
     pub fn config(&self, topic: &str) -> Option<TopicConfig> {
-        self.configs.get(topic).copied()
+        self.configs.get(topic)?.ok()
+    }
+
+    pub fn is_config_denied(&self, topic: &str) -> bool {
+        self.configs.get(topic).is_some_and(Result::is_err)
     }
 
     /// The retry topics of a source, in order: those in `delays`, then any more that exist.

@@ -37,7 +37,7 @@ impl Purpose {
     }
 
     pub fn is_read(self) -> bool {
-        !matches!(self, Self::Output | Self::Overflow)
+        self != Self::Output
     }
 }
 

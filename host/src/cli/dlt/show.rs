@@ -104,9 +104,11 @@ fn print_text(letter @ Letter { facts, .. }: &Letter, row: &Row, shown: &Shown) 
         ("Key", Some(bytes(row.record.key()))),
     ];
     print(table(["Letter", &row.id], fields.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))))?;
-    let headers = Vec::from_iter(row.record.headers().map(|it| [bytes(Some(it.name)), bytes(it.value)]));
+    // Not as a table, which would pad each of thousands to the longest.
+    let headers =
+        Vec::from_iter(row.record.headers().map(|it| format!("{}: {}", bytes(Some(it.name)), bytes(it.value))));
     if !headers.is_empty() {
-        print(format_args!("\n{}", table(["HEADER", "VALUE"], headers)))?;
+        print(format_args!("\nHeaders:\n{}", indented(&headers.join("\n"))))?;
     }
     if !shown.history.is_empty() {
         print(format_args!("\n{}", table(audit::HEAD, shown.history.iter().map(audit::cells))))?;

@@ -1,5 +1,6 @@
 //! The poll loop: one member of the group, from joining to leaving.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
@@ -13,6 +14,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::commits::Committer;
 use super::placing::refused_position;
+use super::recreation::TopicIds;
 use super::{Batch, Command, CommitNews, Duty, Event, Subscription};
 use crate::delivery::PartitionId;
 use crate::kafka::offsets;
@@ -55,7 +57,13 @@ pub struct Member<'a> {
     /// Given by the group, which waits until we have found where to start.
     pub offered: Option<Vec<PartitionId>>,
     /// Partitions whose position the broker has refused, with that position if they had one.
-    pub misplaced: Vec<(PartitionId, Option<i64>)>,
+    pub misplaced: VecDeque<(PartitionId, Option<i64>)>,
+    /// When the broker may next be asked about those.
+    pub place_at: Instant,
+    pub assigned: BTreeSet<PartitionId>,
+    /// Of recreated topics. They stay paused, and what comes for them is dropped.
+    pub held: BTreeSet<PartitionId>,
+    pub topic_ids: TopicIds<'a>,
     queue: Queue<'a>,
     batch: Batch,
     post: &'a Post,
@@ -68,7 +76,11 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
         subscription,
         committer: Committer::new(&client, subscription, news),
         offered: None,
-        misplaced: Vec::new(),
+        misplaced: VecDeque::new(),
+        place_at: Instant::now(),
+        assigned: BTreeSet::new(),
+        held: BTreeSet::new(),
+        topic_ids: TopicIds::new(&client, subscription, post.duty),
         queue: Queue::of_consumer(client.client()),
         batch: Batch::default(),
         post,
@@ -80,6 +92,8 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
             member.await_release();
         }
     }
+    // It is leaving anyway, and the last commit is put right before anything can fail.
+    let _ = member.look_for_recreated_topics(true);
     let (deadline, committed) = (Instant::now() + COMMIT_PATIENCE, member.commit_last());
     // During a rebalance the other member's commit waits for this one to rejoin, which a static one that has gone never does.
     post.unfinished.fetch_sub(1, Ordering::Relaxed);
@@ -103,6 +117,7 @@ impl Member<'_> {
             if self.is_closing {
                 return Ok(());
             }
+            self.look_for_recreated_topics(false)?;
             self.committer.go_on();
             self.place_partitions()?;
 
@@ -120,7 +135,7 @@ impl Member<'_> {
     fn handle(&mut self, notice: Notice) -> Result<bool> {
         match notice {
             Notice::Record(message) => {
-                if let Some(id) = self.subscription.id(message.topic, message.partition) {
+                if let Some(id) = self.id_to_read(message.topic, message.partition) {
                     self.batch.push(id, &message);
                 }
                 return Ok(!self.batch.is_full());
@@ -139,10 +154,18 @@ impl Member<'_> {
         if let Some((code, reason)) = self.client.client().fatal_error() {
             bail!("the consumer cannot go on: {reason}; {}", reporter::mend(code));
         }
-        let at = at.and_then(|at| Some((self.subscription.id(at.topic.as_bytes(), at.partition)?, at.offset)));
+        let at = at.and_then(|at| Some((self.id_to_read(at.topic.as_bytes(), at.partition)?, at.offset)));
         match (code, at) {
             (PartitionEOF, Some((id, next))) if next >= 0 => self.batch.push_end(id, next),
-            (AutoOffsetReset, Some((id, position))) => self.misplaced.push((id, refused_position(position, reason))),
+            (AutoOffsetReset, Some((id, at))) => self.misplaced.push_back((id, refused_position(at, reason))),
+            (PartitionEOF | AutoOffsetReset, None) => {}
+            // librdkafka says these once. Retries would go on to a topic that nobody reads, and expire there.
+            (TopicAuthorizationFailed, Some((id, _))) => {
+                bail!("it may not read its topic; grant Read on the topic `{}`", self.subscription.name(id).0)
+            }
+            (GroupAuthorizationFailed, _) => {
+                bail!("it may not join its group; grant Read on the group `{}`", self.subscription.group)
+            }
             // librdkafka would read on behind the batch, and the commit would pass it.
             (BadMessage | BadCompression | NotImplemented, Some((id, offset))) => {
                 let (topic, partition) = self.subscription.name(id);
@@ -157,6 +180,8 @@ impl Member<'_> {
 
     fn revoke(&mut self, partitions: Vec<PartitionId>) -> Result<()> {
         if !self.is_closing {
+            // The next owner could not tell that the last commit is one in the old topic.
+            self.look_for_recreated_topics(true)?;
             let are_lost = self.client.assignment_lost();
             self.emit(Event::Revoking { by: self.post.duty, partitions: partitions.clone(), are_lost });
             self.await_release();
@@ -166,6 +191,7 @@ impl Member<'_> {
         }
         self.committer.forget(&partitions);
         self.misplaced.retain(|(id, _)| !partitions.contains(id));
+        [&mut self.assigned, &mut self.held].into_iter().for_each(|ids| ids.retain(|id| !partitions.contains(id)));
         // A pause would outlive the assignment.
         let list = self.list(&partitions);
         self.client.resume(&list)?;
@@ -232,7 +258,8 @@ impl Member<'_> {
             Command::Commit(checkpoints) | Command::Release(checkpoints) | Command::Close(checkpoints) => {
                 self.committer.add(checkpoints)
             }
-            Command::Pause(changes) => {
+            Command::Pause(mut changes) => {
+                changes.retain(|(id, _)| !self.held.contains(id));
                 let those = |wanted| {
                     offsets::list(
                         changes.iter().filter(|(_, pause)| *pause == wanted).map(|(id, _)| self.subscription.name(*id)),
@@ -265,6 +292,10 @@ impl Member<'_> {
 
     pub fn list(&self, partitions: &[PartitionId]) -> rdkafka::TopicPartitionList {
         offsets::list(partitions.iter().map(|id| self.subscription.name(*id)))
+    }
+
+    fn id_to_read(&self, topic: &[u8], index: i32) -> Option<PartitionId> {
+        self.subscription.id(topic, index).filter(|id| !self.held.contains(id))
     }
 
     fn ids(&self, partitions: &[Position]) -> Vec<PartitionId> {

@@ -7,6 +7,7 @@ mod batch;
 mod commits;
 mod member;
 mod placing;
+mod recreation;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -33,6 +34,8 @@ pub struct Subscription {
     /// A [`PartitionId`]'s topic is its place here.
     pub topics: Vec<(Arc<str>, Start, Duty)>,
     pub out_of_range: OutOfRange,
+    /// The embedded broker tells none.
+    pub has_topic_ids: bool,
 }
 
 /// Which member reads a topic.
@@ -67,6 +70,11 @@ pub enum Event {
         gap: Gap,
         new_position: Option<i64>,
     },
+    /// Its topic is a new one of the same name. Reading starts again at offset 0, unless it is held.
+    Recreated {
+        partition: PartitionId,
+        is_held: bool,
+    },
     /// Nothing more is read. Answer with [`Consumer::close`].
     Failed(anyhow::Error),
     /// Of one member. The error says that its last commit did not get through.
@@ -95,6 +103,7 @@ impl Consumer {
     pub fn start(settings: &Settings, mut subscription: Subscription, pulse: impl Fn() -> Pulse) -> Result<Self> {
         // It serves one instance, and is slow to take in a second member.
         if settings.is_for_mock() {
+            subscription.has_topic_ids = false;
             subscription.topics.iter_mut().for_each(|(.., duty)| *duty = Duty::Sources);
         }
         let mut clients = Vec::new();

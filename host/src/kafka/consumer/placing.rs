@@ -3,7 +3,8 @@
 //! nixie decides this itself. librdkafka's `auto.offset.reset` cannot tell a new group from lost records.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rdkafka::consumer::Consumer;
@@ -30,17 +31,20 @@ impl Member<'_> {
                 Ok(starts) => self.accept(starts)?,
                 Err(code) => report(code),
             }
-        } else if let Some(&(id, position)) = self.misplaced.last() {
-            match self.log(id) {
-                Ok(log) => {
-                    self.misplaced.pop();
-                    let (topic, partition) = self.subscription.name(id);
-                    match position {
-                        Some(position) => self.reposition(id, Gap { topic: topic.into(), partition, position, log })?,
-                        None => self.restart_at(id, log.start)?,
+        } else if !self.misplaced.is_empty() && Instant::now() >= self.place_at {
+            self.look_for_recreated_topics(true)?;
+            while let Some((id, position)) = self.misplaced.pop_front() {
+                match (self.log(id), position) {
+                    (Ok(log), Some(position)) => self.reposition(id, position, log)?,
+                    (Ok(log), None) => self.restart_at(id, log.start)?,
+                    // The wait for one that has no leader must not keep the others from being read or placed.
+                    (Err(code), _) => {
+                        report(code);
+                        self.misplaced.push_back((id, position));
+                        self.place_at = Instant::now() + PATIENCE;
+                        break;
                     }
                 }
-                Err(code) => report(code),
             }
         }
         Ok(())
@@ -51,15 +55,17 @@ impl Member<'_> {
         self.assign(starts.iter().map(|(id, commit)| (*id, commit.as_ref().map(|commit| commit.offset))))?;
         let partitions: Vec<_> = starts.iter().map(|(id, _)| *id).collect();
         self.client.resume(&self.list(&partitions))?;
+        self.assigned.extend(partitions);
         let found = starts.iter().filter_map(|(id, commit)| Some((*id, commit.as_ref()?.offset)));
         self.committer.tell(CommitNews::Found(found.collect()));
         self.emit(Event::Assigned(starts));
         Ok(())
     }
 
-    fn reposition(&mut self, partition: PartitionId, gap: Gap) -> Result<()> {
-        let is_in_log = (gap.log.start..=gap.log.end).contains(&gap.position);
-        let earliest_unread = if is_in_log { gap.position } else { gap.log.start };
+    fn reposition(&mut self, partition: PartitionId, position: i64, log: Range<i64>) -> Result<()> {
+        let earliest_unread = if (log.start..=log.end).contains(&position) { position } else { log.start };
+        let topic = self.subscription.name(partition).0.into();
+        let gap = Gap { topic, partition: partition.index, position: Some(position), log };
         let new_position = (self.subscription.out_of_range == OutOfRange::Earliest).then_some(earliest_unread);
         if let Some(position) = new_position {
             self.restart_at(partition, position)?;
@@ -69,7 +75,7 @@ impl Member<'_> {
     }
 
     /// A partition that has stopped on a refused position cannot seek.
-    fn restart_at(&self, partition: PartitionId, position: i64) -> Result<()> {
+    pub fn restart_at(&self, partition: PartitionId, position: i64) -> Result<()> {
         self.client.incremental_unassign(&self.list(&[partition]))?;
         self.assign([(partition, Some(position))].into_iter())
     }
@@ -108,12 +114,25 @@ impl Member<'_> {
         if self.commits(&all)?.iter().any(|(_, commit)| commit.is_some()) {
             return Ok(());
         }
-        let ends =
-            all.iter().map(|id| Ok((*id, Checkpoint::from_commit(self.log(*id)?.end, &[])))).collect::<Asked<_>>()?;
-        self.committer.add(ends);
+        let logs: Vec<_> = all.iter().map(|id| self.log(*id)).collect::<Asked<_>>()?;
+        self.committer
+            .add(all.iter().zip(&logs).map(|(id, log)| (*id, Checkpoint::from_commit(log.end, &[]))).collect());
         let is_anchored = self.committer.flush(COMMIT_PATIENCE);
         self.committer.forget(&all);
-        if is_anchored { Ok(()) } else { Err(RDKafkaErrorCode::OperationTimedOut) }
+        if !is_anchored {
+            return Err(RDKafkaErrorCode::OperationTimedOut);
+        }
+        // Not only for a new group: Kafka also drops offsets that expire, and those of a deleted topic.
+        let (route, records) = (&self.subscription.route, logs.iter().map(|log| log.end - log.start).sum::<i64>());
+        if records > 0 {
+            tracing::warn!(
+                route,
+                topic = name,
+                records,
+                "the group has no offsets, so `start = \"latest\"` passes over records"
+            );
+        }
+        Ok(())
     }
 
     fn commits(&self, partitions: &[PartitionId]) -> Asked<Vec<(PartitionId, Option<Checkpoint>)>> {
@@ -128,7 +147,7 @@ impl Member<'_> {
         Ok(read.collect())
     }
 
-    fn log(&self, id: PartitionId) -> Asked<std::ops::Range<i64>> {
+    fn log(&self, id: PartitionId) -> Asked<Range<i64>> {
         let (topic, partition) = self.subscription.name(id);
         let (start, end) =
             self.client.fetch_watermarks(topic, partition, PATIENCE).map_err(|error| reporter::code(&error))?;

@@ -7,6 +7,7 @@
 mod group;
 mod message;
 mod queue;
+mod topic;
 
 use std::ffi::{CStr, c_char};
 
@@ -18,6 +19,7 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 pub use group::{group_names, groups_with_commits, member_client_ids};
 pub use message::Message;
 pub use queue::{Notice, Queue};
+pub use topic::TopicId;
 
 use crate::record::Header;
 

@@ -2,7 +2,7 @@
 
 use super::Driver;
 use crate::delivery::PartitionId;
-use crate::kafka::{Event, Fetched};
+use crate::kafka::{Event, Fetched, Gap};
 use crate::letter::{self, Reading};
 use crate::record::{Millis, Origin};
 use crate::route::inputs::Input;
@@ -37,6 +37,16 @@ impl Driver {
             Event::OutOfRange { partition, gap, new_position: None } => {
                 self.gaps.insert(partition, gap);
                 self.look(now);
+            }
+            Event::Recreated { partition, is_held } => {
+                self.machine.repositioned(partition, 0);
+                let gap = Gap::of_recreated(&self.inputs[partition.topic].topic, partition.index);
+                if is_held {
+                    self.gaps.insert(partition, gap);
+                    self.look(now);
+                } else {
+                    observers::log_passed_gap(&self.route, &gap);
+                }
             }
             Event::Failed(error) => {
                 self.failure = Some(error);

@@ -1,6 +1,7 @@
 //! The route's one task. It owns the machine, so nothing is locked.
 
 mod intake;
+mod stall;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -53,6 +54,7 @@ pub struct Driver {
     writes: FuturesUnordered<BoxFuture<'static, Sent>>,
     observers: Vec<Box<dyn Observer>>,
     looked_at: Millis,
+    doubt: stall::Doubt,
     pulse: Pulse,
     /// The partitions that `out_of_range` holds.
     gaps: BTreeMap<PartitionId, Gap>,
@@ -91,6 +93,7 @@ impl Driver {
             writes: FuturesUnordered::new(),
             observers: observers.collect(),
             looked_at: 0,
+            doubt: stall::Doubt::default(),
             pulse: pulse("task"),
             gaps: BTreeMap::new(),
             drain_time: MAX_DRAIN.min(settings.max_poll_interval() / 2).as_millis() as Millis,
@@ -124,7 +127,7 @@ impl Driver {
             let intake_at =
                 (!is_intake_due && self.machine.has_ample_work()).then_some(self.took_event_at + INTAKE_INTERVAL);
             let wake_at = self.machine.next_deadline().into_iter().chain(intake_at).min().filter(|_| !has_more_to_do);
-            let wait = Duration::from_millis(wake_at.map_or(0, |at| (at - now).max(0).unsigned_abs()));
+            let wait = Duration::from_millis(wake_at.map_or(0, |at| at.saturating_sub(now).max(0).unsigned_abs()));
             tokio::select! {
                 event = self.consumer.next(), if intake_at.is_none() && self.unread.is_empty() => {
                     self.take(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
@@ -173,7 +176,8 @@ impl Driver {
     }
 
     fn tell_commits(&mut self) {
-        for news in self.consumer.commit_news() {
+        for news in Vec::from_iter(self.consumer.commit_news()) {
+            self.settle_doubt(&news);
             self.observers.iter_mut().for_each(|observer| observer.committed(&news));
         }
     }

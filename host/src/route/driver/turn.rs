@@ -18,7 +18,7 @@ const SUCCESSES_PER_CLOCK_READING: u32 = 8;
 impl Driver {
     /// Carries out actions for one turn, and says whether that was too short.
     pub(super) fn act(&mut self) -> Result<bool> {
-        let began_at = now();
+        let began_at = self.now();
         let (mut time, mut quick_successes) = (began_at, 0_u32);
         while let Some(action) = self.next_action(time) {
             match action {
@@ -35,10 +35,10 @@ impl Driver {
                 Action::Write(job, write) => self.writes.push(self.writer.send(job, write, &self.version.plugins)),
             }
             let series = self.calls.ended_series()?;
+            (time, quick_successes) = (self.now(), 0);
             // The next one first, so that its core does not idle.
             self.start_series(time);
             series.into_iter().for_each(|series| self.series_ended(series));
-            (time, quick_successes) = (now(), 0);
             if !(began_at..began_at + TURN).contains(&time) {
                 return Ok(true);
             }
@@ -77,12 +77,13 @@ impl Driver {
 
     fn series_ended(&mut self, Series { began, finished, rest }: Series) {
         self.machine.end_series(began, rest);
-        let now = now();
+        let now = self.now();
         finished.into_iter().for_each(|finished| self.call_finished_at(now, finished));
     }
 
     fn call_finished(&mut self, finished: Finished) {
-        self.call_finished_at(now(), finished);
+        let now = self.now();
+        self.call_finished_at(now, finished);
     }
 
     fn call_finished_at(&mut self, now: Millis, finished: Finished) {

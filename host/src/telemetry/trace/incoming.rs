@@ -34,8 +34,10 @@ pub fn context(content: &Content, plain_headers: &[String]) -> Option<SpanContex
 }
 
 pub fn w3c(traceparent: &str, tracestate: Option<&str>) -> Option<SpanContext> {
-    // The SDK would take ids of any length.
-    traceparent.split('-').map(str::len).take(4).eq([2, 32, 16, 2]).then_some(())?;
+    // The SDK would take ids of any length or with a sign, and a state that no HTTP header can hold.
+    let mut fields = traceparent.split('-');
+    [2, 32, 16, 2].into_iter().try_for_each(|length| hex(fields.next()?, &[length]).map(drop))?;
+    let tracestate = tracestate.filter(|state| state.bytes().all(|byte| matches!(byte, b'\t' | b' '..=b'~')));
     let headers = [("traceparent", traceparent), ("tracestate", tracestate.unwrap_or_default())];
     let headers: HashMap<_, _> = headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
@@ -72,4 +74,24 @@ fn trace_id(text: &str) -> Option<TraceId> {
 
 fn hex<'a>(text: &'a str, lengths: &[usize]) -> Option<&'a str> {
     (lengths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+
+    #[test]
+    fn a_sign_is_no_hex_digit() {
+        for start in [0, 3, 36, 53] {
+            assert_eq!(w3c(&format!("{}+{}", &TRACEPARENT[..start], &TRACEPARENT[start + 1..]), None), None);
+        }
+    }
+
+    #[test]
+    fn a_state_that_is_not_printable_is_dropped_and_the_context_kept() {
+        let state = |state| w3c(TRACEPARENT, Some(state)).unwrap().trace_state().header();
+        assert_eq!(["a=1,\tb=2", "a=1\r\n2", "a=\0", "a=é"].map(state), ["a=1,b=2", "", "", ""]);
+    }
 }

@@ -1,5 +1,7 @@
 //! A processor that does what each record's value says, for tests of the sandbox and the policy.
 
+mod wasi;
+
 use std::hint::black_box;
 use std::time::Duration;
 
@@ -10,10 +12,16 @@ use nixie_sdk::prelude::*;
 struct Settings {
     #[serde(default, rename = "spin", deserialize_with = "spin_in_configure")]
     _spin: (),
+    #[serde(default, rename = "blurt", deserialize_with = "panic_in_configure")]
+    _blurt: (),
 }
 
 fn spin_in_configure<'de, D: serde::Deserializer<'de>>(_: D) -> Result<(), D::Error> {
     spin()
+}
+
+fn panic_in_configure<'de, D: serde::Deserializer<'de>>(setting: D) -> Result<(), D::Error> {
+    panic!("cannot use {}", <String as serde::Deserialize>::deserialize(setting)?)
 }
 
 fn process(message: &Message, _: &Settings) -> Result<(), Failure> {
@@ -23,10 +31,12 @@ fn process(message: &Message, _: &Settings) -> Result<(), Failure> {
     let number = || argument.parse::<usize>().expect("a number");
     match order {
         "ok" => message.forward("out"),
+        "pass" => {}
+        "later" if message.attempt() > 1 => {}
         "panic" => panic!("told to panic"),
         "spin" => spin(),
         "compute" => drop(black_box((0..number() * 1_000_000).fold(0, |sum: usize, step| black_box(sum ^ step)))),
-        "sleep" => sleep(Duration::from_millis(number() as u64)),
+        "sleep" => wasi::sleep(Duration::from_millis(number() as u64)),
         "recurse" => drop(black_box(vec![recurse(0)])),
         "leak" => std::mem::forget(black_box(vec![1_u8; number()])),
         "emit" => message.emit("out", message.key(), Some(&noise(number())), &[Header::new("made-by", "probe")]),
@@ -36,6 +46,15 @@ fn process(message: &Message, _: &Settings) -> Result<(), Failure> {
         "emit-to" => message.forward(argument),
         "log" => (0..number()).for_each(|line| log!("line {line} \x1b[31m")),
         "get" => drop(http::get(argument).send()?.error_for_status()?),
+        "look" => return Err(Failure::rejected("seen", wasi::look_around())),
+        "stuff" => return Err(Failure::rejected("kept", wasi::stuff_request(number()))),
+        "stuff-header" => wasi::stuff_header(number()),
+        "handles" => wasi::hoard_handles(),
+        "scramble" => {
+            let changed = Vec::from_iter(message.value().unwrap_or_default().iter().map(|byte| !byte));
+            message.emit("out", Some(b"changed"), Some(&changed), &[]);
+            return Err(Failure::rejected("scrambled", "told to fail"));
+        }
         "fail" => {
             message.emit("out", None, Some(b"must never be sent"), &[]);
             return Err(Failure::new(argument, "told to fail"));
@@ -65,13 +84,5 @@ fn noise(length: usize) -> Vec<u8> {
         std::iter::successors(Some(1_u64), |state| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1)));
     states.take(length).map(|state| (state >> 56) as u8).collect()
 }
-
-#[cfg(target_arch = "wasm32")]
-fn sleep(time: Duration) {
-    wasip2::clocks::monotonic_clock::subscribe_duration(time.as_nanos() as u64).block();
-}
-
-#[cfg(not(target_arch = "wasm32"))]
-use std::thread::sleep;
 
 nixie_sdk::export!(process, settings = Settings);

@@ -1,6 +1,8 @@
 //! The benchmarks, on one real broker. `docs/performance.md` has their method.
 
 mod desk;
+mod endurance;
+mod scale;
 mod swaps;
 mod throughput;
 
@@ -14,10 +16,10 @@ struct Arguments {
     /// The backlog, for `throughput`
     #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(i64).range(500_000..=20_000_000))]
     records: i64,
-    /// How often each contender runs, for `throughput` and `desk`
+    /// How often each contender runs, for `throughput`, `desk` and `scale`
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// How many swaps of each kind, for `swaps`
+    /// How many swaps of each kind, for `swaps` and `endurance`
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(4..=1000))]
     swaps: u16,
 }
@@ -27,20 +29,35 @@ enum Benchmark {
     Throughput,
     Swaps,
     Desk,
+    Scale,
+    Endurance,
 }
 
 fn main() {
     let Arguments { only, records, runs, swaps } = Arguments::parse();
     let broker = Broker::with_jvm(&["-Xmx1g"], "", &[]);
-    if only.is_none_or(|only| only == Benchmark::Throughput) {
-        throughput::run(&broker, records, runs);
+    for benchmark in Benchmark::value_variants().iter().filter(|it| only.is_none_or(|only| only == **it)) {
+        match benchmark {
+            Benchmark::Throughput => throughput::run(&broker, records, runs),
+            Benchmark::Swaps => swaps::run(&broker, swaps.into()),
+            Benchmark::Desk => desk::run(&broker, runs),
+            Benchmark::Scale => scale::run(&broker, runs),
+            Benchmark::Endurance => endurance::run(&broker, swaps.into()),
+        }
     }
-    if only.is_none_or(|only| only == Benchmark::Swaps) {
-        swaps::run(&broker, swaps.into());
-    }
-    if only.is_none_or(|only| only == Benchmark::Desk) {
-        desk::run(&broker, runs);
-    }
+}
+
+/// In user and kernel mode, over all its threads.
+fn cpu_seconds(process: u32) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).expect("the benchmark needs Linux");
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// A field of `/proc/PID/status`.

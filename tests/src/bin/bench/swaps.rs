@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nixie_tests::{Broker, Nixie, PATIENCE, Record, Rig, component};
+use nixie_tests::{Broker, Nixie, PATIENCE, Record, Rig, component_version};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
@@ -39,7 +39,7 @@ fn measure(broker: &Broker, name: &str, swaps: usize, swap: impl Fn(&Rig, Vec<u8
     // A small `max_pending` is full at once, so that later growth is the swaps'.
     let limits = format!("rate_limit = {RATE}\nmax_pending = '4MiB'");
     rig.configure(&format!("processor.plugin = 'plugin.wasm'\noutputs.out = '{{name}}.out'\n{limits}"));
-    rig.write("plugin.wasm", version(0));
+    rig.write("plugin.wasm", component_version("probe", 0));
     let mut nixie = rig.start();
     std::thread::sleep(Duration::from_secs(5));
 
@@ -47,7 +47,7 @@ fn measure(broker: &Broker, name: &str, swaps: usize, swap: impl Fn(&Rig, Vec<u8
     let (mut windows, mut memory) = (Vec::new(), vec![resident(&nixie, 0)]);
     for count in 1..=swaps {
         windows.push(timed(|| {
-            swap(&rig, version(count));
+            swap(&rig, component_version("probe", count as u64));
             nixie.wait_for_nth_log("plugin swapped", count - 1);
         }));
         memory.extend((count % (swaps / 4) == 0).then(|| resident(&nixie, count)));
@@ -61,11 +61,6 @@ fn measure(broker: &Broker, name: &str, swaps: usize, swap: impl Fn(&Rig, Vec<u8
     report(&format!("{name}: with no swap, ms"), 0, longest_gaps(&times, &quiet));
     report(&format!("{name}: across a swap, ms"), 0, longest_gaps(&times, &windows));
     println!("{name}: resident MB {}", memory.join(", "));
-}
-
-/// The probe with a custom section that holds the number: a new digest, so it is compiled anew.
-fn version(number: usize) -> Vec<u8> {
-    [std::fs::read(component("probe")).unwrap(), vec![0, 10, 1, b'v'], (number as u64).to_le_bytes().into()].concat()
 }
 
 fn resident(nixie: &Nixie, swaps: usize) -> String {

@@ -1,0 +1,67 @@
+//! A process that is told to stop does, whatever has become of Kafka.
+
+use nixie_tests::{Broker, Reply, Rig, Service, wait_until};
+
+use crate::*;
+
+#[test]
+fn sigterm_lets_calls_finish_and_spends_no_attempt() {
+    let (rig, service) =
+        (Rig::new("sigterm", 1), Service::start(|request| Reply::after(3000, request.body.parse().unwrap())));
+    configure_http(&rig, &service, "processor.timeout = '1m'");
+    rig.produce_values(["200", "404"]);
+    let nixie = rig.start();
+    wait_until("both calls", || service.count() == 2);
+    nixie.stop();
+    assert_eq!((rig.commits(), rig.kafka.count("sigterm.DLT")), (vec![1], 0));
+
+    service.answer(|_| Reply::now(404));
+    rig.catch_up();
+    assert_eq!(summary(&rig.expect("DLT", 1), &[ATTEMPTS]), ["404: 1"]);
+}
+
+#[test]
+fn a_second_signal_stops_at_once() {
+    let (rig, service) = (Rig::new("impatient", 1), Service::start(|_| Reply::never()));
+    configure_http(&rig, &service, "processor.timeout = '1h'");
+    rig.produce_values(["hangs"]);
+    let mut nixie = rig.start();
+    wait_until("the call", || service.count() == 1);
+    nixie.signal("INT");
+    nixie.wait_for_log("stopping");
+    nixie.signal("INT");
+    assert_has(&nixie.wait().expect_status(1).stderr, &["stopped at once"]);
+    assert!(rig.commits()[0] <= 0);
+}
+
+#[test]
+fn sigterm_ends_the_process_when_the_broker_is_gone() {
+    let broker = Broker::start("", &[]);
+    let (rig, service) = (
+        Rig::bare(&broker.address, "orphan"),
+        Service::start(|request| Reply::after(3000, request.body.parse().unwrap())),
+    );
+    rig.kafka.create("orphan", 1, &[]);
+    configure_http(&rig, &service, "processor.timeout = '1m'");
+    rig.produce_values(["200", "404"]);
+    let mut nixie = rig.start();
+    wait_until("both calls", || service.count() == 2);
+    drop(broker);
+    assert_has(&nixie.wait_for_log("partition is blocked"), &["orphan:0:1", "Kafka does not answer"]);
+    nixie.signal("TERM");
+    assert_has(&nixie.wait().expect_status(1).stderr, &["be processed again"]);
+}
+
+#[test]
+fn sigterm_ends_the_process_when_its_topics_are_deleted() {
+    let (rig, service) = (Rig::new("topicless", 1), Service::start(|_| Reply::after(3000, 404)));
+    configure_http(&rig, &service, "processor.timeout = '1m'");
+    rig.produce_values(["one"]);
+    let nixie = rig.start();
+    wait_until("the call", || service.count() == 1);
+    ["topicless.DLT", "topicless.retry.1", "topicless"].into_iter().for_each(|topic| rig.kafka.delete(topic));
+    nixie.signal("TERM");
+    let ended = nixie.wait();
+    assert!(matches!(ended.status, Some(0 | 1)), "{ended:?}");
+    assert!(rig.kafka.commits("topicless", "topicless", 1)[0].0 <= 0);
+}

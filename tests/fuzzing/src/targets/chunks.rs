@@ -1,0 +1,34 @@
+//! Reassembly gives the exact bytes or an error.
+
+use crate::input;
+use crate::letter::overflow::{Pieces, chunks};
+use crate::record::{Content, Header, sha256};
+
+/// The first field's value is the whole. Each other field is a chunk, with its place for a name.
+pub fn check(input: &[u8]) {
+    let fields = input::fields(input);
+    let Some((first, others)) = fields.split_first() else { return };
+    let whole = first.value.as_deref().unwrap_or_default();
+    let strays = Vec::from_iter(others.iter().map(|field| {
+        Content::new(None, field.value.as_deref(), [Header { name: b"x-nixie-chunk", value: Some(&field.name) }])
+    }));
+    let digest = sha256(whole);
+    let join = |length, chunks: &[Content]| {
+        let mut pieces = Pieces::new(length);
+        let _ = chunks.iter().try_for_each(|chunk| pieces.add(chunk));
+        pieces.whole(&digest).ok()
+    };
+    assert!(join(whole.len(), &strays).is_none_or(|bytes| bytes == whole));
+    for claimed in [whole.len() + 1, 256 << 20, usize::MAX] {
+        assert_eq!(join(claimed, &strays), None);
+    }
+
+    let cut = |size| Vec::from_iter(chunks(whole, size, |_| String::new()));
+    let (run, rerun) = (cut(first.name.len() + 1), cut(others.len() + 1));
+    let broken_off = input.len() % run.len();
+    assert_eq!(join(whole.len(), &[&run[..], &strays].concat()).as_deref(), Some(whole));
+    assert_eq!(join(whole.len(), &[&run[..broken_off], &rerun].concat()).as_deref(), Some(whole));
+    if !whole.is_empty() {
+        assert_eq!(join(whole.len(), &[&run[..broken_off], &run[broken_off + 1..]].concat()), None);
+    }
+}

@@ -1,0 +1,136 @@
+//! All that runs, and how it is brought to rest.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nixie_tests::{Cluster, Rig, component_version};
+use tempfile::TempDir;
+
+use crate::Arguments;
+use crate::dependency::Dependency;
+use crate::fleet::Fleet;
+use crate::traffic::Traffic;
+
+pub const SOURCE: &str = "chaos";
+pub const DLT: &str = "chaos.DLT";
+pub const CONCURRENCY: usize = 16;
+/// Each is a group on the one source. Only the first has retry topics.
+pub const ROUTES: [&str; 2] = ["ladder", "strict"];
+pub const RETRY_TOPICS: [&str; 2] = ["chaos.retry.1", "chaos.retry.2"];
+const PARTITIONS: i32 = 6;
+const SETTLE_PATIENCE: Duration = Duration::from_secs(300);
+
+pub struct World {
+    pub fleet: Fleet,
+    pub service: Dependency,
+    pub rig: Arc<Rig>,
+    pub cluster: Cluster,
+    pub began: Instant,
+    logs: TempDir,
+}
+
+impl World {
+    pub fn start(arguments: &Arguments) -> Self {
+        let (cluster, logs) = (Cluster::start(), TempDir::with_prefix("nixie-chaos-").unwrap());
+        let rig = Arc::new(Rig::bare(&cluster.addresses, SOURCE).with_variable("INSTANCE", "operator"));
+        for topic in [SOURCE, "chaos.ladder", "chaos.strict"] {
+            rig.kafka.create(topic, PARTITIONS, &[]);
+        }
+        let service = Dependency::start(logs.path().join("calls"));
+        rig.write("worker.wasm", component_version("chaos-worker", 0));
+        rig.configure_whole(&config(arguments, &service.origin()));
+        rig.run(&["topics", "--create"], 0);
+        let fleet = Fleet::start(&rig, logs.path());
+        Self { fleet, service, rig, cluster, began: Instant::now(), logs }
+    }
+
+    pub fn wait_until_in_sync(&self) {
+        self.cluster.wait_until_in_sync(&[SOURCE, DLT, RETRY_TOPICS[0], "chaos.ladder", "chaos.strict"]);
+    }
+
+    /// Of the letters that succeed once they are redriven.
+    pub fn redrive_command(route: &'static str, state: &'static str) -> Vec<&'static str> {
+        let target = if route == ROUTES[0] { "route" } else { "source" };
+        vec![
+            "dlt",
+            "redrive",
+            "--route",
+            route,
+            "--error-type",
+            "rejected",
+            "--state",
+            state,
+            "--to",
+            target,
+            "--execute",
+        ]
+    }
+
+    /// Until every record has met its fate.
+    pub fn settle(&self, traffic: &mut Traffic) {
+        self.catch_up(traffic);
+        for route in ROUTES {
+            ["uncertain", "open"]
+                .into_iter()
+                .for_each(|state| drop(self.rig.run(&Self::redrive_command(route, state), 0)));
+        }
+        self.catch_up(traffic);
+    }
+
+    pub fn keep_logs(&self) -> PathBuf {
+        let kept = TempDir::with_prefix("nixie-chaos-").unwrap().keep();
+        std::fs::rename(self.logs.path(), &kept).unwrap();
+        kept
+    }
+
+    fn catch_up(&self, traffic: &mut Traffic) {
+        let deadline = Instant::now() + SETTLE_PATIENCE;
+        let reads = ROUTES.map(|route| (route, SOURCE)).into_iter().chain(RETRY_TOPICS.map(|topic| (ROUTES[0], topic)));
+        let (kafka, reads) = (&self.rig.kafka, Vec::from_iter(reads));
+        let ends = || Vec::from_iter(reads.iter().map(|(_, topic)| kafka.ends(topic)));
+        let commits = |(group, topic): &(&str, &str)| {
+            Vec::from_iter(kafka.commits(group, topic, PARTITIONS).into_iter().map(|(offset, _)| offset.max(0)))
+        };
+        loop {
+            // A record that always fails is parked only while others succeed.
+            traffic.send_good(60);
+            std::thread::sleep(Duration::from_millis(1200));
+            self.fleet.revive();
+            // The commits first: what they have passed on to a retry topic then shows in its end.
+            if Vec::from_iter(reads.iter().map(commits)) == ends() {
+                return;
+            }
+            if Instant::now() > deadline {
+                let status = self.rig.spawn(&["status"]).wait().stdout;
+                self.fleet.stop();
+                panic!("the routes do not catch up; logs are in {}\n{status}", self.keep_logs().display());
+            }
+        }
+    }
+}
+
+fn config(Arguments { protocol, static_members, .. }: &Arguments, service: &str) -> String {
+    let mut text = format!("[kafka.properties]\n'group.protocol' = '{protocol}'\n");
+    // Three brokers on a small machine choke on many small requests.
+    text += "'linger.ms' = 100\n'fetch.min.bytes' = 20000\n'fetch.wait.max.ms' = 300\n";
+    if protocol == "classic" {
+        text += "'session.timeout.ms' = 6000\n'heartbeat.interval.ms' = 500\n";
+    }
+    if *static_members {
+        text += "'group.instance.id' = '${INSTANCE}'\n";
+    }
+    for (route, delays) in ROUTES.into_iter().zip(["'300ms', '1s'", ""]) {
+        // `give_up_after` is shorter than every outage, so only the outage rules keep good records out of the DLT.
+        text += &format!(
+            "[routes.{route}]\ntopics = ['{SOURCE}']\nconcurrency = {CONCURRENCY}\noutputs.out = '{SOURCE}.{route}'
+             processor.plugin = 'worker.wasm'\nprocessor.settings.url = '{service}/${{INSTANCE}}/{route}'
+             processor.allow_http = ['{service}']\nprocessor.timeout = '3s'
+             classifier.plugin = 'builtin:rules'
+             classifier.settings.rules = [{{ error_type = 'repeat', class = 'harmless' }}]
+             retry = {{ backoff = '10ms', max_backoff = '100ms', delays = [{delays}], give_up_after = '2s' }}
+             breaker.probe = '50ms'\n"
+        );
+    }
+    text
+}
