@@ -74,7 +74,9 @@ fn any_timestamp_is_kept_and_delays_nothing() {
 
     let letters = rig.ask(&["dlt", "list"]);
     assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter["original_timestamp"].as_i64().unwrap())), times);
-    for command in ["dlt show times.DLT:0:2", "dlt stats", "dlt redrive --to source --execute", "dlt audit", "dlt archive old"] {
+    for command in
+        ["dlt show times.DLT:0:2", "dlt stats", "dlt redrive --to source --execute", "dlt audit", "dlt archive old"]
+    {
         rig.run(&words(command), 0);
     }
 }

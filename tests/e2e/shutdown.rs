@@ -1,5 +1,7 @@
 //! A process that is told to stop does, whatever has become of Kafka.
 
+use std::time::Duration;
+
 use nixie_tests::{Broker, Reply, Rig, Service, wait_until};
 
 use crate::*;
@@ -63,5 +65,25 @@ fn sigterm_ends_the_process_when_its_topics_are_deleted() {
     nixie.signal("TERM");
     let ended = nixie.wait();
     assert!(matches!(ended.status, Some(0 | 1)), "{ended:?}");
-    assert!(rig.kafka.commits("topicless", "topicless", 1)[0].0 <= 0);
+}
+
+#[test]
+fn the_last_commit_does_not_land_in_a_topic_that_is_recreated_meanwhile() {
+    let (rig, service) = (Rig::new("reborn", 1), Service::start(|_| Reply::after(2000, 200)));
+    configure_http(&rig, &service, "processor.timeout = '1m'");
+    rig.produce_values(["old"; 3]);
+    let mut nixie = rig.start();
+    wait_until("the calls", || service.count() == 3);
+    rig.kafka.delete("reborn");
+    nixie.signal("TERM");
+    nixie.wait_for_log("stopping");
+    // By then the calls have ended, and their commit is being refused.
+    std::thread::sleep(Duration::from_secs(3));
+    rig.kafka.create("reborn", 1, &[]);
+    rig.produce_values(["new"; 5]);
+    nixie.wait();
+
+    service.answer(|_| Reply::now(200));
+    rig.catch_up();
+    assert_eq!(service.accepted()[3..], ["new"; 5]);
 }

@@ -17,6 +17,10 @@ use crate::record::Millis;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// Among brokers.
+const NEWS_TRAVELS: Duration = Duration::from_secs(2);
+
+type Described = BTreeMap<String, Result<TopicConfig, Denied>>;
 
 pub struct Cluster {
     pub(super) settings: Settings,
@@ -120,7 +124,19 @@ impl Cluster {
     }
 
     /// A broker that cannot describe configs gives neither.
-    pub async fn configs_or_denials(&self, topics: &[&str]) -> Result<BTreeMap<String, Result<TopicConfig, Denied>>> {
+    pub async fn configs_or_denials(&self, topics: &[&str]) -> Result<Described> {
+        // A broker that has yet to hear of a new topic answers as it does for a denial.
+        let deadline = Instant::now() + NEWS_TRAVELS;
+        loop {
+            let described = self.describe(topics).await?;
+            if described.values().all(Result::is_ok) || Instant::now() >= deadline {
+                return Ok(described);
+            }
+            tokio::time::sleep(NEWS_TRAVELS / 10).await;
+        }
+    }
+
+    async fn describe(&self, topics: &[&str]) -> Result<Described> {
         let (Admin::Real(admin), Some(first)) = (&self.admin, topics.first()) else { return Ok(BTreeMap::new()) };
         // Any broker can tell. librdkafka would wait for a controller, which not every cluster names.
         let broker = self.metadata(first)?.brokers().first().map(|broker| broker.id());

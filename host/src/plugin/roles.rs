@@ -68,8 +68,7 @@ impl Plugins {
     pub async fn attempt(&self, record: &Arc<Record>, attempt: u32, began: Instant) -> Attempt {
         if let Some(failure) = outcome::past_limit(&record.content) {
             let rank = self.processor.rank_for(record);
-            let judgement = Judgement { failure, processor: self.processor_label(rank), ..Judgement::default() };
-            return Attempt { rank, result: Err(Box::new(judgement)) };
+            return Attempt { rank, result: Err(Box::pin(self.judge_as(rank, record, attempt, failure)).await) };
         }
         let answer = self.processor.ask(record, began, |plugin, began| plugin.process(Turn { record, attempt, began }));
         let answer = answer.await.expect("attempts are made only with a processor");
@@ -103,7 +102,9 @@ impl Plugins {
         let mut judgement = Box::new(Judgement { processor, is_canary, ..Judgement::default() });
         let began = Instant::now();
         let ask = |plugin, began| verdict(plugin, Turn { record, attempt, began }, &failure);
-        if let Some(answer) = self.classifier.ask(record, began, ask).await {
+        if outcome::past_limit(&record.content).is_none()
+            && let Some(answer) = self.classifier.ask(record, began, ask).await
+        {
             match answer.result {
                 Ok(verdict) => judgement.verdict = verdict,
                 Err(own) => judgement.classifier_failure = Some(own),

@@ -61,9 +61,5 @@ pub fn start(
 
 /// The wall clock, since a due time is read by other machines.
 pub fn now() -> Millis {
-    millis(SystemTime::now())
-}
-
-fn millis(time: SystemTime) -> Millis {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
 }

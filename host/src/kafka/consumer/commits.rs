@@ -1,9 +1,8 @@
 //! Commits, one request at a time, so that they arrive in order and polling never waits for them.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::mpsc::Sender;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
@@ -23,7 +22,7 @@ pub enum CommitNews {
     /// The commits that the partitions had when they were assigned.
     Found(Vec<(PartitionId, i64)>),
     /// As the broker has stored them, so without what did not fit the metadata.
-    Made { checkpoints: Checkpoints, times: Range<SystemTime> },
+    Made { checkpoints: Checkpoints, sent_at: Instant, took: Duration },
     /// This member commits nothing more for them.
     Ended(Vec<PartitionId>),
 }
@@ -35,7 +34,7 @@ pub struct Committer<'a> {
     unsent: BTreeMap<PartitionId, Checkpoint>,
     /// What the unanswered request holds.
     sent: Option<BTreeMap<PartitionId, Checkpoint>>,
-    sent_at: SystemTime,
+    sent_at: Instant,
     send_at: Instant,
     news: Sender<CommitNews>,
     metadata_bytes: usize,
@@ -50,7 +49,7 @@ impl<'a> Committer<'a> {
             answers,
             unsent,
             sent: None,
-            sent_at: SystemTime::UNIX_EPOCH,
+            sent_at: Instant::now(),
             send_at: Instant::now(),
             news,
             metadata_bytes: METADATA_BYTES,
@@ -113,7 +112,7 @@ impl<'a> Committer<'a> {
             element.set_offset(Offset::Offset(checkpoint.offset)).expect("a checkpoint is not negative");
             element.set_metadata(checkpoint.metadata(self.metadata_bytes));
         }
-        (self.sent, self.sent_at) = (Some(std::mem::take(&mut self.unsent)), SystemTime::now());
+        (self.sent, self.sent_at) = (Some(std::mem::take(&mut self.unsent)), Instant::now());
         match self.answers.commit(&list) {
             RDKafkaErrorCode::NoError => {}
             code => self.answered(code, &[]),
@@ -136,7 +135,7 @@ impl<'a> Committer<'a> {
                 Checkpoint::from_commit(checkpoint.offset, checkpoint.metadata(self.metadata_bytes).as_bytes())
             };
             let checkpoints = sent.into_iter().map(|(id, checkpoint)| (id, stored(checkpoint))).collect();
-            return self.tell(CommitNews::Made { checkpoints, times: self.sent_at..SystemTime::now() });
+            return self.tell(CommitNews::Made { checkpoints, sent_at: self.sent_at, took: self.sent_at.elapsed() });
         };
         for (id, checkpoint) in sent {
             self.unsent.entry(id).or_insert(checkpoint);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use rdkafka::ClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
@@ -63,6 +63,8 @@ pub struct Member<'a> {
     pub assigned: BTreeSet<PartitionId>,
     /// Of recreated topics. They stay paused, and what comes for them is dropped.
     pub held: BTreeSet<PartitionId>,
+    /// Of recreated topics, until the route knows it. Till then its checkpoints are of the old topic.
+    pub restarting: BTreeSet<PartitionId>,
     pub topic_ids: TopicIds<'a>,
     queue: Queue<'a>,
     batch: Batch,
@@ -80,6 +82,7 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
         place_at: Instant::now(),
         assigned: BTreeSet::new(),
         held: BTreeSet::new(),
+        restarting: BTreeSet::new(),
         topic_ids: TopicIds::new(&client, subscription, post.duty),
         queue: Queue::of_consumer(client.client()),
         batch: Batch::default(),
@@ -92,9 +95,8 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
             member.await_release();
         }
     }
-    // It is leaving anyway, and the last commit is put right before anything can fail.
-    let _ = member.look_for_recreated_topics(true);
-    let (deadline, committed) = (Instant::now() + COMMIT_PATIENCE, member.commit_last());
+    let (deadline, assigned) = (Instant::now() + COMMIT_PATIENCE, Vec::from_iter(member.assigned.clone()));
+    let (committed, _) = member.commit_last(&assigned);
     // During a rebalance the other member's commit waits for this one to rejoin, which a static one that has gone never does.
     post.unfinished.fetch_sub(1, Ordering::Relaxed);
     member.answer_group(deadline, || post.unfinished.load(Ordering::Relaxed) == 0);
@@ -179,29 +181,27 @@ impl Member<'_> {
     }
 
     fn revoke(&mut self, partitions: Vec<PartitionId>) -> Result<()> {
+        let mut recreated = Vec::new();
         if !self.is_closing {
-            // The next owner could not tell that the last commit is one in the old topic.
-            self.look_for_recreated_topics(true)?;
             let are_lost = self.client.assignment_lost();
             self.emit(Event::Revoking { by: self.post.duty, partitions: partitions.clone(), are_lost });
             self.await_release();
-            if let (Err(error), false) = (self.commit_last(), are_lost) {
+            let committed;
+            (committed, recreated) = self.commit_last(&partitions);
+            if let (Err(error), false) = (committed, are_lost) {
                 tracing::warn!(route = self.subscription.route, "{error}");
             }
         }
         self.committer.forget(&partitions);
         self.misplaced.retain(|(id, _)| !partitions.contains(id));
-        [&mut self.assigned, &mut self.held].into_iter().for_each(|ids| ids.retain(|id| !partitions.contains(id)));
+        for ids in [&mut self.assigned, &mut self.held, &mut self.restarting] {
+            ids.retain(|id| !partitions.contains(id));
+        }
         // A pause would outlive the assignment.
         let list = self.list(&partitions);
         self.client.resume(&list)?;
-        Ok(self.client.incremental_unassign(&list)?)
-    }
-
-    fn commit_last(&mut self) -> Result<()> {
-        let is_committed = self.committer.flush(COMMIT_PATIENCE);
-        ensure!(is_committed, anyhow!("the last commit did not get through, so some records will be processed again"));
-        Ok(())
+        self.client.incremental_unassign(&list)?;
+        self.start_anew(&recreated)
     }
 
     /// Whether the group was left in time.
@@ -255,9 +255,11 @@ impl Member<'_> {
     fn obey(&mut self, command: Command) {
         self.is_closing |= matches!(command, Command::Close(_));
         match command {
-            Command::Commit(checkpoints) | Command::Release(checkpoints) | Command::Close(checkpoints) => {
+            Command::Commit(mut checkpoints) | Command::Release(mut checkpoints) | Command::Close(mut checkpoints) => {
+                checkpoints.retain(|(id, _)| !self.restarting.contains(id));
                 self.committer.add(checkpoints)
             }
+            Command::Restarted(partition) => _ = self.restarting.remove(&partition),
             Command::Pause(mut changes) => {
                 changes.retain(|(id, _)| !self.held.contains(id));
                 let those = |wanted| {

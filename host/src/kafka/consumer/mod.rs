@@ -71,6 +71,7 @@ pub enum Event {
         new_position: Option<i64>,
     },
     /// Its topic is a new one of the same name. Reading starts again at offset 0, unless it is held.
+    /// Answer with [`Consumer::restarted`].
     Recreated {
         partition: PartitionId,
         is_held: bool,
@@ -85,6 +86,7 @@ type Checkpoints = Vec<(PartitionId, Checkpoint)>;
 
 enum Command {
     Pause(Vec<(PartitionId, bool)>),
+    Restarted(PartitionId),
     Commit(Checkpoints),
     Release(Checkpoints),
     Close(Checkpoints),
@@ -147,6 +149,10 @@ impl Consumer {
     /// A commit that fails is repeated, unless a newer one has come.
     pub fn commit(&self, checkpoints: Checkpoints) {
         self.tell_of(checkpoints, Command::Commit);
+    }
+
+    pub fn restarted(&self, partition: PartitionId) {
+        let _ = self.commands[&self.subscription.topics[partition.topic].2].send(Command::Restarted(partition));
     }
 
     pub fn release(&self, by: Duty, last: Checkpoints) {

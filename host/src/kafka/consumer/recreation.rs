@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::member::Member;
+use super::member::{COMMIT_PATIENCE, Member};
 use super::{Duty, Event, Subscription};
 use crate::config::OutOfRange;
-use crate::delivery::Checkpoint;
+use crate::delivery::{Checkpoint, PartitionId};
+use crate::kafka::Gap;
 use crate::kafka::raw::{Queue, TopicId};
 use crate::kafka::reporter::Reporter;
 
@@ -34,7 +35,7 @@ impl<'a> TopicIds<'a> {
     }
 
     /// The topics whose id has changed. `at_once` asks now, and waits for the answer.
-    fn changed(&mut self, at_once: bool) -> Vec<String> {
+    pub fn changed(&mut self, at_once: bool) -> Vec<String> {
         let now = Instant::now();
         if !self.topics.is_empty() && (at_once || (self.unanswered == 0 && now >= self.ask_at)) {
             self.answers.ask_topic_ids(self.topics.iter().copied(), if at_once { PATIENCE } else { ASK_INTERVAL });
@@ -57,22 +58,56 @@ impl<'a> TopicIds<'a> {
 
 impl Member<'_> {
     pub fn look_for_recreated_topics(&mut self, at_once: bool) -> Result<()> {
-        for topic in self.topic_ids.changed(at_once) {
-            let is_held = self.subscription.out_of_range == OutOfRange::Hold;
-            let partitions = self.assigned.iter().filter(|id| self.subscription.name(**id).0 == topic);
-            for partition in Vec::from_iter(partitions.copied()) {
-                // Kafka has dropped the old commits, but this member may have made one since.
-                self.committer.add(vec![(partition, Checkpoint::from_commit(0, &[]))]);
-                self.misplaced.retain(|(id, _)| *id != partition);
-                if is_held {
-                    self.held.insert(partition);
-                    self.client.pause(&self.list(&[partition]))?;
-                } else {
-                    self.restart_at(partition, 0)?;
-                }
-                self.emit(Event::Recreated { partition, is_held });
+        let recreated = self.topic_ids.changed(at_once);
+        self.start_anew(&recreated)
+    }
+
+    /// Not while a rebalance awaits its answer, which librdkafka would take this for.
+    pub fn start_anew(&mut self, recreated: &[String]) -> Result<()> {
+        let is_held = self.subscription.out_of_range == OutOfRange::Hold;
+        for partition in self.among(recreated, &self.assigned) {
+            self.commit_zero(partition);
+            self.restarting.insert(partition);
+            self.misplaced.retain(|(id, _)| *id != partition);
+            if is_held {
+                self.held.insert(partition);
+                self.client.pause(&self.list(&[partition]))?;
+            } else {
+                self.restart_at(partition, 0)?;
             }
+            self.emit(Event::Recreated { partition, is_held });
         }
         Ok(())
+    }
+
+    /// The last commit of partitions that are given up. Also names the topics that it finds recreated.
+    ///
+    /// It looks afterwards, since a commit goes by name and is repeated while the topic is missing. The next
+    /// owner could not tell that it was one in the old topic.
+    pub fn commit_last(&mut self, partitions: &[PartitionId]) -> (Result<()>, Vec<String>) {
+        let mut is_committed = self.committer.flush(COMMIT_PATIENCE);
+        let recreated = self.topic_ids.changed(true);
+        let stale = self.among(&recreated, partitions);
+        for id in &stale {
+            let (topic, partition) = self.subscription.name(*id);
+            let cause = Gap::of_recreated(topic, partition);
+            tracing::warn!(route = self.subscription.route, %cause, "the commit goes back to 0");
+            self.commit_zero(*id);
+        }
+        if !stale.is_empty() {
+            is_committed = self.committer.flush(COMMIT_PATIENCE);
+        }
+        let failure = || anyhow!("the last commit did not get through, so some records will be processed again");
+        (is_committed.then_some(()).ok_or_else(failure), recreated)
+    }
+
+    /// Kafka has dropped the old commits, but this member may have made one since.
+    fn commit_zero(&mut self, partition: PartitionId) {
+        self.committer.add(vec![(partition, Checkpoint::from_commit(0, &[]))]);
+    }
+
+    fn among<'p>(&self, topics: &[String], partitions: impl IntoIterator<Item = &'p PartitionId>) -> Vec<PartitionId> {
+        let is_among = |id: &PartitionId| topics.iter().any(|topic| topic == self.subscription.name(*id).0);
+        if topics.is_empty() { Vec::new() } else { partitions.into_iter().copied().filter(is_among).collect() }
     }
 }

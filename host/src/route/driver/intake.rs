@@ -40,6 +40,7 @@ impl Driver {
             }
             Event::Recreated { partition, is_held } => {
                 self.machine.repositioned(partition, 0);
+                self.consumer.restarted(partition);
                 let gap = Gap::of_recreated(&self.inputs[partition.topic].topic, partition.index);
                 if is_held {
                     self.gaps.insert(partition, gap);

@@ -3,12 +3,13 @@
 //! Its partitions may have new owners by now. A commit tells: the broker takes one only from a member.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use super::Driver;
 use crate::delivery::PartitionId;
 use crate::kafka::CommitNews;
 use crate::record::Millis;
-use crate::route::{millis, now};
+use crate::route::now;
 
 /// Ten ticks, and less than any session timeout leaves after a heartbeat.
 const STALL: Millis = 2_000;
@@ -16,7 +17,9 @@ const STALL: Millis = 2_000;
 #[derive(Default)]
 pub struct Doubt {
     last_seen_at: Option<Millis>,
-    woke_at: Millis,
+    woke_at: Option<Instant>,
+    /// Partitions that have read nothing yet cannot be committed, so any commit speaks for them.
+    awaits_any_commit: bool,
     partitions: BTreeSet<PartitionId>,
 }
 
@@ -38,21 +41,23 @@ impl Driver {
             "the process stood still, so calls wait for the next commit"
         );
         let checkpoints = self.machine.stalled(now);
-        (self.doubt.woke_at, self.doubt.partitions) = (now, checkpoints.iter().map(|(id, _)| *id).collect());
-        self.machine.set_in_doubt(!checkpoints.is_empty());
+        (self.doubt.woke_at, self.doubt.awaits_any_commit) = (Some(Instant::now()), true);
+        self.doubt.partitions = checkpoints.iter().map(|(id, _)| *id).collect();
+        self.machine.set_in_doubt(true);
         self.consumer.commit(checkpoints);
     }
 
     pub(super) fn settle_doubt(&mut self, news: &CommitNews) {
-        let Doubt { woke_at, partitions: doubted, .. } = &mut self.doubt;
+        let Doubt { woke_at, awaits_any_commit, partitions: doubted, .. } = &mut self.doubt;
         match news {
             // One that was sent before the stall says nothing.
-            CommitNews::Made { checkpoints, times } if millis(times.start) >= *woke_at => {
+            CommitNews::Made { checkpoints, sent_at, .. } if Some(*sent_at) >= *woke_at => {
+                *awaits_any_commit = false;
                 checkpoints.iter().for_each(|(id, _)| _ = doubted.remove(id))
             }
             CommitNews::Ended(partitions) => doubted.retain(|id| !partitions.contains(id)),
             _ => {}
         }
-        self.machine.set_in_doubt(!doubted.is_empty());
+        self.machine.set_in_doubt(*awaits_any_commit || !doubted.is_empty());
     }
 }

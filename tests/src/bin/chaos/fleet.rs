@@ -63,7 +63,12 @@ impl Instance {
 
     pub fn end(&mut self, signal: &str) -> Ended {
         self.signal(signal);
-        self.bury(signal)
+        let ended = self.bury(signal);
+        // 1 says that the last commit failed, as it may while a broker is away.
+        if signal == "TERM" && !matches!(ended.status, Some(0 | 1)) {
+            self.unplanned_exits.push(format!("{}: a stop ended with {:?}", self.name, ended.status));
+        }
+        ended
     }
 
     fn revive(&mut self) {

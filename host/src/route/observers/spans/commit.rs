@@ -1,6 +1,7 @@
 //! The last span of a record that has failed: the commit that settles it.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use opentelemetry::trace::{SpanId, SpanKind};
 
@@ -30,7 +31,10 @@ impl Uncommitted {
 
     pub fn committed(&mut self, news: &CommitNews, inputs: &[Input]) {
         let (checkpoints, times) = match news {
-            CommitNews::Made { checkpoints, times } => (checkpoints, times),
+            CommitNews::Made { checkpoints, sent_at, took } => {
+                let began = SystemTime::now() - sent_at.elapsed();
+                (checkpoints, began..began + *took)
+            }
             CommitNews::Ended(partitions) => return self.0.retain(|(id, _), _| !partitions.contains(id)),
             CommitNews::Found(_) => return,
         };
