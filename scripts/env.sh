@@ -8,6 +8,7 @@ export NIXIE_KAFKA_JARS=$cache/kafka-$kafka_version
 spring_version=4.2.0
 duckdb_version=1.4.1
 export NIXIE_SPRING_JARS=$cache/spring-kafka-$spring_version
+export NIXIE_CONTENDER_JARS=$cache/contenders-$spring_version
 export NIXIE_DUCKDB=$cache/duckdb-$duckdb_version
 export PATH=$cache/bin:$PATH:$cache/tools/bin
 mkdir -p "$cache"

@@ -46,6 +46,7 @@ pub async fn run(path: &Path, (config, settings): (Config, Settings), options: O
     let outcome = async {
         let (runtime, config) = (Runtime::new(&telemetry)?, Arc::new(config));
         let reloader = Reloader::load(&runtime, path, &config).await.map_err(Misconfigured)?;
+        let settings = settings.for_routes(config.routes.len());
         let cluster =
             Arc::new(if options.embedded { Cluster::embedded(Embedded::start()?)? } else { Cluster::new(settings)? });
         let survey = prepare(&cluster, &config, options.embedded).await?;

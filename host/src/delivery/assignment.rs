@@ -7,7 +7,6 @@ use foldhash::fast::FixedState;
 
 use super::entry::{Entry, State};
 use super::ledger::Ledger;
-use super::partition::Partition;
 use super::{Action, Checkpoint, Machine, Ordering, PartitionId};
 use crate::record::{Millis, Record};
 
@@ -18,29 +17,31 @@ impl Machine {
     pub fn assign(&mut self, id: PartitionId, committed: Option<Checkpoint>) {
         self.release(&[id]);
         let ledger = Ledger::new(committed.map(|checkpoint| checkpoint.settled).unwrap_or_default());
-        self.partitions.insert(id, Partition { ledger, ..Partition::default() });
+        self.partitions.get_or_default(id).ledger = ledger;
         self.breaker.rebalanced();
     }
 
     pub fn assigned(&self) -> impl Iterator<Item = PartitionId> {
-        self.partitions.keys().copied()
+        self.partitions.iter().map(|(id, _)| id)
     }
 
     pub fn is_assigned(&self, id: PartitionId) -> bool {
-        self.partitions.contains_key(&id)
+        self.partitions.get(id).is_some()
     }
 
     pub fn fetched(&mut self, id: PartitionId, record: Record) {
-        let Some(partition) = self.partitions.get_mut(&id) else { return };
+        let Some(partition) = self.partitions.get_mut(id) else { return };
         partition.records_read += 1;
         if partition.ledger.read(record.offset) {
             return;
         }
-        let lane = match self.policy.ordering {
+        let order_key = match self.policy.ordering {
             Ordering::Key => record.content.key().map(|key| FixedState::default().hash_one(key)),
             Ordering::Partition => Some(0),
             Ordering::None => None,
         };
+        let slot = self.entries.vacant_key();
+        let joined = order_key.map(|key| partition.lanes.join(key, slot));
         self.next_serial += 1;
         let (offset, progress) = (record.offset, record.progress);
         let entry = Entry {
@@ -49,7 +50,7 @@ impl Machine {
             place: partition.records_read,
             record: Arc::new(record),
             progress,
-            lane,
+            lane: joined.map(|(lane, _)| lane),
             holds_lane: false,
             is_stranded: false,
             may_be_parked: false,
@@ -57,23 +58,23 @@ impl Machine {
         };
         partition.pending_bytes += entry.weight();
         self.pending_bytes += entry.weight();
-        let slot = self.entries.insert(entry);
+        self.entries.insert(entry);
         partition.ledger.open(offset, slot);
-        if lane.is_none_or(|lane| partition.lanes.join(lane, slot)) {
+        if joined.is_none_or(|(_, has_turn)| has_turn) {
             self.begin_turn(slot);
         }
     }
 
     /// There is nothing more for this route below `next`: another group's record, or transaction markers.
     pub fn advance(&mut self, id: PartitionId, next: i64) {
-        if let Some(partition) = self.partitions.get_mut(&id) {
+        if let Some(partition) = self.partitions.get_mut(id) {
             partition.ledger.advance(next);
         }
     }
 
     /// The position was no longer in the log, and reading starts again at `next`.
     pub fn repositioned(&mut self, id: PartitionId, next: i64) {
-        if let Some(partition) = self.partitions.get_mut(&id) {
+        if let Some(partition) = self.partitions.get_mut(id) {
             partition.ledger.forget_inherited();
             partition.ledger.advance(next);
         }
@@ -89,29 +90,34 @@ impl Machine {
     /// the room that the others need.
     pub fn take_flow_changes(&mut self) -> Vec<(PartitionId, bool)> {
         let common = self.policy.max_pending / 2;
-        let share = (common / self.partitions.len().max(1)).max(1);
         let mut changes = Vec::new();
-        for (id, partition) in &mut self.partitions {
+        if self.pending_bytes < common && !self.has_paused {
+            return changes;
+        }
+        let share = (common / self.partitions.iter().count().max(1)).max(1);
+        self.has_paused = false;
+        for (id, partition) in self.partitions.iter_mut() {
             // Resuming costs a fetch, so wait until there is room for one.
             let slack = if partition.is_paused { 2 } else { 1 };
             let is_full = self.pending_bytes * slack >= common && partition.pending_bytes * slack >= share;
             if is_full != std::mem::replace(&mut partition.is_paused, is_full) {
-                changes.push((*id, is_full));
+                changes.push((id, is_full));
             }
+            self.has_paused |= is_full;
         }
         changes
     }
 
     /// The commits that have changed since they were last taken.
     pub fn take_checkpoints(&mut self) -> Vec<(PartitionId, Checkpoint)> {
-        let ledgers = self.partitions.iter_mut().map(|(id, partition)| (*id, &mut partition.ledger));
+        let ledgers = self.partitions.iter_mut().map(|(id, partition)| (id, &mut partition.ledger));
         ledgers.filter_map(|(id, ledger)| Some((id, ledger.take_changed().then(|| ledger.checkpoint())??))).collect()
     }
 
     /// The process has stood still until now. Calls in flight that fail spend no attempt. Gives every commit.
     pub fn stalled(&mut self, now: Millis) -> Vec<(PartitionId, Checkpoint)> {
         self.woke_at = now;
-        self.partitions.iter().filter_map(|(id, partition)| Some((*id, partition.ledger.checkpoint()?))).collect()
+        self.partitions.iter().filter_map(|(id, partition)| Some((id, partition.ledger.checkpoint()?))).collect()
     }
 
     /// No call starts, since it could run beside those of a partition's new owner.
@@ -122,26 +128,21 @@ impl Machine {
     /// Starts nothing more on these partitions. A call that fails from now on spends no attempt.
     pub fn drain(&mut self, ids: &[PartitionId]) {
         for id in ids {
-            self.partitions.entry(*id).and_modify(|partition| partition.is_draining = true);
+            self.partitions.get_mut(*id).into_iter().for_each(|partition| partition.is_draining = true);
         }
     }
 
     pub fn is_drained(&self, ids: &[PartitionId]) -> bool {
-        ids.iter().filter_map(|id| self.partitions.get(id)).all(|partition| partition.in_flight == 0)
-    }
-
-    pub fn has_unacknowledged_writes(&self, ids: &[PartitionId]) -> bool {
-        let mut slots = ids.iter().filter_map(|id| self.partitions.get(id)).flat_map(|it| it.ledger.unsettled());
-        slots.any(|slot| matches!(self.entries[slot].state, State::Writing(_)))
+        ids.iter().filter_map(|id| self.partitions.get(*id)).all(|partition| partition.in_flight == 0)
     }
 
     /// Forgets these partitions, drained or not, and gives their last commits.
     pub fn release(&mut self, ids: &[PartitionId]) -> Vec<(PartitionId, Checkpoint)> {
-        let gone: Vec<_> = ids.iter().filter_map(|id| self.partitions.remove_entry(id)).collect();
+        let gone: Vec<_> = ids.iter().filter_map(|id| Some((*id, self.partitions.remove(*id)?))).collect();
         if gone.is_empty() {
             return Vec::new();
         }
-        let is_gone = |id| !self.partitions.contains_key(&id);
+        let is_gone = |id| self.partitions.get(id).is_none();
         self.schedule.cancel(is_gone, |slot| self.entries[slot].partition);
         self.unsent.retain(|(Action::Call(job) | Action::Write(job, _))| !is_gone(job.partition));
         for (_, partition) in &gone {

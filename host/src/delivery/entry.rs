@@ -97,7 +97,7 @@ impl Machine {
         let entry = &mut self.entries[slot];
         entry.state = State::Done;
         let (id, lane) = (entry.partition, entry.lane);
-        let partition = self.partitions.get_mut(&id).expect("entries go with their partition");
+        let partition = self.partitions.get_mut(id).expect("entries go with their partition");
 
         let mut unlaned = lane.is_none().then_some(slot);
         while let Some(slot) = unlaned

@@ -3,16 +3,16 @@
 //! Only unsettled offsets are kept. Everything else below `next` is settled, or is a gap that
 //! compaction or a transaction left, so memory does not grow behind a stuck record.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Checkpoint;
 use super::entry::Slot;
+use super::unsettled::Unsettled;
 
 #[derive(Default)]
 pub struct Ledger {
-    /// With the slot, since a truncated log can deliver an offset twice.
-    unsettled: BTreeSet<(i64, Slot)>,
+    unsettled: Unsettled,
     /// The first offset not yet read; unknown until the broker has sent something.
     next: Option<i64>,
     /// What the previous owner settled at or beyond `next`.
@@ -53,11 +53,11 @@ impl Ledger {
     }
 
     pub fn settle(&mut self, offset: i64, slot: Slot) {
-        self.changed |= self.unsettled.remove(&(offset, slot));
+        self.changed |= self.unsettled.remove((offset, slot));
     }
 
     pub fn unsettled(&self) -> impl Iterator<Item = Slot> {
-        self.unsettled.iter().map(|(_, slot)| *slot)
+        self.unsettled.iter().map(|(_, slot)| slot)
     }
 
     pub fn take_changed(&mut self) -> bool {
@@ -66,7 +66,7 @@ impl Ledger {
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         let next = self.next?;
-        let unsettled = || self.unsettled.iter().map(|(offset, _)| *offset).take_while(|offset| *offset < next);
+        let unsettled = || self.unsettled.iter().map(|(offset, _)| offset).take_while(|offset| *offset < next);
         let ends = unsettled().skip(1).chain([next]);
         let gaps = unsettled().zip(ends).map(|(offset, end)| offset + 1..end);
         let beyond = self.inherited.iter().map(|range| range.start.max(next)..range.end);

@@ -16,6 +16,7 @@ mod ledger;
 mod obstacles;
 mod pace;
 mod partition;
+mod partition_map;
 mod policy;
 mod schedule;
 mod series;
@@ -24,9 +25,10 @@ mod simulator;
 mod steering;
 #[cfg(test)]
 mod tests;
+mod unsettled;
 mod writes;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -35,6 +37,7 @@ pub use backoff::Backoff;
 pub use checkpoint::Checkpoint;
 pub use flood::FloodLimit;
 pub use obstacles::{Hold, Obstacle, Trouble};
+pub use partition_map::PartitionMap;
 pub use policy::{Ordering, Policy, Rule};
 pub use writes::{Evidence, Write, Written};
 
@@ -83,7 +86,7 @@ pub struct Job {
 pub struct Machine {
     policy: Policy,
     random: fastrand::Rng,
-    partitions: BTreeMap<PartitionId, Partition>,
+    partitions: PartitionMap<Partition>,
     entries: Slab<Entry>,
     next_serial: u64,
     schedule: Schedule,
@@ -99,6 +102,8 @@ pub struct Machine {
     calls_in_flight: usize,
     /// Of unsettled records and their writes.
     pending_bytes: usize,
+    /// Some partition may be paused.
+    has_paused: bool,
     /// Of writes alone, which can outweigh their records many times.
     write_bytes: usize,
 }
@@ -107,7 +112,7 @@ impl Machine {
     pub fn new(policy: Policy, seed: u64) -> Self {
         Self {
             random: fastrand::Rng::with_seed(seed),
-            partitions: BTreeMap::new(),
+            partitions: PartitionMap::default(),
             entries: Slab::new(),
             next_serial: 0,
             schedule: Schedule::default(),
@@ -121,6 +126,7 @@ impl Machine {
             allowance: Allowance::default(),
             calls_in_flight: 0,
             pending_bytes: 0,
+            has_paused: false,
             write_bytes: 0,
             policy,
         }
@@ -139,7 +145,8 @@ impl Machine {
 
     /// When there will be something to do even if nothing happens.
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.schedule.next_timer().into_iter().chain(self.next_call_at()).min()
+        let at_once = self.unsent.front().map(|_| 0);
+        [at_once, self.schedule.next_timer(), self.next_call_at()].into_iter().flatten().min()
     }
 
     fn slot_of(&self, ticket: Ticket) -> Option<Slot> {
@@ -148,7 +155,7 @@ impl Machine {
 
     fn entry_and_partition(&mut self, slot: Slot) -> (&mut Entry, &mut Partition) {
         let entry = &mut self.entries[slot];
-        let partition = self.partitions.get_mut(&entry.partition).expect("entries go with their partition");
+        let partition = self.partitions.get_mut(entry.partition).expect("entries go with their partition");
         (entry, partition)
     }
 }

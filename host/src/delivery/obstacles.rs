@@ -60,12 +60,12 @@ impl Machine {
 
     /// At most one for each partition. This reads every unsettled record, so ask seldom.
     pub fn obstacles(&self, now: Millis) -> Vec<Obstacle> {
-        let obstacle = |(id, partition): (&PartitionId, &Partition)| {
+        let obstacle = |(id, partition): (PartitionId, &Partition)| {
             let unsettled = || partition.ledger.unsettled();
             let (slot, trouble) = unsettled()
                 .find_map(|slot| Some((slot, self.blockage(now, slot)?)))
                 .or_else(|| unsettled().next().and_then(|head| Some((head, self.head_trouble(partition, head)?))))?;
-            Some(Obstacle { partition: *id, record: self.entries[slot].record.clone(), trouble })
+            Some(Obstacle { partition: id, record: self.entries[slot].record.clone(), trouble })
         };
         self.partitions.iter().filter_map(obstacle).collect()
     }

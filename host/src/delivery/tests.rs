@@ -96,7 +96,7 @@ impl Rig {
     }
 
     fn commit(&self) -> i64 {
-        self.machine.partitions[&SOURCE].ledger.checkpoint().unwrap().offset
+        self.machine.partitions.get(SOURCE).unwrap().ledger.checkpoint().unwrap().offset
     }
 }
 
@@ -227,6 +227,29 @@ fn failed_dead_letter_write_holds_the_commit() {
     let (job, _) = rig.write();
     rig.machine.write_finished(rig.now, job.ticket, Written::Acknowledged);
     assert_eq!(rig.commit(), 2);
+}
+
+#[test]
+fn abandoned_writes_are_repeated_in_order_before_any_new_one() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "aaaa");
+    let mut sent = Vec::new();
+    for _ in 0..3 {
+        let job = rig.call();
+        rig.fail(&job, &hinted(Class::Rejected));
+        sent.push(rig.write().0);
+    }
+    rig.machine.write_finished(rig.now, sent[0].ticket, Written::Acknowledged);
+    let last = rig.call();
+    assert_eq!([SOURCE, RETRY].map(|id| rig.machine.has_writes_in_flight(&[id])), [true, false]);
+
+    rig.machine.repeat_writes_in_flight();
+    rig.fail(&last, &hinted(Class::Rejected));
+    let sent = [(); 3].map(|()| rig.write().0);
+    assert_eq!(offsets(&sent), [1, 2, 3]);
+    sent.iter().for_each(|job| rig.machine.write_finished(rig.now, job.ticket, Written::Failed("refused".into())));
+    assert!(rig.machine.is_drained(&[SOURCE]) && !rig.machine.has_writes_in_flight(&[SOURCE]));
+    assert_eq!(rig.commit(), 1);
 }
 
 #[test]

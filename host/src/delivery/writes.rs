@@ -84,9 +84,35 @@ impl Machine {
     }
 
     fn send(&mut self, slot: Slot) {
-        let (entry, partition) = self.entry_and_partition(slot);
-        let State::Writing(pending) = &entry.state else { return };
-        partition.in_flight += 1;
+        self.entry_and_partition(slot).1.in_flight += 1;
+        self.ask_to_send(slot);
+    }
+
+    pub fn has_writes_in_flight(&self, ids: &[PartitionId]) -> bool {
+        ids.iter().any(|id| self.writes_in_flight(*id).next().is_some())
+    }
+
+    /// No write in flight will be answered. Each is asked for again, in order and before any new one.
+    pub fn repeat_writes_in_flight(&mut self) {
+        self.unsent.clear();
+        for slot in Vec::from_iter(self.assigned().flat_map(|id| self.writes_in_flight(id))) {
+            self.ask_to_send(slot);
+        }
+    }
+
+    fn writes_in_flight(&self, id: PartitionId) -> impl Iterator<Item = Slot> {
+        self.partitions.get(id).into_iter().flat_map(move |partition| {
+            partition.ledger.unsettled().filter(move |slot| {
+                let entry = &self.entries[*slot];
+                matches!(entry.state, State::Writing(_))
+                    && !partition.failed_writes.contains(&(entry.record.offset, *slot))
+            })
+        })
+    }
+
+    fn ask_to_send(&mut self, slot: Slot) {
+        let entry = &self.entries[slot];
+        let State::Writing(pending) = &entry.state else { unreachable!("only writes are sent") };
         let succeeded = matches!(*pending.write, Write::Outputs(_));
         let job = entry.job(slot, entry.progress.attempts.saturating_add(succeeded.into()));
         let action = Action::Write(job, pending.write.clone());
@@ -157,7 +183,7 @@ impl Machine {
     }
 
     pub(super) fn resend_first_failed_write(&mut self, id: PartitionId) {
-        if let Some(partition) = self.partitions.get_mut(&id).filter(|partition| !partition.is_draining)
+        if let Some(partition) = self.partitions.get_mut(id).filter(|partition| !partition.is_draining)
             && let Some((_, slot)) = partition.failed_writes.pop_first()
         {
             partition.resend = Resend::InFlight(slot);

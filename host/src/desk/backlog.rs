@@ -1,11 +1,12 @@
 //! A group's open letters, and the commits of `{group}.dlt` that show them to any lag monitor.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::ops::ControlFlow;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use foldhash::HashSet;
 
 use super::Desk;
 use super::ledger::Standing;
@@ -58,13 +59,17 @@ impl Backlog {
     pub fn refresh(&mut self, desk: &mut Desk) -> Result<()> {
         desk.read_ledgers()?;
         for shelf in &desk.shelves {
-            if let Found::Nothing = desk.cluster.topic(&shelf.topic)? {
-                self.piles.remove(&shelf.topic);
-                continue;
-            }
+            let logs = match desk.cluster.topic(&shelf.topic)? {
+                Found::Topic(facts) => desk.cluster.logs_of(&shelf.topic, 0..facts.partitions)?,
+                Found::Forbidden => bail!("cannot read `{}`; grant Read on it", shelf.topic),
+                Found::Nothing => {
+                    self.piles.remove(&shelf.topic);
+                    continue;
+                }
+            };
             let tail = || desk.cluster.tail(&self.group, &shelf.topic);
             let new = || Pile { tail: tail(), open: Vec::new(), events_seen: Vec::new(), count: 0, oldest: None };
-            self.piles.entry(shelf.topic.clone()).or_insert_with(new).refresh(desk, &self.group)?;
+            self.piles.entry(shelf.topic.clone()).or_insert_with(new).refresh(desk, &self.group, &logs)?;
         }
         self.commit(desk)
     }
@@ -87,8 +92,7 @@ impl Backlog {
 }
 
 impl Pile {
-    fn refresh(&mut self, desk: &Desk, group: &str) -> Result<()> {
-        let logs = desk.cluster.logs(&self.tail.topic)?;
+    fn refresh(&mut self, desk: &Desk, group: &str, logs: &[Range<i64>]) -> Result<()> {
         let events = Vec::from_iter(desk.ledgers.iter().map(|ledger| ledger.next()));
         let seen = std::mem::replace(&mut self.events_seen, events.clone());
         let has_events = events != seen;
@@ -102,9 +106,9 @@ impl Pile {
         }
         self.open.resize_with(logs.len(), VecDeque::new);
         let has_expired =
-            self.open.iter().zip(&logs).any(|(open, log)| open.front().is_some_and(|it| it.offset < log.start));
+            self.open.iter().zip(logs).any(|(open, log)| open.front().is_some_and(|it| it.offset < log.start));
         if has_events || has_expired {
-            for (open, log) in self.open.iter_mut().zip(&logs) {
+            for (open, log) in self.open.iter_mut().zip(logs) {
                 open.retain(|letter| {
                     let standing = desk.ledgers[letter.ledger].standing(u128::from_ne_bytes(letter.hash));
                     letter.offset >= log.start && Standing::state_of(standing, letter.parked_at).is_pending()
@@ -113,7 +117,7 @@ impl Pile {
         }
         let kept: usize = self.open.iter().map(VecDeque::len).sum();
         let mut held = kept;
-        let read = self.tail.read(if held < MAX_OPEN { &logs } else { &[] }, |at, stored| {
+        let read = self.tail.read(if held < MAX_OPEN { logs } else { &[] }, |at, stored| {
             if let Some(letter) = desk.letter(&at, &stored)
                 && letter.state.is_pending()
                 && letter.route.map(|route| route.group()).or(letter.facts.group.as_deref()) == Some(group)

@@ -105,7 +105,7 @@ impl Ledger {
                 bail!("cannot read `{}`, which has the letters' states; grant Read on it", self.topic())
             }
         };
-        let log = if self.exists { cluster.logs(self.topic())?.swap_remove(0) } else { 0..0 };
+        let log = if self.exists { cluster.logs_of(self.topic(), 0..1)?.swap_remove(0) } else { 0..0 };
         if log.end < self.next() {
             self.book = Book::default();
             self.tail.seek(Vec::new());

@@ -108,7 +108,7 @@ impl Watermarks<'_> {
     /// The offsets that can be read of each partition, and the places from which an open transaction hides more.
     pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<String>)> {
         // First, so that a record which comes between the two questions is not taken for a hidden one.
-        let written = self.cluster.logs_by(&self.client, topic)?;
+        let written = self.cluster.logs_by(&self.client, topic, 0..self.cluster.partitions(topic)? as i32)?;
         let logs = self.cluster.logs(topic)?;
         let hidden = logs.iter().zip(written).enumerate().filter(|(_, (log, written))| log.end < written.end);
         let hidden = hidden.map(|(partition, (log, _))| format!("{topic}:{partition}:{}", log.end)).collect();
@@ -128,26 +128,29 @@ impl Cluster {
 
     /// The offsets that each partition of the topic holds, in order.
     pub fn logs(&self, topic: &str) -> Result<Vec<Range<i64>>> {
-        self.logs_by(&self.client, topic)
+        self.logs_of(topic, 0..self.partitions(topic)? as i32)
     }
 
     /// `None` if the topic has no such partition.
     pub fn log(&self, topic: &str, partition: i32) -> Result<Option<Range<i64>>> {
         let exists = (0..self.partitions(topic)? as i32).contains(&partition);
-        exists.then(|| self.log_by(&self.client, topic, partition)).transpose()
+        Ok(exists.then(|| self.logs_of(topic, partition..partition + 1)).transpose()?.and_then(|mut logs| logs.pop()))
     }
 
-    fn logs_by(&self, client: &BaseConsumer<Reporter>, topic: &str) -> Result<Vec<Range<i64>>> {
-        (0..self.partitions(topic)? as i32).map(|partition| self.log_by(client, topic, partition)).collect()
+    /// Of partitions that are known to exist.
+    pub fn logs_of(&self, topic: &str, partitions: Range<i32>) -> Result<Vec<Range<i64>>> {
+        self.logs_by(&self.client, topic, partitions)
     }
 
-    fn log_by(&self, client: &BaseConsumer<Reporter>, topic: &str, partition: i32) -> Result<Range<i64>> {
+    fn logs_by(&self, client: &BaseConsumer<Reporter>, topic: &str, partitions: Range<i32>) -> Result<Vec<Range<i64>>> {
+        let partitions = Vec::from_iter(partitions.map(|partition| (topic, partition)));
+        let ask = |edge| edges(client, &partitions, edge, PATIENCE)?.into_iter().collect::<Result<Vec<_>, _>>();
         // A new partition has no leader at first.
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match client.fetch_watermarks(topic, partition, PATIENCE) {
-                Ok((start, end)) => break Ok(start..end),
-                Err(error) if Instant::now() >= deadline => break Err(self.unreachable(reporter::code(&error))),
+            match ask(Offset::Beginning).and_then(|starts| Ok(starts.into_iter().zip(ask(Offset::End)?))) {
+                Ok(logs) => break Ok(logs.map(|(start, end)| start..end).collect()),
+                Err(code) if Instant::now() >= deadline => break Err(self.unreachable(code)),
                 Err(_) => std::thread::sleep(ASK_AGAIN_AFTER),
             }
         }
@@ -156,11 +159,8 @@ impl Cluster {
     /// Where these partitions end, in order. `None` where it is not told.
     pub fn ends(&self, partitions: &[(&str, i32)]) -> Vec<Option<i64>> {
         let ask = |partitions: &[(&str, i32)]| {
-            let mut wanted = list(partitions.iter().copied());
-            wanted.set_all_offsets(Offset::End).ok()?;
-            let told = raw::positions(&self.client.offsets_for_times(wanted, END_PATIENCE).ok()?);
-            let is_known = |end: &&Position| end.error == RDKafkaErrorCode::NoError && end.offset >= 0;
-            Some(told.iter().map(|end| Some(end).filter(is_known).map(|end| end.offset)).collect::<Vec<_>>())
+            let ends = edges(&self.client, partitions, Offset::End, END_PATIENCE).ok()?;
+            Some(Vec::from_iter(ends.into_iter().map(Result::ok)))
         };
         // One partition with no leader fails the question for all.
         let ends = ask(partitions).unwrap_or_else(|| partitions.chunks(1).map(|one| ask(one)?.pop()?).collect());
@@ -199,6 +199,23 @@ impl Cluster {
         let partitions = list((0..self.partitions(topic)? as i32).map(|partition| (topic, partition)));
         raw::groups_with_commits(self.client.client(), &groups, &partitions, PATIENCE).map_err(failed)
     }
+}
+
+/// The beginning or the end of each partition, with one request for each broker.
+fn edges(
+    client: &BaseConsumer<Reporter>,
+    partitions: &[(&str, i32)],
+    edge: Offset,
+    patience: Duration,
+) -> Result<Vec<Result<i64, RDKafkaErrorCode>>, RDKafkaErrorCode> {
+    let mut wanted = list(partitions.iter().copied());
+    let told = wanted.set_all_offsets(edge).and_then(|()| client.offsets_for_times(wanted, patience));
+    let offset = |told: Position| match told.error {
+        RDKafkaErrorCode::NoError if told.offset >= 0 => Ok(told.offset),
+        RDKafkaErrorCode::NoError => Err(RDKafkaErrorCode::LeaderNotAvailable),
+        code => Err(code),
+    };
+    Ok(raw::positions(&told.map_err(|error| reporter::code(&error))?).into_iter().map(offset).collect())
 }
 
 pub(super) fn committed<'a>(

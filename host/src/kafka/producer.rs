@@ -104,17 +104,19 @@ impl Producer {
         self.unbatched.send(topic, Some(partition), content)
     }
 
-    /// Fails every write that has not left yet.
-    pub fn withdraw_unsent(&self) {
+    /// Gives up every unanswered write. Later ones go through new clients: librdkafka purges piecemeal, and the
+    /// old ones could store a record behind the gap that a purged one leaves.
+    pub fn abandon_all(&self) {
         for client in [&self.batched, &self.unbatched] {
-            if let Some(running) = &*client.running.lock().unwrap_or_else(PoisonError::into_inner) {
-                running.purge(PurgeConfig::default().queue().non_blocking());
+            if let Some(old) = client.running.lock().unwrap_or_else(PoisonError::into_inner).take() {
+                old.purge(PurgeConfig::default().queue().inflight().non_blocking());
+                tokio::task::spawn_blocking(move || drop(old));
             }
         }
     }
 }
 
-/// Made at its first write, and again after a fatal error.
+/// Made at its first write, and again after a fatal error or `abandon_all`.
 struct Client {
     config: ClientConfig,
     /// With none, trouble with the cluster is left to others to report.

@@ -23,13 +23,14 @@ const CONSUMER_DEFAULTS: Properties = &[
     ("check.crcs", "true"),
     // librdkafka's 1 s would leave a fast route idle each time it has emptied the queue.
     ("fetch.queue.backoff.ms", "10"),
-    ("fetch.wait.max.ms", "100"),
-    // What is fetched ahead comes on top of `max_pending`.
-    ("queued.min.messages", "30000"),
-    ("queued.max.messages.kbytes", "16384"),
-    ("fetch.max.bytes", "8388608"),
     // How soon a new partition is noticed.
     ("topic.metadata.refresh.interval.ms", "15000"),
+];
+/// What is fetched ahead comes on top of `max_pending`. For all routes together, and the least that one gets.
+const FETCH_BUDGETS: [(&str, usize, usize); 3] = [
+    ("queued.min.messages", 30_000, 2_000),
+    ("queued.max.messages.kbytes", 16 << 10, 2 << 10),
+    ("fetch.max.bytes", 8 << 20, 1 << 20),
 ];
 const CONSUMER_FIXED: Properties = &[
     ("enable.auto.commit", "false"),
@@ -77,6 +78,7 @@ pub struct Settings {
     brokers: String,
     properties: BTreeMap<String, String>,
     is_for_mock: bool,
+    routes: usize,
 }
 
 impl Settings {
@@ -93,7 +95,7 @@ impl Settings {
             let name = if name == "compression.type" { "compression.codec" } else { name };
             properties.insert(name.to_owned(), value.clone());
         }
-        let settings = Self { brokers: kafka.brokers.clone(), properties, is_for_mock: false };
+        let settings = Self { brokers: kafka.brokers.clone(), properties, is_for_mock: false, routes: 1 };
 
         // Some properties are only wrong together, or name a file. With no broker, nothing is contacted.
         let offline = |mut config: ClientConfig| {
@@ -119,9 +121,14 @@ impl Settings {
         }
     }
 
+    /// They share the memory for records that are fetched ahead.
+    pub fn for_routes(self, routes: usize) -> Self {
+        Self { routes: routes.max(1), ..self }
+    }
+
     /// A mock cluster answers an empty fetch only when its whole wait is over.
     pub(super) fn for_mock(brokers: String) -> Self {
-        Self { brokers, properties: [("fetch.wait.max.ms".into(), "10".into())].into(), is_for_mock: true }
+        Self { brokers, properties: [("fetch.wait.max.ms".into(), "10".into())].into(), is_for_mock: true, routes: 1 }
     }
 
     pub(super) fn is_for_mock(&self) -> bool {
@@ -148,6 +155,9 @@ impl Settings {
 
     pub(super) fn consumer(&self, group: &str) -> ClientConfig {
         let mut config = self.layered(CONSUMER_DEFAULTS, CONSUMER_FIXED);
+        for (name, whole, least) in FETCH_BUDGETS.into_iter().filter(|(name, ..)| self.get(name).is_none()) {
+            config.set(name, least.max(whole / self.routes).to_string());
+        }
         // That limit is for writing. Here it would only have to stay below `fetch.max.bytes`.
         config.set("group.id", group).remove("message.max.bytes");
         if !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {

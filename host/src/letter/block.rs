@@ -1,11 +1,13 @@
 //! The block of headers that nixie appends: an `x-nixie` marker, then as many headers as it counts.
 
+use std::fmt::{Display, Write};
 use std::ops::Range;
 
 use crate::record::{Content, Header, Origin};
 
 const MARKER: &str = "x-nixie";
 const VERSION: &str = "1";
+const USUAL_BYTES: usize = 1024;
 
 pub const ORIGINAL_TOPIC: &str = "kafka_dlt-original-topic";
 pub const ORIGINAL_PARTITION: &str = "kafka_dlt-original-partition";
@@ -56,34 +58,44 @@ impl Kind {
 pub struct Block<'a> {
     kind: Kind,
     topic: &'a str,
-    fields: Vec<(&'static str, Vec<u8>)>,
+    /// Its headers so far, as Kafka encodes them.
+    encoded: Vec<u8>,
+    count: usize,
+    /// Room to format a value in.
+    text: String,
 }
 
 impl<'a> Block<'a> {
     pub fn new(kind: Kind, topic: &'a str) -> Self {
-        Self { kind, topic, fields: Vec::with_capacity(20) }
+        Self { kind, topic, encoded: Vec::with_capacity(USUAL_BYTES), count: 0, text: String::with_capacity(128) }
     }
 
-    pub fn push(&mut self, name: &'static str, text: impl ToString) {
-        self.push_bytes(name, text.to_string());
+    pub fn push(&mut self, name: &'static str, value: impl Display) {
+        let mut text = std::mem::take(&mut self.text);
+        write!(text, "{value}").expect("a string takes any text");
+        self.push_bytes(name, &text);
+        text.clear();
+        self.text = text;
     }
 
-    pub fn push_if_some(&mut self, name: &'static str, text: Option<impl ToString>) {
+    pub fn push_if_some(&mut self, name: &'static str, text: Option<impl Display>) {
         text.into_iter().for_each(|text| self.push(name, text));
     }
 
-    pub fn push_bytes(&mut self, name: &'static str, bytes: impl Into<Vec<u8>>) {
-        self.fields.push((name, bytes.into()));
+    pub fn push_bytes(&mut self, name: &'static str, bytes: impl AsRef<[u8]>) {
+        Header { name: name.as_bytes(), value: Some(bytes.as_ref()) }.encode(&mut self.encoded);
+        self.count += 1;
     }
 
     pub fn push_origin(&mut self, origin: &Origin, is_big_endian: bool) {
-        let number =
-            |bytes: &[u8], decimal: i64| if is_big_endian { bytes.into() } else { Vec::from(decimal.to_string()) };
         self.push(ORIGINAL_TOPIC, &origin.topic);
-        self.push_bytes(ORIGINAL_PARTITION, number(&origin.partition.to_be_bytes(), origin.partition.into()));
-        self.push_bytes(ORIGINAL_OFFSET, number(&origin.offset.to_be_bytes(), origin.offset));
+        let mut push_number = |name, bytes: &[u8], decimal: i64| {
+            if is_big_endian { self.push_bytes(name, bytes) } else { self.push(name, decimal) }
+        };
+        push_number(ORIGINAL_PARTITION, &origin.partition.to_be_bytes(), origin.partition.into());
+        push_number(ORIGINAL_OFFSET, &origin.offset.to_be_bytes(), origin.offset);
         if let Some(timestamp) = origin.timestamp {
-            self.push_bytes(ORIGINAL_TIMESTAMP, number(&timestamp.millis.to_be_bytes(), timestamp.millis));
+            push_number(ORIGINAL_TIMESTAMP, &timestamp.millis.to_be_bytes(), timestamp.millis);
             self.push(TIMESTAMP_TYPE, if timestamp.log_append { LOG_APPEND_TIME } else { "CreateTime" });
         }
     }
@@ -94,14 +106,12 @@ impl<'a> Block<'a> {
         value: Option<&[u8]>,
         headers: impl IntoIterator<Item = Header<'h>>,
     ) -> Content {
-        let marker =
-            format!("version={VERSION},kind={},topic={},count={}", self.kind.name(), self.topic, self.fields.len());
-        let fields = self.fields.iter().map(|(name, value)| (*name, value.as_slice()));
-        let block = [(MARKER, marker.as_bytes())].into_iter().chain(fields);
-        let block = block.map(|(name, value)| Header { name: name.as_bytes(), value: Some(value) });
-        // Shortens the lifetime of the record's headers to that of the block's.
-        let own = headers.into_iter().map(|Header { name, value }| Header { name, value });
-        Content::new(key, value, own.chain(block))
+        let marker = format!("version={VERSION},kind={},topic={},count={}", self.kind.name(), self.topic, self.count);
+        let mut encoded = Vec::with_capacity(USUAL_BYTES + self.encoded.len());
+        headers.into_iter().for_each(|header| header.encode(&mut encoded));
+        Header { name: MARKER.as_bytes(), value: Some(marker.as_bytes()) }.encode(&mut encoded);
+        encoded.extend_from_slice(&self.encoded);
+        Content::with_encoded_headers(key, value, &encoded)
     }
 }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use wasmtime::{Store, UpdateDeadline};
 
+use super::ticker::Ticker;
 use super::turnstile::Turnstile;
 
 #[derive(Debug, thiserror::Error)]
@@ -23,17 +24,21 @@ pub enum Overrun {
 
 /// Times a store's calls. The time that one waits for a core does not count: with many calls in flight,
 /// a busy host would otherwise blame its own load on their records.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Stopwatch(Arc<Pauses>);
 
-#[derive(Default)]
 struct Pauses {
+    ticker: Ticker,
     /// The pause that is beginning is to let others compute, and not for I/O.
     has_yielded: AtomicBool,
     queued_micros: AtomicU64,
 }
 
 impl Stopwatch {
+    pub fn new(ticker: Ticker) -> Self {
+        Self(Arc::new(Pauses { ticker, has_yielded: AtomicBool::new(false), queued_micros: AtomicU64::new(0) }))
+    }
+
     pub fn attach<T>(&self, store: &mut Store<T>, turnstile: Turnstile) {
         let pauses = self.0.clone();
         store.epoch_deadline_callback(move |_| {
@@ -72,6 +77,7 @@ impl Stopwatch {
                 Some((since, false)) => waited += since.elapsed(),
                 None => {}
             }
+            self.0.ticker.wind_up();
             if let Poll::Ready(result) = call.as_mut().poll(context) {
                 return Poll::Ready(result);
             }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, Lift, Lower, Resource, TypedFunc};
+use wasmtime::component::{Component, ComponentExportIndex, Resource, TypedFunc};
 use wasmtime::{Result, Store, format_err};
 
 use super::bindings::{self, Failure, Message, Verdict};
 use super::deadline::Stopwatch;
+use super::outcome::{self, Outcome};
 use super::runtime::Compiled;
 use super::state::{Grants, State};
 use crate::record::{Output, Record, Role};
@@ -64,12 +65,6 @@ pub struct Turn<'a> {
     pub began: Instant,
 }
 
-pub enum Processed {
-    Done(Vec<Output>),
-    Failed(Failure),
-    UndeclaredOutput(String),
-}
-
 pub struct Instance {
     store: Store<State>,
     stopwatch: Stopwatch,
@@ -101,7 +96,7 @@ impl Instance {
             let classify = exports.classify.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
             if let Some(configure) = configure {
                 let (answer,) = configure.call_async(&mut store, (settings.into(),)).await?;
-                answer.map_err(|reason| SettingsRefused(super::outcome::cap(reason, 2048)))?;
+                answer.map_err(|reason| SettingsRefused(outcome::cap(reason, 2048)))?;
             }
             Ok((process, classify))
         };
@@ -112,46 +107,45 @@ impl Instance {
         }
     }
 
-    pub async fn process(&mut self, turn: Turn<'_>) -> Result<Processed> {
+    pub async fn process(&mut self, turn: Turn<'_>) -> Result<Outcome<Vec<Output>>> {
         let process = self.process.ok_or_else(|| format_err!("the plugin has no processor"))?;
         self.store.data_mut().call.outputs = Some(Vec::new());
-        let (result,) = self.call(process, turn, (Resource::new_borrow(0),)).await?;
+        let (deadline, timeout) = self.begin(turn);
+        let store = &mut self.store;
+        let call = async {
+            let (answer,) = process.call_async(store, (Resource::new_borrow(0),)).await?;
+            Ok(answer.map_err(|failure| Box::new(outcome::from_plugin(failure))))
+        };
+        let answer = self.stopwatch.within(deadline, timeout, pin!(call)).await;
+        let answer = self.end(answer)?;
 
         let state = self.store.data_mut();
         state.budget.clear_outputs();
         let outputs = state.call.outputs.take().unwrap_or_default();
-        Ok(match (result, state.call.undeclared_output.take()) {
-            (Err(failure), _) => Processed::Failed(failure),
-            (Ok(()), Some(name)) => Processed::UndeclaredOutput(name),
-            (Ok(()), None) => Processed::Done(outputs),
-        })
+        let undeclared = state.call.undeclared_output.take();
+        Ok(answer.and_then(|()| undeclared.map_or(Ok(outputs), |name| Err(outcome::undeclared_output(&name).into()))))
     }
 
     pub async fn classify(&mut self, turn: Turn<'_>, failure: Failure) -> Result<Option<Verdict>> {
         let classify = self.classify.ok_or_else(|| format_err!("the plugin has no classifier"))?;
-        Ok(self.call(classify, turn, (Resource::new_borrow(0), failure)).await?.0)
+        let (deadline, timeout) = self.begin(turn);
+        let call = classify.call_async(&mut self.store, (Resource::new_borrow(0), failure));
+        let answer = self.stopwatch.within(deadline, timeout, pin!(call)).await;
+        Ok(self.end(answer)?.0)
     }
 
-    async fn call<P, R>(
-        &mut self,
-        function: TypedFunc<P, R>,
-        Turn { record, attempt, began }: Turn<'_>,
-        arguments: P,
-    ) -> Result<R>
-    where
-        P: ComponentNamedList + Lower + Send + Sync,
-        R: ComponentNamedList + Lift + Send + Sync + 'static,
-    {
-        let call = &mut self.store.data_mut().call;
-        let timeout = call.grants.timeout;
-        let deadline = began + timeout;
-        (call.record, call.attempt, call.deadline, call.has_told_logs) =
-            (Some(record.clone()), attempt, deadline, false);
+    /// Gives the call's deadline and its timeout.
+    fn begin(&mut self, Turn { record, attempt, began }: Turn<'_>) -> (Instant, Duration) {
         self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
-        let result =
-            self.stopwatch.within(deadline, timeout, pin!(function.call_async(&mut self.store, arguments))).await;
+        let call = &mut self.store.data_mut().call;
+        (call.record, call.attempt, call.has_told_logs) = (Some(record.clone()), attempt, false);
+        call.deadline = began + call.grants.timeout;
+        (call.deadline, call.grants.timeout)
+    }
+
+    fn end<T>(&mut self, answer: Result<T>) -> Result<T> {
         self.store.data_mut().call.record = None;
-        result.map_err(|error| with_panic(error, &self.store))
+        answer.map_err(|error| with_panic(error, &self.store))
     }
 }
 

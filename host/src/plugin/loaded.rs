@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::conduct::Conduct;
 use super::http::Outbound;
-use super::instance::{Instance, Processed, SettingsRefused, Turn};
+use super::instance::{Instance, SettingsRefused, Turn};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
+use super::outcome::Outcome;
 use super::pool::Pool;
 use super::state::Grants;
 use super::turnstile::Turnstile;
@@ -58,11 +60,12 @@ impl Plugin {
         let origins: Vec<_> = config.allow_http.iter().map(HttpOrigin::as_str).collect();
         let identity = serde_json::json!([label, config.settings, config.timeout.millis(), memory, origins]);
         let (route, log, telemetry) = (route.clone(), Arc::new(log), runtime.telemetry.clone());
+        let (ticker, turnstile) = (runtime.ticker.clone(), Turnstile::default());
         let plugin = Self {
             label: label.into(),
             component: component.clone(),
             identity: sha256(identity.to_string().as_bytes()),
-            grants: Arc::new(Grants { timeout, memory, route, http, log, telemetry, turnstile: Turnstile::default() }),
+            grants: Arc::new(Grants { timeout, memory, route, http, log, telemetry, ticker, turnstile }),
             conduct: Conduct::default(),
             settings: serde_json::to_string(&config.settings)?,
             idle: Pool::default(),
@@ -77,21 +80,14 @@ impl Plugin {
 
     /// A copy for rehearsals, with instances of its own and no HTTP.
     pub fn offline(&self) -> Arc<Self> {
-        let Grants { timeout, memory, ref route, ref log, ref telemetry, .. } = *self.grants;
-        let (route, log, telemetry) = (route.clone(), log.clone(), telemetry.clone());
+        let Grants { timeout, memory, ref route, ref log, ref telemetry, ref ticker, .. } = *self.grants;
+        let (route, log, telemetry, ticker) = (route.clone(), log.clone(), telemetry.clone(), ticker.clone());
+        let turnstile = Turnstile::default();
         Arc::new(Self {
             label: self.label.clone(),
             component: self.component.clone(),
             identity: self.identity.clone(),
-            grants: Arc::new(Grants {
-                timeout,
-                memory,
-                route,
-                http: None,
-                log,
-                telemetry,
-                turnstile: Turnstile::default(),
-            }),
+            grants: Arc::new(Grants { timeout, memory, route, http: None, log, telemetry, ticker, turnstile }),
             conduct: Conduct::default(),
             settings: self.settings.clone(),
             idle: Pool::default(),
@@ -112,32 +108,31 @@ impl Plugin {
         self.idle.returns()
     }
 
-    pub(super) async fn process(&self, mut turn: Turn<'_>) -> Result<Vec<Output>, Failure> {
+    pub(super) async fn process(&self, mut turn: Turn<'_>) -> Outcome<Vec<Output>> {
         let mut used = self.idle.take();
         loop {
             let is_fresh = used.is_none();
-            let mut instance = self.or_start(used.take(), &mut turn).await?;
+            let mut instance = match used.take() {
+                Some(instance) => instance,
+                None => self.fresh_instance(&mut turn).await?,
+            };
             let processed = instance.process(turn).await;
             let Some(processed) = self.put_back(instance, is_fresh, processed)? else { continue };
-            return match processed {
-                Processed::Done(mut outputs) => {
-                    outputs.iter_mut().take(1).for_each(|first| first.label = Some(self.label.clone()));
-                    Ok(outputs)
-                }
-                Processed::Failed(failure) => Err(outcome::from_plugin(failure)),
-                Processed::UndeclaredOutput(name) => Err(outcome::output_refused(format!(
-                    "the route has no output `{name}`; declare it under `outputs`"
-                ))),
-            };
+            let mut outputs = processed?;
+            outputs.iter_mut().take(1).for_each(|first| first.label = Some(self.label.clone()));
+            return Ok(outputs);
         }
     }
 
     /// The error is the classifier's own failure.
-    pub(super) async fn classify(&self, mut turn: Turn<'_>, failure: &Failure) -> Result<Option<Verdict>, Failure> {
+    pub(super) async fn classify(&self, mut turn: Turn<'_>, failure: &Failure) -> Outcome<Option<Verdict>> {
         let mut used = self.idle.take();
         loop {
             let is_fresh = used.is_none();
-            let mut instance = self.or_start(used.take(), &mut turn).await?;
+            let mut instance = match used.take() {
+                Some(instance) => instance,
+                None => self.fresh_instance(&mut turn).await?,
+            };
             let verdict = instance.classify(turn, outcome::for_plugin(failure)).await;
             if let Some(verdict) = self.put_back(instance, is_fresh, verdict)? {
                 return Ok(verdict.map(outcome::verdict));
@@ -147,34 +142,28 @@ impl Plugin {
 
     /// `None` asks for the call again: earlier calls may have leaked the memory that it lacked, and only a
     /// fresh instance can tell.
-    fn put_back<T>(
-        &self,
-        instance: Box<Instance>,
-        is_fresh: bool,
-        result: wasmtime::Result<T>,
-    ) -> Result<Option<T>, Failure> {
+    fn put_back<T>(&self, instance: Box<Instance>, is_fresh: bool, result: wasmtime::Result<T>) -> Outcome<Option<T>> {
         match result {
             Ok(answer) => {
                 self.idle.put(instance);
                 Ok(Some(answer))
             }
             Err(error) if !is_fresh && error.is::<OutOfMemory>() => Ok(None),
-            Err(error) => Err(outcome::from_error(&error)),
+            Err(error) => Err(outcome::from_error(&error).into()),
         }
     }
 
-    async fn or_start(&self, used: Option<Box<Instance>>, turn: &mut Turn<'_>) -> Result<Box<Instance>, Failure> {
-        if let Some(instance) = used {
-            return Ok(instance);
-        }
-        // Or a burst of long computations would each have its first turn before any other work.
-        if self.grants.turnstile.is_crowded() {
-            Box::pin(self.grants.turnstile.clone().pass()).await;
-        }
-        // Boxed, so that the usual call does not carry the room for it.
-        let instance = Box::pin(self.instantiate()).await.map_err(|error| outcome::no_instance(self.cause(&error)))?;
-        turn.began = Instant::now();
-        Ok(instance)
+    /// Boxed, so that the usual call does not carry the room for it.
+    fn fresh_instance<'a>(&'a self, turn: &'a mut Turn<'_>) -> BoxFuture<'a, Outcome<Box<Instance>>> {
+        Box::pin(async {
+            // Or a burst of long computations would each have its first turn before any other work.
+            if self.grants.turnstile.is_crowded() {
+                self.grants.turnstile.clone().pass().await;
+            }
+            let instance = self.instantiate().await.map_err(|error| outcome::no_instance(self.cause(&error)))?;
+            turn.began = Instant::now();
+            Ok(instance)
+        })
     }
 
     async fn instantiate(&self) -> wasmtime::Result<Box<Instance>> {

@@ -25,6 +25,7 @@ mod seat;
 mod secrets;
 mod shadow;
 mod state;
+mod ticker;
 mod turnstile;
 
 pub use component::{Component, MAX_COMPONENT_BYTES, Source};

@@ -1,5 +1,7 @@
 //! Failures and verdicts as they cross the sandbox's wall. Whatever a plugin says is capped here.
 
+use std::fmt::Display;
+
 use wasmtime::WasmBacktrace;
 
 use super::bindings;
@@ -16,6 +18,9 @@ const MESSAGE_BYTES: usize = 4096;
 const BACKTRACE_BYTES: usize = 8192;
 const DETAILS_BYTES: usize = 2048;
 const MAX_DETAILS: usize = 32;
+
+/// A call's result passes through many futures, and a failure is large.
+pub type Outcome<T> = Result<T, Box<Failure>>;
 
 /// In the order of [`Class::ALL`].
 const WIT_CLASSES: [bindings::Class; 6] = {
@@ -75,19 +80,21 @@ pub fn no_instance(cause: String) -> Failure {
 }
 
 /// A record that no plugin is shown, since copying it in would cost the host too much.
-pub fn past_limit(content: &Content) -> Option<Failure> {
-    let excess = if content.size() > MAX_RECORD_BYTES {
-        format!("{} bytes, and a plugin takes up to 64 MiB", content.size())
-    } else if content.has_more_headers_than(MAX_HEADERS) {
-        format!("more than the {MAX_HEADERS} headers that a plugin takes")
-    } else {
-        return None;
+#[inline]
+pub fn past_limit(content: &Content) -> Option<Box<Failure>> {
+    let too_large = |excess: &dyn Display| {
+        let message = format!("the record has {excess}; have its producer split it");
+        Box::new(from_host("nixie.too-large", Some(Class::Corrupt), message))
     };
-    Some(from_host(
-        "nixie.too-large",
-        Some(Class::Corrupt),
-        format!("the record has {excess}; have its producer split it"),
-    ))
+    if content.size() > MAX_RECORD_BYTES {
+        return Some(too_large(&format_args!("{} bytes, and a plugin takes up to 64 MiB", content.size())));
+    }
+    let has_too_many = content.has_more_headers_than(MAX_HEADERS);
+    has_too_many.then(|| too_large(&format_args!("more than the {MAX_HEADERS} headers that a plugin takes")))
+}
+
+pub fn undeclared_output(name: &str) -> Failure {
+    output_refused(format!("the route has no output `{name}`; declare it under `outputs`"))
 }
 
 pub fn output_refused(reason: String) -> Failure {

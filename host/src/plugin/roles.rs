@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::instance::Turn;
+use super::outcome::Outcome;
 use super::{Plugin, Seat, Shadow, outcome};
 use crate::record::{Failure, Judgement, Outline, Output, Record, Role, Then, Verdict, sha256};
 
@@ -68,13 +69,13 @@ impl Plugins {
     pub async fn attempt(&self, record: &Arc<Record>, attempt: u32, began: Instant) -> Attempt {
         if let Some(failure) = outcome::past_limit(&record.content) {
             let rank = self.processor.rank_for(record);
-            return Attempt { rank, result: Err(Box::pin(self.judge_as(rank, record, attempt, failure)).await) };
+            return Attempt { rank, result: Err(Box::pin(self.judge_as(rank, record, attempt, *failure)).await) };
         }
         let answer = self.processor.ask(record, began, |plugin, began| plugin.process(Turn { record, attempt, began }));
         let answer = answer.await.expect("attempts are made only with a processor");
         let result = match answer.result {
             Ok(outputs) => Ok(outputs),
-            Err(failure) => Err(Box::pin(self.judge_as(answer.rank, record, attempt, failure)).await),
+            Err(failure) => Err(Box::pin(self.judge_as(answer.rank, record, attempt, *failure)).await),
         };
         Attempt { rank: answer.rank, result }
     }
@@ -107,7 +108,7 @@ impl Plugins {
         {
             match answer.result {
                 Ok(verdict) => judgement.verdict = verdict,
-                Err(own) => judgement.classifier_failure = Some(own),
+                Err(own) => judgement.classifier_failure = Some(*own),
             }
             (judgement.classifier, judgement.took) = (Some(answer.by.label.clone()), began.elapsed());
             judgement.is_canary |= answer.is_canary;
@@ -122,7 +123,7 @@ impl Plugins {
 }
 
 /// A classifier that fails has no opinion, and one that names an unknown output names none.
-async fn verdict(classifier: &Plugin, turn: Turn<'_>, failure: &Failure) -> Result<Option<Verdict>, Failure> {
+async fn verdict(classifier: &Plugin, turn: Turn<'_>, failure: &Failure) -> Outcome<Option<Verdict>> {
     let log = &classifier.grants.log;
     let report = |problem: &str, cause: &str| {
         if let Some(admitted) = log.throttle.admit() {

@@ -3,18 +3,16 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 use super::state::State;
+use super::ticker::Ticker;
 use super::{bindings, request_head};
 use crate::telemetry::Telemetry;
 
-/// How long a plugin computes before it lets other work run.
-const TICK: Duration = Duration::from_millis(5);
 /// Routes get most of a core that they share with the compiler, and a release is still ready soon under load.
 const COMPILER_NICENESS: i32 = 5;
 
@@ -23,6 +21,7 @@ pub(super) type Compiled = Arc<InstancePre<State>>;
 
 pub struct Runtime {
     pub telemetry: Arc<Telemetry>,
+    pub(super) ticker: Ticker,
     linker: Linker<State>,
     /// By digest, while some plugin uses them: routes that share a component compile it once.
     compiled: Mutex<HashMap<String, Weak<InstancePre<State>>>>,
@@ -42,15 +41,8 @@ impl Runtime {
         request_head::bound(&mut linker)?;
         bindings::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
 
-        // Its own thread, since spinning plugins may occupy all of tokio's.
-        let weak = engine.weak();
-        let tick = move || {
-            while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-                std::thread::sleep(TICK);
-            }
-        };
-        std::thread::Builder::new().name("epoch".into()).spawn(tick).context("cannot start a thread")?;
-        Ok(Arc::new(Self { telemetry: telemetry.clone(), linker, compiled: Mutex::default() }))
+        let ticker = Ticker::start(&engine)?;
+        Ok(Arc::new(Self { telemetry: telemetry.clone(), ticker, linker, compiled: Mutex::default() }))
     }
 
     /// Blocks, for seconds if the component is large and new to this machine.

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Plugin;
 use super::conduct::Regression;
+use super::outcome::Outcome;
 use crate::record::{Class, Failure, Record};
 
 #[derive(Clone, Default, PartialEq)]
@@ -28,7 +29,7 @@ pub(super) struct Answer<'a, T> {
     /// Of that plugin in the seat.
     pub rank: usize,
     pub is_canary: bool,
-    pub result: Result<T, Failure>,
+    pub result: Outcome<T>,
 }
 
 impl Seat {
@@ -65,17 +66,17 @@ impl Seat {
     }
 
     /// The answer of the first version that does not fault, or else the settled one's. `None` if it has none.
-    pub(super) async fn ask<'a, T, F: Future<Output = Result<T, Failure>>>(
+    pub(super) async fn ask<'a, T, F: Future<Output = Outcome<T>>>(
         &'a self,
         record: &Record,
         mut began: Instant,
         call: impl Fn(&'a Plugin, Instant) -> F,
     ) -> Option<Answer<'a, T>> {
-        let (mut rank, mut faulted) = (self.rank_for(record), Vec::<(usize, Failure, Instant)>::new());
+        let (mut rank, mut faulted) = (self.rank_for(record), Vec::<(usize, Box<Failure>, Instant)>::new());
         let answer = loop {
             let Some(by) = self.at(rank) else { break None };
             let result = call(by, began).await;
-            if faulted.is_empty() && result.as_ref().is_err_and(Failure::is_fault) {
+            if faulted.is_empty() && result.as_ref().is_err_and(|failure| failure.is_fault()) {
                 by.conduct.count_fault();
             }
             match result {
@@ -96,7 +97,7 @@ impl Seat {
             return Some(Answer { by, rank, is_canary: self.is_canary(rank), result: Err(failure) });
         }
         // Where every version faults, the record is to blame.
-        if !faulted.is_empty() && !last_failure.is_some_and(Failure::is_fault) {
+        if !faulted.is_empty() && !last_failure.is_some_and(|failure| failure.is_fault()) {
             let usual_odds = answer.as_ref().map_or(0.0, |it| it.by.conduct.odds(it.by.returns()));
             for (rank, failure, began) in &faulted {
                 let plugin = &self.trials[*rank].plugin;

@@ -12,6 +12,7 @@ use super::deadline::Stopwatch;
 use super::http::Outbound;
 use super::limits::Budget;
 use super::log::{LogStream, PluginLog};
+use super::ticker::Ticker;
 use super::turnstile::Turnstile;
 use crate::config::Route;
 use crate::record::{Output, Record};
@@ -31,6 +32,7 @@ pub struct Grants {
     pub http: Option<Outbound>,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
+    pub ticker: Ticker,
     pub turnstile: Turnstile,
 }
 
@@ -82,9 +84,9 @@ impl State {
             stdout,
             stderr,
             call: Call {
+                stopwatch: Stopwatch::new(grants.ticker.clone()),
                 grants,
                 deadline,
-                stopwatch: Stopwatch::default(),
                 record: None,
                 attempt: 0,
                 has_told_logs: false,

@@ -4,11 +4,21 @@ use std::fmt;
 
 use integer_encoding::VarInt;
 
+const USUAL_HEADER_BYTES: usize = 256;
+
 /// A header's name is bytes: Kafka does not check that it is UTF-8.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header<'a> {
     pub name: &'a [u8],
     pub value: Option<&'a [u8]>,
+}
+
+impl Header<'_> {
+    /// As in a record batch.
+    pub fn encode(self, encoded: &mut Vec<u8>) {
+        put_field(encoded, Some(self.name));
+        put_field(encoded, self.value);
+    }
 }
 
 /// The headers stay as Kafka encodes them, so they are exact and cost nothing until they are read.
@@ -22,11 +32,8 @@ pub struct Content {
 
 impl Content {
     pub fn new<'a>(key: Option<&[u8]>, value: Option<&[u8]>, headers: impl IntoIterator<Item = Header<'a>>) -> Self {
-        let mut encoded = Vec::new();
-        for header in headers {
-            put_field(&mut encoded, Some(header.name));
-            put_field(&mut encoded, header.value);
-        }
+        let mut encoded = Vec::with_capacity(USUAL_HEADER_BYTES);
+        headers.into_iter().for_each(|header| header.encode(&mut encoded));
         Self::with_encoded_headers(key, value, &encoded)
     }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
 
 use super::inputs::{self, Input};
 use super::overflow::Overflow;
@@ -44,7 +43,6 @@ pub struct Writer {
     principal: Option<String>,
     producer: Producer,
     overflow: Overflow,
-    withdrawals: watch::Sender<()>,
 }
 
 impl Writer {
@@ -66,7 +64,6 @@ impl Writer {
             principal: settings.principal().map(String::from),
             producer: Producer::new(settings, Some(&route.name), smallest_limit),
             overflow: Overflow::new(cluster),
-            withdrawals: watch::Sender::new(()),
         }
     }
 
@@ -79,10 +76,10 @@ impl Writer {
             }
             Some(refusal) => Err(Miss::Refused(refusal)),
         };
-        let (writer, plugins, withdrawals) = (self.clone(), plugins.clone(), self.withdrawals.subscribe());
+        let (writer, plugins) = (self.clone(), plugins.clone());
         Box::pin(async move {
             let landed = match receipts {
-                Ok(receipts) => writer.await_receipts(&job, &write, receipts, withdrawals).await,
+                Ok(receipts) => writer.await_receipts(&job, &write, receipts).await,
                 Err(refusal) => Err(refusal),
             };
             let (written, landed) = match (landed, &*write) {
@@ -98,10 +95,8 @@ impl Writer {
         })
     }
 
-    /// Fails what has not left yet, for every partition. Those that stay send theirs again.
-    pub fn withdraw_unsent(&self) {
-        self.withdrawals.send_replace(());
-        self.producer.withdraw_unsent();
+    pub fn abandon_all(&self) {
+        self.producer.abandon_all();
     }
 
     /// Where a write goes; for outputs, where the first one goes.
@@ -117,22 +112,12 @@ impl Writer {
         }
     }
 
-    async fn await_receipts(
-        &self,
-        job: &Job,
-        write: &Write,
-        receipts: Vec<Receipt>,
-        mut withdrawals: watch::Receiver<()>,
-    ) -> Result<Option<Landed>, Miss> {
+    async fn await_receipts(&self, job: &Job, write: &Write, receipts: Vec<Receipt>) -> Result<Option<Landed>, Miss> {
         let mut last = None;
         for (index, receipt) in receipts.into_iter().enumerate() {
             last = Some(match receipt.await {
                 Ok(landed) => landed,
-                Err(error) => tokio::select! {
-                    biased;
-                    _ = withdrawals.changed() => Err(Miss::Other(Written::Failed("it was withdrawn in a rebalance".into()))),
-                    recovered = Box::pin(self.recover(job, write, index, error)) => recovered,
-                }?,
+                Err(error) => Box::pin(self.recover(job, write, index, error)).await?,
             });
         }
         Ok(last)

@@ -65,19 +65,29 @@ impl Instance {
         self.revoking.entry(partition).or_insert(deadline);
     }
 
-    /// The partition is gone at once, and nothing is committed.
-    pub fn lose(&mut self, partition: PartitionId) {
-        self.machine.release(&[partition]);
+    /// The partition is gone at once. If it was lost, and not revoked, nothing is committed.
+    pub fn give_up(&mut self, partition: PartitionId, is_lost: bool, outside: &mut Outside) -> Checked {
+        let has_writes = self.machine.has_writes_in_flight(&[partition]);
+        let last_commits = self.machine.release(&[partition]);
+        if !is_lost {
+            outside.commit(last_commits)?;
+        }
         self.positions.remove(&partition);
         self.paused.remove(&partition);
         self.revoking.remove(&partition);
         self.calls.iter_mut().for_each(|call| call.is_stale |= call.job.partition == partition);
+        if has_writes {
+            outside.checker.count("abandoned write");
+            self.abandon_writes(outside)?;
+            self.machine.repeat_writes_in_flight();
+        }
+        Ok(())
     }
 
-    /// Some of its writes had reached the broker.
-    pub fn crash(mut self, outside: &mut Outside) -> Checked {
+    /// Some of them had reached the broker.
+    pub fn abandon_writes(&mut self, outside: &mut Outside) -> Checked {
         self.writes.truncate(outside.scenario.random.usize(..=self.writes.len()));
-        self.writes.iter().try_for_each(|(_, job, write)| store(job, write, outside))
+        self.writes.drain(..).try_for_each(|(_, job, write)| store(&job, &write, outside))
     }
 
     pub fn next_event_at(&self) -> Option<Millis> {
@@ -102,8 +112,7 @@ impl Instance {
         }
         for (partition, deadline) in self.revoking.clone() {
             if outside.now >= deadline || self.machine.is_drained(&[partition]) {
-                outside.commit(self.machine.release(&[partition]))?;
-                self.lose(partition);
+                self.give_up(partition, false, outside)?;
             }
         }
         Ok(())

@@ -37,6 +37,7 @@ fn a_seed_gives_one_run_and_the_runs_meet_every_fault() {
         "revoke",
         "loss",
         "failed write",
+        "abandoned write",
         "outage call",
         "retry",
         "park",

@@ -146,7 +146,7 @@ impl World {
         match random.u8(..3) {
             0 => {
                 outside.checker.count("crash");
-                return std::mem::replace(instance, Instance::new(outside)).crash(outside);
+                return std::mem::replace(instance, Instance::new(outside)).abandon_writes(outside);
             }
             1 if instance.owns(partition) => {
                 outside.checker.count("revoke");
@@ -154,7 +154,7 @@ impl World {
             }
             _ if instance.owns(partition) => {
                 outside.checker.count("loss");
-                instance.lose(partition);
+                return instance.give_up(partition, true, outside);
             }
             _ => {}
         }

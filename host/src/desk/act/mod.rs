@@ -96,7 +96,7 @@ impl Desk {
         run.open(ledgers.into_iter().map(|(ledger, _)| ledger).collect()).await?;
         let stopped = run.all_windows().await.err().map(|error| format!("{error:#}"));
         let tally = Tally { stopped, parked_again: run.relapses.map_or(0, |it| it.count()), ..run.tally };
-        run.producer.withdraw_unsent();
+        run.producer.abandon_all();
         drop(run.producer);
 
         for group in groups {

@@ -42,7 +42,7 @@ pub struct Committer<'a> {
 
 impl<'a> Committer<'a> {
     pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, news: Sender<CommitNews>) -> Self {
-        let (answers, unsent) = (Queue::new(client.client()), BTreeMap::new());
+        let (answers, unsent) = (Queue::new(client.client()).waking_this_thread(), BTreeMap::new());
         Self {
             client,
             subscription,
@@ -73,8 +73,8 @@ impl<'a> Committer<'a> {
         let _ = self.news.send(news);
     }
 
-    pub fn awaits_answer(&self) -> bool {
-        self.sent.is_some()
+    pub fn must_resend(&self) -> bool {
+        self.sent.is_none() && !self.unsent.is_empty()
     }
 
     /// Whether everything was committed in time.

@@ -22,10 +22,11 @@ use crate::kafka::raw::{Notice, Position, Queue};
 use crate::kafka::reporter::{self, Reporter};
 use crate::telemetry::Pulse;
 
-/// Also the longest that a command waits while no record comes.
-const POLL_WAIT: Duration = Duration::from_millis(100);
-/// A commit's answer comes on another queue, and its span should end when it does.
-const ANSWER_WAIT: Duration = Duration::from_millis(5);
+/// Events, answers and commands wake the thread. Only the broker's `max.poll.interval.ms` needs this.
+const IDLE_WAIT: Duration = Duration::from_secs(1);
+/// While something is to be asked or sent again.
+const RETRY_WAIT: Duration = Duration::from_millis(100);
+const LEAVING_WAIT: Duration = Duration::from_millis(10);
 pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 /// The route bounds its drain well below this.
@@ -84,7 +85,7 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
         held: BTreeSet::new(),
         restarting: BTreeSet::new(),
         topic_ids: TopicIds::new(&client, subscription, post.duty),
-        queue: Queue::of_consumer(client.client()),
+        queue: Queue::of_consumer(client.client()).waking_this_thread(),
         batch: Batch::default(),
         post,
         is_closing: false,
@@ -123,14 +124,23 @@ impl Member<'_> {
             self.committer.go_on();
             self.place_partitions()?;
 
-            let mut wait = if self.committer.awaits_answer() { ANSWER_WAIT } else { POLL_WAIT };
-            while let Some(mut event) = self.queue.poll(std::mem::take(&mut wait)) {
-                if !self.handle(event.notice())? {
-                    break;
-                }
-            }
+            let is_drained = self.fill_batch()?;
             self.send_batch();
+            if is_drained {
+                let must_retry = self.committer.must_resend() || self.offered.is_some() || !self.misplaced.is_empty();
+                std::thread::park_timeout(if must_retry { RETRY_WAIT } else { IDLE_WAIT });
+            }
         }
+    }
+
+    /// Whether the queue has run empty.
+    fn fill_batch(&mut self) -> Result<bool> {
+        while let Some(mut event) = self.queue.poll(Duration::ZERO) {
+            if !self.handle(event.notice())? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Whether the batch can go on.
@@ -220,7 +230,7 @@ impl Member<'_> {
                 // The group must have its answer. A consumer that is closing takes nothing.
                 let _ = self.client.incremental_assign(&self.list(&[]));
             }
-            if let Some(mut event) = self.queue.poll(POLL_WAIT / 10)
+            if let Some(mut event) = self.queue.poll(LEAVING_WAIT)
                 && let notice @ (Notice::Assign(_) | Notice::Revoke(_)) = event.notice()
             {
                 let _ = self.handle(notice);

@@ -12,6 +12,7 @@ mod recreation;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc as sync};
+use std::thread::Thread;
 
 use anyhow::{Context, Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
@@ -92,11 +93,24 @@ enum Command {
     Close(Checkpoints),
 }
 
+struct Mailbox {
+    /// Bounded by its use: a few commands for each event or tick, and each is taken at the next poll.
+    commands: sync::Sender<Command>,
+    thread: Thread,
+}
+
+impl Mailbox {
+    fn send(&self, command: Command) {
+        // If the thread has ended, `Consumer::next` says so.
+        let _ = self.commands.send(command);
+        self.thread.unpark();
+    }
+}
+
 pub struct Consumer {
     events: mpsc::Receiver<Event>,
-    /// Bounded by its use: a few commands for each event or tick, and each is taken at the next poll.
-    commands: BTreeMap<Duty, sync::Sender<Command>>,
-    /// Bounded likewise: at most one for each command or rebalance.
+    members: BTreeMap<Duty, Mailbox>,
+    /// Bounded by its use: at most one for each command or rebalance.
     news: sync::Receiver<CommitNews>,
     subscription: Arc<Subscription>,
 }
@@ -119,16 +133,17 @@ impl Consumer {
             }
         }
         let ((event_sender, events), (news_sender, news)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
-        let mut consumer = Self { events, commands: BTreeMap::new(), news, subscription: Arc::new(subscription) };
+        let mut consumer = Self { events, members: BTreeMap::new(), news, subscription: Arc::new(subscription) };
         let unfinished = Arc::new(AtomicUsize::new(clients.len()));
         for (duty, client) in clients {
             let (sender, commands) = sync::channel();
-            consumer.commands.insert(duty, sender);
             let (subscription, events) = (consumer.subscription.clone(), event_sender.clone());
             let post = member::Post { duty, pulse: pulse(), events, commands, unfinished: unfinished.clone() };
             let news = news_sender.clone();
             let poll = move || member::serve(client, &subscription, &post, news);
-            std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
+            let running =
+                std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
+            consumer.members.insert(duty, Mailbox { commands: sender, thread: running.thread().clone() });
         }
         Ok(consumer)
     }
@@ -152,22 +167,21 @@ impl Consumer {
     }
 
     pub fn restarted(&self, partition: PartitionId) {
-        let _ = self.commands[&self.subscription.topics[partition.topic].2].send(Command::Restarted(partition));
+        self.members[&self.subscription.topics[partition.topic].2].send(Command::Restarted(partition));
     }
 
     pub fn release(&self, by: Duty, last: Checkpoints) {
-        // If a thread has ended, `next` says so.
-        let _ = self.commands[&by].send(Command::Release(last));
+        self.members[&by].send(Command::Release(last));
     }
 
     /// Commits and leaves the group. [`Self::closed`] tells how that ends.
     pub fn close(&self, last: Checkpoints) {
-        self.shares(last).for_each(|(member, last)| _ = member.send(Command::Close(last)));
+        self.shares(last).for_each(|(member, last)| member.send(Command::Close(last)));
     }
 
     /// The error says that a last commit did not get through.
     pub async fn closed(&mut self) -> Result<()> {
-        let (mut open, mut outcome) = (self.commands.len(), Ok(()));
+        let (mut open, mut outcome) = (self.members.len(), Ok(()));
         while open > 0 {
             match self.next().await {
                 Some(Event::Closed(committed)) => (open, outcome) = (open - 1, outcome.and(committed)),
@@ -181,16 +195,13 @@ impl Consumer {
     fn tell_of<T>(&self, items: Vec<(PartitionId, T)>, command: fn(Vec<(PartitionId, T)>) -> Command) {
         if !items.is_empty() {
             let shares = self.shares(items).filter(|(_, share)| !share.is_empty());
-            shares.for_each(|(member, share)| _ = member.send(command(share)));
+            shares.for_each(|(member, share)| member.send(command(share)));
         }
     }
 
     /// For each member, those of its partitions.
-    fn shares<T>(
-        &self,
-        mut items: Vec<(PartitionId, T)>,
-    ) -> impl Iterator<Item = (&sync::Sender<Command>, Vec<(PartitionId, T)>)> {
-        self.commands.iter().map(move |(duty, member)| {
+    fn shares<T>(&self, mut items: Vec<(PartitionId, T)>) -> impl Iterator<Item = (&Mailbox, Vec<(PartitionId, T)>)> {
+        self.members.iter().map(move |(duty, member)| {
             (member, items.extract_if(.., |(id, _)| self.subscription.topics[id.topic].2 == *duty).collect())
         })
     }

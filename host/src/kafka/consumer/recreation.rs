@@ -17,7 +17,8 @@ use crate::kafka::raw::{Queue, TopicId};
 use crate::kafka::reporter::Reporter;
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The question may queue behind a fetch that waits for records.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct TopicIds<'a> {
     topics: Vec<&'a str>,
@@ -30,7 +31,7 @@ pub struct TopicIds<'a> {
 impl<'a> TopicIds<'a> {
     pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, duty: Duty) -> Self {
         let topics = subscription.topics.iter().filter(|it| it.2 == duty && subscription.has_topic_ids);
-        let (topics, answers) = (topics.map(|it| &*it.0).collect(), Queue::new(client.client()));
+        let (topics, answers) = (topics.map(|it| &*it.0).collect(), Queue::new(client.client()).waking_this_thread());
         Self { topics, known: BTreeMap::new(), answers, unanswered: 0, ask_at: Instant::now() }
     }
 

@@ -4,6 +4,7 @@
 //! error is about, and can only commit with no deadline or with no result.
 #![allow(unsafe_code)]
 
+mod alarm;
 mod group;
 mod message;
 mod queue;
@@ -22,6 +23,9 @@ pub use queue::{Notice, Queue};
 pub use topic::TopicId;
 
 use crate::record::Header;
+
+/// A letter's, with a few of the record's own.
+const USUAL_HEADERS: usize = 24;
 
 /// One element of a list of partitions.
 pub struct Position {
@@ -72,7 +76,7 @@ pub fn usual_partitions(key: &[u8], partitions: i32) -> [i32; 2] {
 pub fn headers<'a>(headers: impl Iterator<Item = Header<'a>>) -> Option<OwnedHeaders> {
     let mut owned = None;
     for Header { name, value } in headers {
-        let list = owned.get_or_insert_with(OwnedHeaders::new).as_borrowed();
+        let list = owned.get_or_insert_with(|| OwnedHeaders::new_with_capacity(USUAL_HEADERS)).as_borrowed();
         let (value, length) = value.map_or((std::ptr::null(), 0), |value| (value.as_ptr(), value.len()));
         // SAFETY: a `&BorrowedHeaders` is the C list's address, and nobody else has this list. The call
         // copies both slices, and cannot fail on a list of our own.

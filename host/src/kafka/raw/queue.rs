@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::thread::Thread;
 use std::time::Duration;
 
 use rdkafka::client::Client;
@@ -14,6 +16,7 @@ use super::{Message, Position, text};
 pub struct Queue<'client> {
     pub(super) client: *mut bindings::rd_kafka_t,
     pub(super) queue: NonNull<bindings::rd_kafka_queue_t>,
+    pub(super) sleeper: Option<Arc<Thread>>,
     borrow: PhantomData<&'client ()>,
 }
 
@@ -46,7 +49,7 @@ impl<'client> Queue<'client> {
     ) -> Self {
         // SAFETY: the client outlives the queue.
         let queue = NonNull::new(unsafe { get(client.native_ptr()) }).expect("the consumer has a group");
-        Self { client: client.native_ptr(), queue, borrow: PhantomData }
+        Self { client: client.native_ptr(), queue, sleeper: None, borrow: PhantomData }
     }
 
     pub fn poll(&self, wait: Duration) -> Option<Event<'client>> {
@@ -67,6 +70,7 @@ impl<'client> Queue<'client> {
 
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
+        self.stop_waking();
         // SAFETY: this is our one handle on it.
         unsafe { bindings::rd_kafka_queue_destroy(self.queue.as_ptr()) }
     }

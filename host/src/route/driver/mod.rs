@@ -5,7 +5,7 @@ mod stall;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::calls::Calls;
 use super::inputs::{self, Input};
@@ -105,8 +105,10 @@ impl Driver {
     }
 
     pub async fn run(mut self, mut stop: watch::Receiver<()>) -> Result<()> {
-        let mut ticks = interval(COMMIT_INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // In step with the other routes, so that an idle process wakes once for all.
+        static FIRST_TICK: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let mut ticks = interval_at(*FIRST_TICK, COMMIT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         self.steer();
         loop {
             let has_more_to_do = self.act()?;
@@ -199,13 +201,20 @@ impl Driver {
             now >= *deadline || self.machine.is_drained(partitions)
         };
         for (by, (partitions, _)) in Vec::from_iter(self.revoking.extract_if(.., is_over)) {
-            // Writes that are held up would land after those of the partitions' new owners.
-            if self.machine.has_unacknowledged_writes(&partitions) {
-                self.writer.withdraw_unsent();
-            }
+            let has_writes = self.machine.has_writes_in_flight(&partitions);
             self.consumer.release(by, self.machine.release(&partitions));
             self.gaps.retain(|id, _| !partitions.contains(id));
+            // Writes that are held up would land after those of the partitions' new owners.
+            if has_writes {
+                self.abandon_writes();
+                self.machine.repeat_writes_in_flight();
+            }
         }
+    }
+
+    fn abandon_writes(&mut self) {
+        self.writes.clear();
+        self.writer.abandon_all();
     }
 
     fn begin_stop(&mut self) {
@@ -215,7 +224,7 @@ impl Driver {
 
     async fn close(mut self) -> Result<()> {
         let last = self.machine.release(&self.assigned());
-        self.writer.withdraw_unsent();
+        self.abandon_writes();
         self.consumer.close(last);
         self.steer();
         let left = self.liaison.as_ref().map(|liaison| timeout(LEAVE_PATIENCE, liaison.leave()));

@@ -14,7 +14,7 @@ use crate::delivery::PartitionId;
 use crate::kafka::{Cluster, CommitNews};
 use crate::route::inputs::Input;
 
-const ASK_INTERVAL: Duration = Duration::from_secs(2);
+const ASK_INTERVAL: Duration = Duration::from_secs(5);
 
 type Offsets = BTreeMap<PartitionId, i64>;
 

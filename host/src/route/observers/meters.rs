@@ -1,6 +1,6 @@
 //! A route's metrics.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,17 +9,16 @@ use opentelemetry::metrics::BoundHistogram;
 
 use super::lag::Lag;
 use super::poison::Runs;
+use super::series::FailureSeries;
 use super::{Finished, Observer, Sent, Status};
 use crate::config::Route;
-use crate::delivery::{Hold, Job, PartitionId, Trouble, Write, Written};
+use crate::delivery::{Hold, Job, PartitionId, PartitionMap, Trouble, Write, Written};
 use crate::kafka::{Cluster, CommitNews};
 use crate::record::{Class, Judgement, Place};
 use crate::route::inputs::{self, Input};
 use crate::route::now;
 use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
 
-/// A plugin may invent an error type for each record. Beyond this many series, a new one counts as `other`.
-const MAX_FAILURE_SERIES: usize = 100;
 const OUTCOMES_OF_FAILURE: [&str; 5] = ["retried", "dead_lettered", "quarantined", "diverted", "skipped"];
 
 pub struct Meters {
@@ -27,8 +26,8 @@ pub struct Meters {
     inputs: Arc<[Input]>,
     telemetry: Arc<Telemetry>,
     /// Successes on sources are added up here, and handed to the SDK a few times a second.
-    sources: BTreeMap<PartitionId, Tally>,
-    failure_series: HashSet<(Arc<str>, Class, String)>,
+    sources: PartitionMap<Tally>,
+    failures: FailureSeries,
     processor_seconds: BoundHistogram<f64>,
     classifier_seconds: BoundHistogram<f64>,
     lag: Lag,
@@ -43,21 +42,21 @@ struct Tally {
 impl Meters {
     pub fn new(route: &Arc<Route>, inputs: &Arc<[Input]>, telemetry: &Arc<Telemetry>, cluster: &Arc<Cluster>) -> Self {
         let seconds = |role| telemetry.metrics.plugin_call.bind(&route_labels(route, [KeyValue::new("role", role)]));
-        let meters = Self {
+        let mut meters = Self {
             route: route.clone(),
             inputs: inputs.clone(),
             telemetry: telemetry.clone(),
-            sources: BTreeMap::new(),
-            failure_series: HashSet::new(),
+            sources: PartitionMap::default(),
+            failures: FailureSeries::new(route, telemetry),
             processor_seconds: seconds("processor"),
             classifier_seconds: seconds("classifier"),
             lag: Lag::new(cluster, inputs),
         };
         // A series that appears with its first record shows no increase.
         for source in inputs.iter().filter(|input| input.rung == 0) {
-            meters.count(0, &source.topic, "processed", None);
+            meters.count_processed(0, &source.topic);
             for (outcome, class) in OUTCOMES_OF_FAILURE.into_iter().flat_map(|it| Class::ALL.map(|class| (it, class))) {
-                meters.count(0, &source.topic, outcome, Some(class));
+                meters.failures.count_outcome(0, &source.topic, class, outcome);
             }
         }
         let endings = OUTCOMES_OF_FAILURE.into_iter().filter(|outcome| *outcome != "retried");
@@ -69,24 +68,14 @@ impl Meters {
         self.telemetry.metrics.redriven.add(records, &route_labels(&self.route, [KeyValue::new("outcome", outcome)]));
     }
 
-    fn count(&self, records: u64, source: &Arc<str>, outcome: &'static str, class: Option<Class>) {
-        let mut labels = self.labels(source, class);
-        labels.push(KeyValue::new("outcome", outcome));
-        self.telemetry.metrics.records.add(records, &labels);
-    }
-
-    fn labels(&self, topic: &Arc<str>, class: Option<Class>) -> Vec<KeyValue> {
-        let class = class.map(|class| KeyValue::new("class", class.name()));
-        route_labels(&self.route, [KeyValue::new("topic", topic.clone())].into_iter().chain(class))
-    }
-
-    fn source(&self, job: &Job) -> &Arc<str> {
-        inputs::source(&self.inputs, job.partition, &job.record)
+    fn count_processed(&self, records: u64, source: &Arc<str>) {
+        let labels = [KeyValue::new("topic", source.clone()), KeyValue::new("outcome", "processed")];
+        self.telemetry.metrics.records.add(records, &route_labels(&self.route, labels));
     }
 
     /// `None` for a retry topic, where every record has failed.
     fn tally(&mut self, id: PartitionId) -> Option<&mut Tally> {
-        (self.inputs[id.topic].rung == 0).then(|| self.sources.entry(id).or_default())
+        (self.inputs[id.topic].rung == 0).then(|| self.sources.get_or_default(id))
     }
 
     fn processed(&mut self, job: &Job) {
@@ -98,7 +87,7 @@ impl Meters {
                 tally.processed += 1;
                 tally.runs.succeeded(job.place);
             }
-            None => self.count(1, self.source(job), "processed", None),
+            None => self.count_processed(1, inputs::source(&self.inputs, job.partition, &job.record)),
         }
     }
 
@@ -106,16 +95,8 @@ impl Meters {
         if judgement.classifier.is_some() {
             self.classifier_seconds.record(judgement.took.as_secs_f64());
         }
-        let (source, class, error_type) = (self.source(job).clone(), judgement.class(), &judgement.failure.error_type);
-        let mut labels = self.labels(&source, Some(class));
-        let series = (source, class, error_type.clone());
-        if self.failure_series.len() < MAX_FAILURE_SERIES {
-            self.failure_series.insert(series.clone());
-        }
-        // The host's own types are few, and no plugin can use their prefix.
-        let is_named = self.failure_series.contains(&series) || error_type.starts_with("nixie.");
-        labels.push(KeyValue::new("error_type", if is_named { series.2 } else { "other".into() }));
-        self.telemetry.metrics.failures.add(1, &labels);
+        let source = inputs::source(&self.inputs, job.partition, &job.record);
+        self.failures.count_failure(source, judgement.class(), &judgement.failure.error_type);
     }
 
     fn hand_over_successes(&mut self) {
@@ -123,7 +104,7 @@ impl Meters {
         for (id, tally) in self.sources.iter_mut().filter(|(_, tally)| tally.processed > 0) {
             *by_topic.entry(id.topic).or_default() += std::mem::take(&mut tally.processed);
         }
-        by_topic.into_iter().for_each(|(topic, count)| self.count(count, &self.inputs[topic].topic, "processed", None));
+        by_topic.into_iter().for_each(|(topic, count)| self.count_processed(count, &self.inputs[topic].topic));
     }
 
     fn readings(&mut self, status: &Status) -> Vec<Reading> {
@@ -137,8 +118,8 @@ impl Meters {
         for (input, lag) in self.inputs.iter().zip(self.lag.by_topic()) {
             lag.into_iter().for_each(|lag| read(Gauge::Lag, lag, &[("topic", &input.topic)]));
         }
-        for (id, tally) in &self.sources {
-            let labels = [topic(id), ("partition", &id.index.to_string())];
+        for (id, tally) in self.sources.iter() {
+            let labels = [topic(&id), ("partition", &id.index.to_string())];
             read(Gauge::ConsecutiveParked, tally.runs.current() as i64, &labels);
             read(Gauge::ConsecutiveParkedPeak, tally.runs.recent_peak(status.now) as i64, &labels);
         }
@@ -200,15 +181,15 @@ impl Observer for Meters {
             (_, Write::Park(Place::Output(_), evidence)) => ("diverted", evidence),
             (_, Write::Skip(evidence)) => ("skipped", evidence),
         };
-        let class = Some(evidence.judgement.class());
-        self.count(1, self.source(job), outcome, class);
+        let (source, class) = (inputs::source(&self.inputs, job.partition, &job.record), evidence.judgement.class());
+        self.failures.count_outcome(1, source, class, outcome);
         if job.record.redrive.is_some() && !matches!(**write, Write::Retry { .. }) {
             self.count_redriven(1, outcome);
         }
         if let Write::Park(..) = **write {
             let now = now();
             let seconds = now.saturating_sub(evidence.first_failure_at).max(0) as f64 / 1000.0;
-            self.telemetry.metrics.time_to_park.record(seconds, &self.labels(self.source(job), class));
+            self.failures.record_time_to_park(source, class, seconds);
             self.tally(job.partition).into_iter().for_each(|tally| tally.runs.parked(now, job.place));
         }
     }
@@ -217,7 +198,7 @@ impl Observer for Meters {
         self.hand_over_successes();
         self.lag.committed(news);
         if let CommitNews::Ended(partitions) = news {
-            self.sources.retain(|id, _| !partitions.contains(id));
+            partitions.iter().for_each(|id| _ = self.sources.remove(*id));
         }
     }
 

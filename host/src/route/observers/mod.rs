@@ -6,6 +6,7 @@ mod logger;
 mod meters;
 mod poison;
 mod report;
+mod series;
 mod spans;
 
 use std::collections::BTreeMap;

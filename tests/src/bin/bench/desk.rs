@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use nixie_tests::{Broker, PATIENCE, Rig};
+use nixie_tests::{Broker, PATIENCE, Record, Rig};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::throughput::{BARE_SETTINGS, bare_rate, record};
-use crate::{report, try_megabytes};
+use crate::bare;
+use crate::loans::Backlog;
+use crate::spread::report;
+use crate::usage::peak_megabytes;
 
 const LETTERS: i64 = 1_000_000;
 const REDRIVEN: usize = 100_000;
@@ -24,10 +26,7 @@ pub fn run(broker: &Broker, runs: u8) {
 
     let [mut bare, mut stats, mut ratios, mut memory] = [(); 4].map(|()| Vec::new());
     for _ in 0..runs {
-        let limit = BARE_SETTINGS
-            .map(|settings| bare_rate(&rig, "desk.DLT", LETTERS, settings))
-            .into_iter()
-            .fold(0.0, f64::max);
+        let limit = bare::poll(&rig.kafka, "desk.DLT", LETTERS).rate;
         let (seconds, peak, result) = timed(&rig, &["dlt", "stats", "--json"]);
         assert_eq!(result["letters"], LETTERS);
         bare.push(limit);
@@ -36,10 +35,10 @@ pub fn run(broker: &Broker, runs: u8) {
         memory.push(peak);
     }
     println!("\n{LETTERS} letters; whole commands, start included; median (lowest to highest) of {runs} runs");
-    report("bare poll loop, letters/s", 0, bare);
-    report("dlt stats, letters/s", 0, stats);
-    report("dlt stats / bare loop", 2, ratios);
-    report("dlt stats, peak resident MB", 0, memory);
+    report("bare poll loop, letters/s", &bare);
+    report("dlt stats, letters/s", &stats);
+    report("dlt stats / bare loop", &ratios);
+    report("dlt stats, peak resident MB", &memory);
 
     let [mut rates, mut usual, mut eager, mut memory] = [(); 4].map(|()| Vec::new());
     for run in 0..runs {
@@ -50,10 +49,10 @@ pub fn run(broker: &Broker, runs: u8) {
         eager.push(rate / single_rate(&rig, "0"));
         memory.push(peak);
     }
-    report("dlt redrive, letters/s", 0, rates);
-    report("redrive / singly, default linger", 1, usual);
-    report("redrive / singly, linger.ms=0", 1, eager);
-    report("dlt redrive, peak resident MB", 0, memory);
+    report("dlt redrive, letters/s", &rates);
+    report("redrive / singly, default linger", &usual);
+    report("redrive / singly, linger.ms=0", &eager);
+    report("dlt redrive, peak resident MB", &memory);
 }
 
 /// Of a DLT of its own, with that many letters.
@@ -71,7 +70,7 @@ fn redrive(first: &Rig, run: u8) -> (f64, f64) {
 /// The seconds, the peak memory and the last line.
 fn timed(rig: &Rig, command: &[&str]) -> (f64, f64, serde_json::Value) {
     let (start, nixie, mut peak) = (Instant::now(), rig.spawn(command), 0.0);
-    while let Some(megabytes) = try_megabytes(&nixie, "VmHWM") {
+    while let Some(megabytes) = peak_megabytes(nixie.id()) {
         assert!(start.elapsed() < PATIENCE, "the command does not end");
         peak = megabytes;
         std::thread::sleep(Duration::from_millis(10));
@@ -97,4 +96,8 @@ fn single_rate(rig: &Rig, linger: &str) -> f64 {
     let start = Instant::now();
     (0..SENT_SINGLY).for_each(send);
     SENT_SINGLY as f64 / start.elapsed().as_secs_f64()
+}
+
+fn record(number: i64) -> Record {
+    Backlog::of(LETTERS).loan(number)
 }

@@ -2,7 +2,7 @@
 
 use nixie_tests::{Broker, Record, Rig, component, component_version};
 
-use crate::megabytes;
+use crate::usage::resident_megabytes;
 
 const TRAPS_FOR_A_SWAP: usize = 100;
 
@@ -25,7 +25,7 @@ pub fn run(broker: &Broker, swaps: usize) {
         rig.write("next.wasm", good(count));
         std::fs::rename(rig.path("next.wasm"), rig.path("plugin.wasm")).unwrap();
         nixie.wait_for_nth_log("plugin swapped", count - 1);
-        memory.extend((count % (swaps / 4) == 0).then(|| megabytes(&nixie, "VmRSS")));
+        memory.extend((count % (swaps / 4) == 0).then(|| resident_megabytes(nixie.id())));
     }
     nixie.stop();
     let traps = swaps * TRAPS_FOR_A_SWAP;

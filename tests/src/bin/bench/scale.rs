@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use nixie_tests::{Broker, Record, Rig, component};
 
-use crate::{cpu_seconds, median, megabytes};
+use crate::spread::Spread;
+use crate::usage::{cpu_seconds, peak_megabytes};
 
 #[derive(Clone, Copy)]
 struct Job {
@@ -29,7 +30,9 @@ pub fn run(broker: &Broker, runs: u8) {
         let rigs =
             [(usual, 1), (tenfold, 10)].map(|(job, size)| (prepare(broker, &format!("{name}-{size}"), job), job));
         let samples = Vec::from_iter((0..runs).map(|run| rigs.each_ref().map(|(rig, job)| measure(rig, *job, run))));
-        let pair = |part: usize| [0, 1].map(|size| median(samples.iter().map(|it| it[size][part]).collect()));
+        let pair = |part: usize| {
+            [0, 1].map(|size| Spread::of(&Vec::from_iter(samples.iter().map(|it| it[size][part]))).median)
+        };
         println!("{name:<16} seconds {:.1?}  CPU seconds {:.1?}  peak MB {:.0?}", pair(0), pair(1), pair(2));
         rigs.iter().for_each(|(rig, _)| rig.kafka.delete(&rig.name));
     }
@@ -56,7 +59,8 @@ fn measure(rig: &Rig, job: Job, run: u8) -> [f64; 3] {
     ));
     let (nixie, began) = (rig.start(), Instant::now());
     rig.wait_for_group(&group);
-    let sample = [began.elapsed().as_secs_f64(), cpu_seconds(nixie.id()), megabytes(&nixie, "VmHWM")];
+    let sample =
+        [began.elapsed().as_secs_f64(), cpu_seconds(nixie.id()), peak_megabytes(nixie.id()).expect("nixie runs")];
     nixie.stop();
     assert_eq!([&retry_topic, &rig.topic("DLT")].map(|topic| rig.kafka.count(topic)), [job.retries as i64, 0]);
     rig.kafka.delete(&retry_topic);

@@ -7,7 +7,8 @@ use nixie_tests::{Broker, Nixie, PATIENCE, Record, Rig, component_version};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::{megabytes, report};
+use crate::spread::report;
+use crate::usage::resident_megabytes;
 
 /// A record is due every half millisecond, so a longer gap is nixie's or the machine's.
 const RATE: usize = 2000;
@@ -58,13 +59,13 @@ fn measure(broker: &Broker, name: &str, swaps: usize, swap: impl Fn(&Rig, Vec<u8
     let times = output_times(&rig);
     assert!(times.len() < backlog, "the backlog ran out before the swaps did");
     assert_eq!(times.len() as i64, rig.commits().iter().sum::<i64>(), "records were lost or repeated");
-    report(&format!("{name}: with no swap, ms"), 0, longest_gaps(&times, &quiet));
-    report(&format!("{name}: across a swap, ms"), 0, longest_gaps(&times, &windows));
+    report(&format!("{name}: with no swap, ms"), &longest_gaps(&times, &quiet));
+    report(&format!("{name}: across a swap, ms"), &longest_gaps(&times, &windows));
     println!("{name}: resident MB {}", memory.join(", "));
 }
 
 fn resident(nixie: &Nixie, swaps: usize) -> String {
-    format!("{:.0} after {swaps}", megabytes(nixie, "VmRSS"))
+    format!("{:.0} after {swaps}", resident_megabytes(nixie.id()))
 }
 
 /// In epoch milliseconds.
