@@ -1,30 +1,35 @@
-//! The admin listener: `/metrics`, `/healthz` and `/readyz`.
+//! The admin listener: `/metrics`, `/healthz` and `/readyz`, and the console behind them.
 
-use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use hyper::body::Incoming;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
+use tower_service::Service;
 
 use crate::config::Listen;
+use crate::console::Console;
 use crate::telemetry::{Health, Phase, Telemetry};
 
-const USUAL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
+pub const USUAL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 const MAX_CONNECTIONS: usize = 256;
-/// A connection serves one request, within this time.
+/// For a request's head.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A connection serves one request, and a dry run may take minutes.
+const MAX_LIFETIME: Duration = Duration::from_secs(600);
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
-const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The usual address may be taken by another instance on this machine. One that the user named must be free.
@@ -39,13 +44,25 @@ pub async fn bind(listen: Option<Listen>) -> Result<Option<TcpListener>> {
         Err(error) if listen.is_some() => bail!("cannot listen on {address}: {error}; change `admin.listen`"),
         Err(error) => {
             let mend = "give this instance its own `admin.listen`";
-            tracing::warn!(%address, cause = error.to_string(), mend, "metrics and health are not served");
+            tracing::warn!(%address, cause = error.to_string(), mend, "metrics, health and the console are not served");
             Ok(None)
         }
     }
 }
 
-pub async fn serve(listener: TcpListener, telemetry: Arc<Telemetry>) {
+pub async fn serve(listener: TcpListener, telemetry: Arc<Telemetry>, console: Arc<Console>) {
+    let probe = |why_not: fn(&Health, Instant) -> Option<String>| {
+        get(async move |State(telemetry): State<Arc<Telemetry>>| match why_not(&telemetry.health, Instant::now()) {
+            Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, fault + "\n"),
+            None => (StatusCode::OK, "ok\n".into()),
+        })
+    };
+    let router = Router::new()
+        .route("/healthz", probe(why_unhealthy))
+        .route("/readyz", probe(why_not_ready))
+        .route("/metrics", get(metrics))
+        .with_state(telemetry)
+        .fallback_service(console.router());
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -57,32 +74,19 @@ pub async fn serve(listener: TcpListener, telemetry: Arc<Telemetry>) {
             sleep(ACCEPT_AGAIN_AFTER).await;
             continue;
         };
-        let telemetry = telemetry.clone();
-        let service = service_fn(move |request| respond(telemetry.clone(), request));
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        connections.spawn(timeout(PATIENCE, connection));
+        let router = router.clone();
+        let service = service_fn(move |request| router.clone().call(request));
+        let mut http = http1::Builder::new();
+        http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        connections.spawn(timeout(MAX_LIFETIME, http.serve_connection(TokioIo::new(stream), service)));
     }
 }
 
-async fn respond(telemetry: Arc<Telemetry>, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
-    let verdict = |fault: Option<String>| match fault {
-        Some(fault) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, fault + "\n"),
-        None => reply(StatusCode::OK, TEXT, "ok\n".into()),
-    };
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into());
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return Ok(response);
+async fn metrics(State(telemetry): State<Arc<Telemetry>>) -> Response {
+    match spawn_blocking(move || telemetry.metrics.scrape()).await.map_err(Into::into).flatten() {
+        Ok(text) => ([(CONTENT_TYPE, METRICS)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}; report this as a bug\n")).into_response(),
     }
-    Ok(match request.uri().path() {
-        "/healthz" => verdict(why_unhealthy(&telemetry.health, Instant::now())),
-        "/readyz" => verdict(why_not_ready(&telemetry.health, Instant::now())),
-        "/metrics" => match spawn_blocking(move || telemetry.metrics.scrape()).await.map_err(Into::into).flatten() {
-            Ok(text) => reply(StatusCode::OK, METRICS, text),
-            Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}; report this as a bug\n")),
-        },
-        _ => reply(StatusCode::NOT_FOUND, TEXT, "nixie serves /metrics, /healthz and /readyz\n".into()),
-    })
 }
 
 fn why_unhealthy(health: &Health, now: Instant) -> Option<String> {
@@ -96,13 +100,6 @@ fn why_not_ready(health: &Health, now: Instant) -> Option<String> {
         Phase::Running => why_unhealthy(health, now),
         Phase::Stopping => Some("stopping".into()),
     }
-}
-
-fn reply(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }
 
 #[test]

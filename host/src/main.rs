@@ -2,7 +2,9 @@
 
 mod admin;
 mod cli;
+mod clock;
 mod config;
+mod console;
 mod control;
 mod delivery;
 mod desk;
@@ -18,8 +20,6 @@ mod telemetry;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use cli::{Arguments, Misconfigured};
 use telemetry::LogFormat;
 
@@ -28,7 +28,11 @@ use telemetry::LogFormat;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    // Not among the commands, where completions would offer it.
+    if std::env::args_os().nth(1).is_some_and(|first| first == desk::fix::WORKER_COMMAND) {
+        return desk::fix::work().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let arguments = Arguments::of_process();
     let log_format = arguments.log_format;
     #[allow(deprecated, reason = "it lacks post-quantum key exchange, but adds no third crypto library to the build")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has run yet");

@@ -4,7 +4,6 @@ import java.util.Base64;
 import java.util.HashMap;
 import java.util.Map;
 import org.apache.kafka.common.protocol.ByteBufferAccessor;
-import org.apache.kafka.common.utils.ByteUtils;
 import org.apache.kafka.coordinator.group.generated.OffsetCommitKey;
 import org.apache.kafka.coordinator.group.generated.OffsetCommitValue;
 
@@ -59,8 +58,8 @@ final class Commits {
     if (commit.metadata().startsWith(prefix)) {
       var runs = ByteBuffer.wrap(Base64.getUrlDecoder().decode(commit.metadata().substring(prefix.length())));
       for (long end = commit.offset(); runs.hasRemaining(); ) {
-        long start = end + ByteUtils.readUnsignedVarint(runs);
-        end = start + ByteUtils.readUnsignedVarint(runs);
+        long start = end + varint(runs);
+        end = start + varint(runs);
         requireSettled(partition, start, end, commit);
       }
     }
@@ -73,5 +72,11 @@ final class Commits {
         report.violated(Report.Violation.EARLY_COMMIT, fates.describe(original, what));
       }
     }
+  }
+
+  /** Kafka's own reader is in another package from one version to the next. */
+  private static long varint(ByteBuffer bytes) {
+    byte lowest = bytes.get();
+    return lowest >= 0 ? lowest : (lowest & 0x7f) | varint(bytes) << 7;
   }
 }

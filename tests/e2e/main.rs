@@ -1,12 +1,15 @@
 //! Drives the `nixie` binary against a real Kafka. `tests/run` builds and fetches what that needs.
 
+mod access;
 mod alerts;
+mod api;
 mod backtests;
 mod batches;
 mod classes;
 mod commands;
 mod commits;
 mod confinement;
+mod console;
 mod examples;
 mod foreign;
 mod group;
@@ -102,6 +105,9 @@ fn column(rows: &[serde_json::Value], name: &str) -> Vec<String> {
     rows.iter().map(|row| row[name].as_str().unwrap_or_else(|| panic!("{row} has no text {name}")).into()).collect()
 }
 
+/// `builtin:json` with a schema, so that a value is parked unless its `n` is a number.
+const NEEDS_NUMBER: &str = "processor.plugin = 'builtin:json'\noutputs.out = '{name}.out'\n\
+    processor.settings = { output = 'out', schema.properties.n.type = 'number' }\non.corrupt.then = 'dead-letter'\n";
 /// A defect is parked at its first attempt.
 const AT_ONCE: &str = "on.defect.attempts = 1\n";
 const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";

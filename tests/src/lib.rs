@@ -1,6 +1,8 @@
 //! What the end-to-end tests and the benchmark stand on. None of it shares code with the host.
 
+mod api;
 mod broker;
+mod browser;
 mod client;
 mod cluster;
 mod jaeger;
@@ -17,7 +19,9 @@ pub mod web;
 
 use std::time::{Duration, Instant};
 
+pub use api::Api;
 pub use broker::Broker;
+pub use browser::Browser;
 pub use client::{Client, MustDeliver};
 pub use cluster::Cluster;
 pub use jaeger::Jaeger;

@@ -92,6 +92,14 @@ impl Nixie {
         self.wait_for_log("admin listens").rsplit_once("address=").unwrap().1.into()
     }
 
+    /// That of `nixie console` or `nixie demo --serve`.
+    pub fn console(&mut self) -> String {
+        wait_for("the console's address", || {
+            assert!(!self.has_ended(), "nixie has ended");
+            Some(self.output().split_once("The console is at http://")?.1.split_once('/')?.0.into())
+        })
+    }
+
     pub fn get(&mut self, path: &str) -> (u16, String) {
         web::get(&self.admin(), path, &[]).expect("the admin listener answers")
     }

@@ -1,20 +1,27 @@
 //! The commands. Results go to stdout, and logs to stderr.
 
 mod check;
+mod console;
+mod daemon;
 mod demo;
 mod dlt;
 mod fleet;
+mod help;
+mod init;
 mod lines;
+#[cfg(test)]
+mod manual_tests;
 mod output;
 mod plugin;
 mod run;
+mod signals;
 mod topics;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 
 pub use output::printable;
@@ -49,8 +56,12 @@ pub struct Arguments {
 enum Command {
     /// Play a small scenario through the engine, with no set-up
     Demo(demo::Options),
+    /// Write a starter config, with comments
+    Init(init::Options),
     /// Run every route until SIGTERM or Ctrl-C
     Run(run::Options),
+    /// Serve the web console alone, for a config's routes or for any dead-letter topic
+    Console(console::Options),
     /// Check the config, plugins, topics and groups against the cluster
     Check(check::Options),
     /// List the topics and ACLs that the config needs
@@ -67,6 +78,13 @@ enum Command {
     /// Write, test and release plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print the config's JSON Schema, for an editor
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The user's files or flags are at fault: exit status 2.
@@ -75,17 +93,27 @@ enum Command {
 pub struct Misconfigured(anyhow::Error);
 
 impl Arguments {
+    /// Ends the process if they are wrong, or ask for help.
+    pub fn of_process() -> Self {
+        Self::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub async fn run(self) -> Result<ExitCode> {
         let level = match self.command {
             // A plugin's own lines are logged at this level.
-            Command::Run(_) | Command::Plugin(plugin::Command::Try(_)) => Level::INFO,
+            Command::Run(_) | Command::Console(_) | Command::Plugin(plugin::Command::Try(_)) => Level::INFO,
             _ => Level::WARN,
         };
         telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
+        if matches!(self.command, Command::Dlt(_) | Command::Plugin(_)) {
+            crate::desk::show_progress();
+        }
         let path = &self.config;
         match self.command {
             Command::Demo(options) => demo::demo(options).await?,
+            Command::Init(options) => init::init(path, &options)?,
             Command::Run(options) => run::run(path, load(path)?, options).await?,
+            Command::Console(options) => console::console(path, options).await?,
             Command::Check(options) => return check::check(load(path)?, options).await,
             Command::Topics(options) => topics::topics(load(path)?, options).await?,
             Command::Status(options) => fleet::status(load(path)?, options).await?,
@@ -93,6 +121,12 @@ impl Arguments {
             Command::Resume(options) => fleet::resume(path, options).await?,
             Command::Dlt(command) => return command.run(path).await,
             Command::Plugin(command) => return command.run(path).await,
+            Command::Schema => print(serde_json::to_string_pretty(&Config::schema())?)?,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut help::command(), "nixie", &mut script);
+                print(String::from_utf8_lossy(&script))?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use crate::clock::now;
 use crate::record::Millis;
-use crate::route::now;
 
 const SHORT_DIGEST_DIGITS: usize = 12;
 

@@ -7,16 +7,16 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::explain::suggest;
-use super::{Config, HttpOrigin, PluginConfig, Route};
-use crate::record::Then;
+use super::{Admin, Config, HttpOrigin, PluginConfig, Route};
+use crate::record::{MAX_NAME_BYTES, Then, is_topic_name};
 
 const MAX_CONCURRENCY: usize = 4096;
 const MAX_FLOOD_WINDOW: usize = 1_000_000;
 pub const MAX_RETRY_TOPICS: usize = 64;
-const MAX_NAME_BYTES: usize = 249;
 
 pub fn check(config: &Config) -> Result<()> {
     ensure!(!config.routes.is_empty(), "`routes` is empty; add a [routes.NAME] table");
+    check_admin(&config.admin)?;
     let mut groups = BTreeMap::new();
     for (name, route) in &config.routes {
         check_route(route).map_err(|(key, problem)| anyhow!("`routes.{name}.{key}`: {problem}"))?;
@@ -32,6 +32,21 @@ pub fn check(config: &Config) -> Result<()> {
             bail!(
                 "`routes.{other}.group`: nixie keeps the backlog of the route `{name}` in that group; choose another"
             );
+        }
+    }
+    Ok(())
+}
+
+pub fn check_admin(admin: &Admin) -> Result<()> {
+    let mut holders = BTreeMap::new();
+    for (table, tokens) in [("readers", &admin.readers), ("operators", &admin.operators)] {
+        for (name, token) in tokens {
+            let key = format!("admin.{table}.{name}");
+            let is_name = (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control);
+            ensure!(is_name, "`{key}`: write a name of 1 to {MAX_NAME_BYTES} bytes, with no control character");
+            if let Some(other) = holders.insert(&token.0, key.clone()) {
+                bail!("`{key}`: `{other}` has the same token; give each its own");
+            }
         }
     }
     Ok(())
@@ -197,9 +212,3 @@ fn check_topics(route: &Route) -> Checked {
 }
 
 const LEGAL_NAME: &str = "use at most 249 letters, digits, `.`, `_` and `-`";
-
-pub fn is_topic_name(name: &str) -> bool {
-    (1..=MAX_NAME_BYTES).contains(&name.len())
-        && !matches!(name, "." | "..")
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}

@@ -6,9 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use figment::Figment;
 use figment::providers::{Format, Serialized, Toml, Yaml};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Config, checks, explain};
+use super::{Admin, Config, checks, explain};
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -19,39 +21,21 @@ impl Config {
         let text = std::fs::read_to_string(path).map_err(|error| {
             anyhow!("cannot read {}: {error}; name a UTF-8 TOML or YAML file with --config", path.display())
         })?;
-        let environment = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect();
-        Self::parse(&text, path, &environment).with_context(|| path.display().to_string())
+        Self::parse(&text, path, &environment()).with_context(|| path.display().to_string())
+    }
+
+    pub fn is_yaml(path: &Path) -> bool {
+        path.extension().is_some_and(|ending| ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)))
     }
 
     pub fn parse(text: &str, path: &Path, environment: &Environment) -> Result<Self> {
-        let is_yaml =
-            path.extension().is_some_and(|ending| ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)));
         // The YAML parser takes a byte order mark for the start of another document.
         let text = text.trim_start_matches('\u{feff}');
-        let file = if is_yaml { Figment::from(Yaml::string(text)) } else { Figment::from(Toml::string(text)) };
+        let file =
+            if Self::is_yaml(path) { Figment::from(Yaml::string(text)) } else { Figment::from(Toml::string(text)) };
         let mut tree: Value = file.extract().map_err(explain::syntax)?;
         expand_variables(&mut tree, "", environment)?;
-        let mut overridden = Vec::new();
-        for (name, text) in environment {
-            if let Some(meant) = COMMON_OVERRIDES.iter().find(|meant| meant.replace("__", "_") == *name) {
-                tracing::warn!("the variable {name} has no effect; write {meant}, with two underscores");
-            }
-            // Kubernetes sets NIXIE_PORT and the like for a service of that name.
-            if let Some(key) = name.strip_prefix("NIXIE_").filter(|key| key.contains("__")) {
-                let variable = format!("the variable {name}");
-                overridden.push((override_key(&mut tree, key, text).context(variable.clone())?, variable));
-            }
-        }
-
-        // Lossy, so that a variable's text can stand for a number or a boolean.
-        let mut config: Self = Figment::from(Serialized::defaults(&tree)).extract_lossy().map_err(|error| {
-            match overridden.into_iter().find(|(path, _)| error.path.starts_with(path)) {
-                Some((_, variable)) => explain::bad_key(error).context(variable),
-                None => explain::bad_key(error),
-            }
-        })?;
+        let mut config: Self = extract(&mut tree, environment)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         for (name, route) in &mut config.routes {
             route.name.clone_from(name);
@@ -72,6 +56,50 @@ impl Config {
         checks::check(&config)?;
         Ok(config)
     }
+}
+
+impl Admin {
+    /// From the variables `NIXIE_ADMIN__…` alone, where there is no config.
+    pub fn from_environment() -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Tables {
+            admin: Admin,
+        }
+        let mut environment = environment();
+        environment.retain(|name, _| name.starts_with("NIXIE_ADMIN_"));
+        let Tables { admin } = extract(&mut serde_json::json!({ "admin": {} }), &environment)?;
+        checks::check_admin(&admin)?;
+        Ok(admin)
+    }
+}
+
+fn environment() -> Environment {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
+/// After the variables have overridden their keys.
+fn extract<T: DeserializeOwned>(tree: &mut Value, environment: &Environment) -> Result<T> {
+    let mut overridden = Vec::new();
+    for (name, text) in environment {
+        if let Some(meant) = COMMON_OVERRIDES.iter().find(|meant| meant.replace("__", "_") == *name) {
+            tracing::warn!("the variable {name} has no effect; write {meant}, with two underscores");
+        }
+        // Kubernetes sets NIXIE_PORT and the like for a service of that name.
+        if let Some(key) = name.strip_prefix("NIXIE_").filter(|key| key.contains("__")) {
+            let variable = format!("the variable {name}");
+            overridden.push((override_key(tree, key, text).context(variable.clone())?, variable));
+        }
+    }
+
+    // Lossy, so that a variable's text can stand for a number or a boolean.
+    Figment::from(Serialized::defaults(tree)).extract_lossy().map_err(|error| {
+        match overridden.into_iter().find(|(path, _)| error.path.starts_with(path)) {
+            Some((_, variable)) => explain::bad_key(error).context(variable),
+            None => explain::bad_key(error),
+        }
+    })
 }
 
 /// Replaces each `${VAR}` in a string; `$${` stands for `${`.

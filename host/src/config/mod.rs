@@ -1,50 +1,72 @@
 //! `nixie.toml`: its shape, its defaults and its checks.
 
+mod admin;
 mod changes;
 mod checks;
 mod explain;
 mod load;
 mod route;
-mod telemetry;
 #[cfg(test)]
 mod tests;
+mod topics;
+mod traces;
 mod values;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
-pub use checks::{MAX_RETRY_TOPICS, is_topic_name};
-pub use route::{OutOfRange, PluginConfig, PluginSettings, Route, Start, backlog_group};
+pub use admin::{Admin, Listen};
+pub use checks::MAX_RETRY_TOPICS;
+pub use route::{OutOfRange, PluginConfig, PluginSettings, Route, Start};
+pub use topics::backlog_group;
 #[cfg(test)]
-pub use telemetry::Endpoint;
-pub use telemetry::{Admin, Listen, Protocol, Tracing};
+pub use traces::Endpoint;
+pub use traces::{Protocol, Tracing};
 pub use values::{HttpOrigin, Span};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "nixie's config")]
 pub struct Config {
     pub kafka: Kafka,
+    /// Metrics, health and the console.
     #[serde(default)]
     pub admin: Admin,
     #[serde(default)]
     pub tracing: Tracing,
+    /// By name.
     pub routes: BTreeMap<String, Route>,
     /// What it was made from, secrets included.
     #[serde(skip)]
     tree: serde_json::Value,
 }
 
-/// Not `Debug`: its properties hold secrets.
-#[derive(Clone, Deserialize)]
+// Not `Debug`: its properties hold secrets.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kafka {
+    /// `host:port`, several with commas between them, or a list.
     #[serde(deserialize_with = "values::comma_separated")]
+    #[schemars(extend("type" = ["string", "array"]))]
     pub brokers: String,
+    /// Whether nixie creates its own topics. It never creates a source or an output.
     #[serde(default = "yes")]
     pub create_topics: bool,
+    /// librdkafka's. One that would break a promise is refused.
     #[serde(default, deserialize_with = "values::properties")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub properties: BTreeMap<String, String>,
+}
+
+impl Config {
+    /// Its descriptions are the doc comments of the config's types.
+    pub fn schema() -> schemars::Schema {
+        // The newest draft that editors of TOML and YAML all read.
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>()
+    }
 }
 
 fn yes() -> bool {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{HttpOrigin, Ratio, Size, Span};
@@ -16,36 +17,50 @@ const DAY: u64 = 86_400;
 
 pub type PluginSettings = serde_json::Map<String, serde_json::Value>;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
     #[serde(skip)]
     pub name: String,
+    /// Its sources.
     pub topics: Vec<String>,
+    /// The consumer group. Default: the route's name.
     group: Option<String>,
+    /// It goes into letters, spans, metrics and alerts.
     pub owner: Option<String>,
+    /// Where a new group starts on a source. Default: "earliest".
     #[serde(default)]
     pub start: Start,
+    /// What happens if Kafka no longer has the group's position. Default: "hold".
     #[serde(default)]
     pub out_of_range: OutOfRange,
+    /// Which records run one at a time. Default: "key".
     #[serde(default)]
     pub ordering: Ordering,
+    /// Calls in flight on each instance, at most 4096.
     #[serde(default = "default_concurrency")]
     pub concurrency: usize,
+    /// Unsettled records in memory. Default: "64MiB".
     #[serde(default = "default_max_pending")]
     max_pending: Size,
+    /// Calls a second on each instance. Default: no limit.
     pub rate_limit: Option<f64>,
+    /// The plugin that does the work.
     pub processor: PluginConfig,
+    /// The plugin that says what a failure means.
     pub classifier: Option<PluginConfig>,
     #[serde(default)]
     pub retry: Retry,
+    /// What differs from the default for a class of failure.
     #[serde(default)]
     pub on: BTreeMap<Class, Override>,
     #[serde(default)]
     pub dead_letter: DeadLetter,
     #[serde(default)]
     pub breaker: Breaker,
+    /// Holds the route when over `max` of its last `window` records were parked or skipped.
     pub flood: Option<FloodLimit>,
+    /// The only topics that its plugins can reach, by name.
     #[serde(default)]
     pub outputs: BTreeMap<String, Arc<str>>,
     /// It is in no config, and has every output that a plugin names.
@@ -53,7 +68,7 @@ pub struct Route {
     is_stand_in: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Start {
     #[default]
@@ -61,7 +76,7 @@ pub enum Start {
     Latest,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OutOfRange {
     #[default]
@@ -78,19 +93,23 @@ impl OutOfRange {
     }
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PluginConfig {
-    /// `builtin:NAME`, or a path.
+    /// `builtin:NAME`, or the path of a .wasm component.
     pub plugin: String,
+    /// They reach the plugin as JSON.
     #[serde(default)]
     pub settings: PluginSettings,
+    /// The origins that it may call.
     #[serde(default)]
     pub allow_http: Vec<HttpOrigin>,
     /// A PEM file of certificates to trust besides the system's.
     pub http_ca: Option<PathBuf>,
+    /// For each call. Default: "5s".
     #[serde(default = "default_timeout")]
     pub timeout: Span,
+    /// For each instance of the plugin. Default: "128MiB".
     #[serde(default = "default_memory")]
     pub memory: Size,
 }
@@ -113,40 +132,56 @@ impl PluginConfig {
     }
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
+    /// The first wait in place, which then doubles. Default: "200ms".
     pub backoff: Span,
+    /// Default: "5s".
     pub max_backoff: Span,
+    /// Default: 0.2.
     jitter: Ratio,
+    /// One retry topic each. Default: ["10s", "5m"], or none with `ordering = "partition"`.
     delays: Option<Vec<Span>>,
+    /// It may use `{topic}`, `{group}` and `{n}`.
     pub topic: String,
+    /// For how long a record fails as in an outage before it can be parked. Default: "1h".
     give_up_after: Span,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Override {
+    /// In place.
     pub attempts: Option<u32>,
+    /// Whether it goes through the retry topics.
     retry_topics: Option<bool>,
+    /// "dead-letter", "quarantine", "skip", "hold" or the name of an output.
     pub then: Option<Then>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DeadLetter {
+    /// It may use `{topic}` and `{group}`.
     pub topic: String,
     pub quarantine: String,
+    /// Default: "text".
     pub format: Format,
+    /// Of the topics that nixie creates. Default: "30d".
     pub retention: Span,
+    /// Default: "400d".
     pub audit_retention: Span,
+    /// With false, audit events have hashes and no keys or values.
     pub audit_values: bool,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Breaker {
+    /// So many records that fail as in an outage, with no success between them, open it.
     pub failures: u32,
+    /// The time between calls while it is open. Default: "1s".
     pub probe: Span,
 }
 
@@ -169,35 +204,6 @@ impl Route {
         }
     }
 
-    pub fn retry_topic(&self, source: &str, rung: usize) -> String {
-        self.expand(&self.retry.topic, source).replace("{n}", &rung.to_string())
-    }
-
-    pub fn dead_letter_topic(&self, source: &str) -> String {
-        self.expand(&self.dead_letter.topic, source)
-    }
-
-    pub fn quarantine_topic(&self, source: &str) -> String {
-        self.expand(&self.dead_letter.quarantine, source)
-    }
-
-    pub fn audit_topic(&self, source: &str) -> String {
-        self.dead_letter_topic(source) + ".audit"
-    }
-
-    pub fn overflow_topic(&self, source: &str) -> String {
-        self.dead_letter_topic(source) + ".overflow"
-    }
-
-    pub fn control_topic(&self) -> String {
-        format!("{}.nixie", self.group())
-    }
-
-    /// It is committed up to the oldest open letter.
-    pub fn backlog_group(&self) -> String {
-        backlog_group(self.group())
-    }
-
     pub fn output_topic(&self, name: &str) -> Option<Arc<str>> {
         self.outputs.get(name).cloned().or_else(|| self.is_stand_in.then(|| name.into()))
     }
@@ -205,13 +211,6 @@ impl Route {
     /// Each with its role, whose name is its key in the file.
     pub fn plugins(&self) -> impl Iterator<Item = (Role, &PluginConfig)> {
         Role::ALL.into_iter().zip([Some(&self.processor), self.classifier.as_ref()].into_iter().flatten())
-    }
-
-    /// The outputs that are known to take letters. A plugin's verdict can name others.
-    pub fn compensation_topics(&self) -> impl Iterator<Item = &str> {
-        let by_class = self.on.values().filter_map(|rule| rule.then.as_ref()?.output());
-        let by_rule = self.classifier.iter().flat_map(PluginConfig::rule_outputs);
-        by_class.chain(by_rule).filter_map(|name| self.outputs.get(name)).map(|topic| &**topic)
     }
 
     pub fn policy(&self) -> Policy {
@@ -240,14 +239,6 @@ impl Route {
             then: own.then.clone().unwrap_or(usual.then),
         }
     }
-
-    fn expand(&self, template: &str, source: &str) -> String {
-        template.replace("{topic}", source).replace("{group}", self.group())
-    }
-}
-
-pub fn backlog_group(group: &str) -> String {
-    format!("{group}.dlt")
 }
 
 fn default_concurrency() -> usize {

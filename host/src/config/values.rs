@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hyper::Uri;
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -13,8 +14,9 @@ use crate::record::Millis;
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Such as `"200ms"` or `"30d"`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(with = "String")]
 pub struct Span(pub Duration);
 
 impl Span {
@@ -52,8 +54,9 @@ impl TryFrom<Value> for Span {
 }
 
 /// Such as `"64MiB"`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(extend("type" = ["string", "integer"]))]
 pub struct Size(pub usize);
 
 impl TryFrom<Value> for Size {
@@ -68,8 +71,9 @@ impl TryFrom<Value> for Size {
     }
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
+#[schemars(extend("minimum" = 0, "maximum" = 1))]
 pub struct Ratio(pub f64);
 
 impl TryFrom<f64> for Ratio {
@@ -84,7 +88,7 @@ impl TryFrom<f64> for Ratio {
 }
 
 /// A scheme, a host and a port, in one spelling.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct HttpOrigin(String);
 

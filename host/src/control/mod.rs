@@ -16,3 +16,6 @@ pub use entry::{Ending, Entry, Flood, Order, Stamp};
 pub use lineup::Lineup;
 pub use release::{Chunks, Release, Stage};
 pub use report::{Comparison, Complaint, HEARTBEAT, InUse, Report};
+
+/// What a route with no control topic does without.
+pub const LACKS: &str = "releases, pauses, `nixie status` and lasting flood holds";

@@ -37,6 +37,8 @@ pub struct Pile {
     /// Copies count once.
     pub count: usize,
     pub oldest: Option<Millis>,
+    /// The sum of its partitions' ends.
+    pub end: i64,
 }
 
 struct Open {
@@ -57,6 +59,11 @@ impl Backlog {
 
     /// Reads what is new, and commits.
     pub fn refresh(&mut self, desk: &mut Desk) -> Result<()> {
+        self.count(desk)?;
+        self.commit(desk)
+    }
+
+    pub fn count(&mut self, desk: &mut Desk) -> Result<()> {
         desk.read_ledgers()?;
         for shelf in &desk.shelves {
             let logs = match desk.cluster.topic(&shelf.topic)? {
@@ -68,10 +75,11 @@ impl Backlog {
                 }
             };
             let tail = || desk.cluster.tail(&self.group, &shelf.topic);
-            let new = || Pile { tail: tail(), open: Vec::new(), events_seen: Vec::new(), count: 0, oldest: None };
+            let new =
+                || Pile { tail: tail(), open: Vec::new(), events_seen: Vec::new(), count: 0, oldest: None, end: 0 };
             self.piles.entry(shelf.topic.clone()).or_insert_with(new).refresh(desk, &self.group, &logs)?;
         }
-        self.commit(desk)
+        Ok(())
     }
 
     fn commit(&mut self, desk: &Desk) -> Result<()> {
@@ -93,6 +101,7 @@ impl Backlog {
 
 impl Pile {
     fn refresh(&mut self, desk: &Desk, group: &str, logs: &[Range<i64>]) -> Result<()> {
+        self.end = logs.iter().map(|log| log.end).sum();
         let events = Vec::from_iter(desk.ledgers.iter().map(|ledger| ledger.next()));
         let seen = std::mem::replace(&mut self.events_seen, events.clone());
         let has_events = events != seen;

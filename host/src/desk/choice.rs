@@ -4,20 +4,36 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{Desk, Filter, Id, Letter, Sieve};
 use crate::letter::event::{Opening, VERSION};
 use crate::letter::{Action, State};
-use crate::record::{Content, Origin};
+use crate::record::{Content, Millis, Origin, sha256};
 
 pub const MAX_BYTES: usize = 512 << 20;
 pub const TOO_MANY: &str = "these letters hold over 512 MiB; take them in parts, with --limit";
 
-pub struct Batch {
+/// Where each topic's partitions end.
+pub type Ends = BTreeMap<String, Vec<i64>>;
+
+/// What a dry run has seen, so that its batch takes no letter that nobody has looked at.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    pub at: Millis,
+    ends: Ends,
+    /// Of the letters, each with its last event.
+    digest: String,
+}
+
+pub struct Batch<'a> {
     pub name: String,
-    pub operator: String,
+    pub operator: &'a str,
     /// Of all that decides what is done to which letters, besides the filter.
     pub terms: String,
+    pub snapshot: Option<&'a Snapshot>,
 }
 
 pub struct Chosen {
@@ -34,6 +50,7 @@ pub struct Choice {
     /// In the order in which they were first read.
     pub letters: Vec<Chosen>,
     pub opening: Opening,
+    digest: String,
     /// What earlier runs of the batch have done.
     pub done_before: usize,
     /// They match, but only `--state uncertain` takes them.
@@ -48,6 +65,7 @@ impl Desk {
         self.read_ledgers()?;
         self.ledgers.iter().try_for_each(|ledger| ledger.require_understood())?;
         let mut bounds = self.bounds()?;
+        batch.snapshot.inspect(|snapshot| bounds.end_at(&snapshot.ends));
         let opening = self.opening(filter, batch, bounds.ends())?;
         bounds.end_at(&opening.ends);
 
@@ -59,8 +77,7 @@ impl Desk {
             Filter { now: opening.at, limit: None, state: None, ..filter.clone() },
         );
         let [mut new, mut old] = [&wanted, &any_number].map(|filter| Sieve::new(filter, &self.tracing));
-        let mut choice =
-            Choice { letters: Vec::new(), opening, done_before: 0, uncertain: Vec::new(), doubts: HashMap::new() };
+        let (mut done_before, mut uncertain) = (0, Vec::new());
         let (mut bytes, mut unseen, mut doubts, mut hashes) = (0, filter.ids.clone(), Vec::new(), BTreeSet::new());
         // The limit cuts by rank, since letters are not parked in the order of their key.
         let mut lowest = BTreeMap::new();
@@ -72,9 +89,9 @@ impl Desk {
                 letter.state != State::Open && letter.standing.and_then(|it| it.batch.as_deref()) == Some(&batch.name);
             doubts.extend(letter.lane().filter(|_| is_uncertain).map(|lane| (letter.hash, lane, letter.rank())));
             if is_uncertain && !wants_uncertain {
-                choice.uncertain.extend(old.admits(letter).then(|| letter.at.into()));
+                uncertain.extend(old.admits(letter).then(|| letter.at.into()));
             } else if is_ours && !is_uncertain {
-                choice.done_before += usize::from(old.admits(letter));
+                done_before += usize::from(old.admits(letter));
             } else if is_named && !wants_uncertain && !filter.takes_state(letter.state) {
                 let state = letter.state.name();
                 bail!(
@@ -99,19 +116,24 @@ impl Desk {
         if let Some(id) = unseen.first() {
             bail!("{}", self.no_such_letter(id));
         }
-        choice.letters.extend(lowest.into_values().map(|(_, chosen)| chosen));
+        let letters = Vec::from_iter(lowest.into_values().map(|(_, chosen)| chosen));
+        let digest = short_hash(&String::from_iter(letters.iter().map(|it| format!("{} {:?}\n", it.at, it.after))));
+        // A batch that resumes has changed some itself.
+        let is_new = self.earlier_opening(&batch.name).is_none();
+        ensure!(
+            batch.snapshot.filter(|_| is_new).is_none_or(|snapshot| snapshot.digest == digest),
+            "since the dry run, letters that match have been acted on or have expired; make it again"
+        );
         doubts.sort_by(|one, other| other.2.cmp(&one.2));
-        choice
-            .doubts
-            .extend(doubts.into_iter().filter(|(hash, ..)| !hashes.contains(hash)).map(|(_, lane, rank)| (lane, rank)));
-        Ok(choice)
+        let doubts = doubts.into_iter().filter(|(hash, ..)| !hashes.contains(hash)).map(|(_, lane, rank)| (lane, rank));
+        Ok(Choice { letters, opening, digest, done_before, uncertain, doubts: doubts.collect() })
     }
 
     pub fn no_such_letter(&self, id: &Id) -> String {
         match self.topics().any(|topic| topic == &*id.topic) {
             true => format!("there is no letter {id}; it may have expired, or be another group's"),
             false => format!(
-                "there is no letter {id}, since the letters are on `{}`; `list --origin {id}` finds a source record's",
+                "there is no letter {id}, since the letters are on `{}`; `nixie dlt list --origin {id}` finds a source record's",
                 Vec::from_iter(self.topics()).join("`, `")
             ),
         }
@@ -123,26 +145,10 @@ impl Desk {
     }
 
     /// That of an earlier run of the batch, or a new one.
-    fn opening(&self, filter: &Filter, batch: &Batch, ends: BTreeMap<String, Vec<i64>>) -> Result<Opening> {
-        let Filter { ids, origins, classes, error_types, message, keys, trace_id, group, plugin, since, until, .. } =
-            filter;
-        let moments = [since, until].map(|moment| moment.map(|moment| moment.time(0)));
-        let ids = [ids, origins].map(|ids| Vec::from_iter(ids.iter().map(Id::to_string)));
-        let terms = serde_json::json!([
-            batch.terms,
-            ids,
-            classes,
-            error_types,
-            message,
-            keys,
-            trace_id,
-            group,
-            plugin,
-            moments
-        ]);
-        let fingerprint = crate::record::sha256(terms.to_string().as_bytes())[..16].to_owned();
-        let (name, operator) = (batch.name.clone(), batch.operator.clone());
-        let Some(earlier) = self.ledgers.iter().find_map(|ledger| ledger.opening(&name)) else {
+    fn opening(&self, filter: &Filter, batch: &Batch, ends: Ends) -> Result<Opening> {
+        let fingerprint = fingerprint(filter, &batch.terms);
+        let (name, operator) = (batch.name.clone(), batch.operator.to_owned());
+        let Some(earlier) = self.earlier_opening(&name) else {
             let (version, action) = (VERSION, Action::Batch);
             return Ok(Opening { version, action, at: filter.now, operator, batch: name, fingerprint, ends });
         };
@@ -152,10 +158,44 @@ impl Desk {
         );
         Ok(earlier.clone())
     }
+
+    fn earlier_opening(&self, batch: &str) -> Option<&Opening> {
+        self.ledgers.iter().find_map(|ledger| ledger.opening(batch))
+    }
+}
+
+impl Choice {
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { at: self.opening.at, ends: self.opening.ends.clone(), digest: self.digest.clone() }
+    }
 }
 
 impl Letter<'_> {
     fn rank(&self) -> Id {
         self.facts.origin().as_ref().unwrap_or(self.at).into()
     }
+}
+
+/// It is stored with the batch, so a filter that is added later may count only where it is used.
+fn fingerprint(filter: &Filter, terms: &str) -> String {
+    let Filter { ids, origins, classes, error_types, message, keys, trace_id, group, plugin, since, until, .. } =
+        filter;
+    let moments = [since, until].map(|moment| moment.map(|moment| moment.time(0)));
+    let ids = [ids, origins].map(|ids| Vec::from_iter(ids.iter().map(Id::to_string)));
+    let all = json!([terms, ids, classes, error_types, message, keys, trace_id, group, plugin, moments]);
+    match [&filter.route, &filter.topic, &filter.search] {
+        [None, None, None] => short_hash(&all.to_string()),
+        more => short_hash(&json!([all, more]).to_string()),
+    }
+}
+
+fn short_hash(text: &str) -> String {
+    sha256(text.as_bytes())[..16].to_owned()
+}
+
+#[test]
+fn a_stored_batch_keeps_its_fingerprint() {
+    let filter = Filter { classes: vec!["corrupt".into()], ..Filter::default() };
+    assert_eq!(fingerprint(&filter, "discard "), "36e6710800ea4554");
+    assert_ne!(fingerprint(&Filter { search: Some("a".into()), ..filter }, "discard "), "36e6710800ea4554");
 }

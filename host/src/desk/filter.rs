@@ -11,9 +11,9 @@ use jiff::tz::TimeZone;
 
 use super::Letter;
 use super::mask::mask;
-use crate::config::{Span, Tracing, is_topic_name};
+use crate::config::{Span, Tracing};
 use crate::letter::{Facts, State};
-use crate::record::{Millis, Origin};
+use crate::record::{Millis, Origin, is_topic_name};
 
 const CONTEXT_HEADERS: [&str; 3] = ["traceparent", "b3", "x-b3-traceid"];
 
@@ -41,6 +41,11 @@ pub struct Filter {
     pub message: Option<String>,
     pub keys: Vec<String>,
     pub trace_id: Option<String>,
+    /// A key or a trace id.
+    pub search: Option<String>,
+    pub route: Option<String>,
+    /// The one that the letter lies on.
+    pub topic: Option<String>,
     pub group: Option<String>,
     pub plugin: Option<String>,
     pub since: Option<Moment>,
@@ -65,7 +70,7 @@ impl Filter {
         self.state.is_none_or(|wanted| wanted == state || (wanted == State::Open && state.is_pending()))
     }
 
-    /// All but its place and its state.
+    /// All but its place, its route and its state.
     pub fn takes_facts(&self, facts: &Facts, time: Option<Millis>, tracing: &Tracing) -> bool {
         let is_among = |wanted: &[String], found: Option<&[u8]>| {
             wanted.is_empty() || wanted.iter().any(|wanted| Some(wanted.as_bytes()) == found)
@@ -73,6 +78,7 @@ impl Filter {
         let has_plugin = |digest: &String| {
             [&facts.processor, &facts.classifier].into_iter().flatten().any(|label| is_of_plugin(label, digest))
         };
+        let has_trace = |id: &String| trace_ids(facts, tracing).any(|found| is_trace(&found, id));
         (self.origins.is_empty() || facts.origin().is_some_and(|origin| self.origins.contains(&(&origin).into())))
             && self.message.as_ref().is_none_or(|part| facts.message.as_ref().is_some_and(|it| says(it, part)))
             && is_among(&self.classes, facts.class.as_deref().map(str::as_bytes))
@@ -82,11 +88,20 @@ impl Filter {
             && self.plugin.as_ref().is_none_or(has_plugin)
             && self.since.is_none_or(|since| time.is_some_and(|time| time >= since.time(self.now)))
             && self.until.is_none_or(|until| time.is_some_and(|time| time < until.time(self.now)))
-            && self.trace_id.as_ref().is_none_or(|id| trace_ids(facts, tracing).any(|found| is_trace(&found, id)))
+            && self.trace_id.as_ref().is_none_or(has_trace)
+            && self.search.as_ref().is_none_or(|text| facts.key.as_deref() == Some(text.as_bytes()) || has_trace(text))
+    }
+
+    pub fn takes_route(&self, letter: &Letter) -> bool {
+        self.route.as_ref().is_none_or(|name| letter.route.is_some_and(|route| route.name == *name))
     }
 
     pub fn takes_place(&self, at: &Origin) -> bool {
-        self.ids.is_empty() || self.ids.contains(&at.into())
+        (self.ids.is_empty() && self.topic.is_none()) || self.takes_id(&at.into())
+    }
+
+    pub fn takes_id(&self, id: &Id) -> bool {
+        (self.ids.is_empty() || self.ids.contains(id)) && self.topic.as_ref().is_none_or(|topic| *topic == *id.topic)
     }
 }
 
@@ -99,6 +114,7 @@ impl<'a> Sieve<'a> {
         self.flow().is_continue()
             && self.filter.takes_state(letter.state)
             && self.filter.takes_place(letter.at)
+            && self.filter.takes_route(letter)
             && self.filter.takes_facts(&letter.facts, letter.parked_at(), self.tracing)
             // The same record parked anew, after it was dealt with, is no copy.
             && self.seen.insert(letter.hash ^ letter.state as u128)

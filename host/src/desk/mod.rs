@@ -1,16 +1,22 @@
 //! The dead-letter desk: reading letters with their states, and acting on them. Its calls to Kafka block.
 
-pub mod act;
+mod act;
 pub mod archive;
 mod arrivals;
+mod audit;
 mod backlog;
-pub mod choice;
+mod choice;
+mod copies;
+mod dossier;
+pub mod dry_run;
+pub mod errand;
 pub mod export;
 mod filter;
 pub mod fix;
 mod ledger;
 mod mask;
 mod originals;
+pub mod page;
 pub mod plan;
 pub mod prediction;
 mod progress;
@@ -22,13 +28,17 @@ pub mod stats;
 pub mod warnings;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+pub use audit::Audited;
 pub use backlog::Backlog;
+pub use choice::Snapshot;
+pub use dossier::Dossier;
 pub use filter::{Filter, Id, Moment, Sieve};
 pub use originals::Originals;
+pub use progress::show_progress;
 pub use row::Row;
 
 use crate::config::{Route, Tracing};
@@ -36,6 +46,7 @@ use crate::kafka::Cluster;
 use crate::letter::{Facts, State};
 use crate::record::{Content, Millis, Origin};
 use crate::telemetry;
+use copies::Copies;
 use ledger::{Ledger, Standing};
 
 /// librdkafka wants a group even of a reader that joins none.
@@ -48,6 +59,8 @@ pub struct Desk {
     ledgers: Vec<Ledger>,
     /// Empty for topics that were named directly.
     routes: Vec<Served>,
+    copies: Option<Copies>,
+    asker: Option<Weak<()>>,
 }
 
 /// A topic that takes letters.
@@ -102,13 +115,47 @@ impl Desk {
         desk
     }
 
+    /// For the same letters, with nothing read yet.
+    pub fn twin(&self) -> Self {
+        match self.routes.is_empty() {
+            true => Self::of_topic(&self.cluster, &self.shelves[0].topic, self.ledgers[0].topic(), &self.tracing),
+            false => Self::of_routes(&self.cluster, &Vec::from_iter(self.routes().cloned()), &self.tracing),
+        }
+    }
+
+    /// It keeps what it reads, so that a further scan fetches only what is new.
+    pub fn remembering(self) -> Self {
+        Self { copies: Some(Copies::default()), ..self }
+    }
+
+    /// It gives up planning and predicting once the second of these is dropped.
+    pub fn for_asker(self) -> (Self, Arc<()>) {
+        let asker = Arc::new(());
+        (Self { asker: Some(Arc::downgrade(&asker)), ..self }, asker)
+    }
+
+    pub fn require_asker(&self) -> Result<()> {
+        ensure!(self.asker.as_ref().is_none_or(|asker| asker.strong_count() > 0), "nobody waits for the answer");
+        Ok(())
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.routes.iter().map(|served| &served.route)
+    }
+
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.shelves.iter().map(|shelf| &*shelf.topic)
     }
 
-    /// Brings the letters' states up to date.
+    /// Brings the letters' states up to date, and the copies that it keeps.
     pub fn read_ledgers(&mut self) -> Result<()> {
-        self.ledgers.iter_mut().try_for_each(|ledger| ledger.catch_up(&self.cluster))
+        self.ledgers.iter_mut().try_for_each(|ledger| ledger.catch_up(&self.cluster))?;
+        let Some(mut copies) = self.copies.take() else { return Ok(()) };
+        let mut topics = self.topics().chain(self.ledgers.iter().map(Ledger::topic));
+        let outcome = topics.try_for_each(|topic| copies.catch_up(&self.cluster, self.reader_group(), topic));
+        drop(topics);
+        self.copies = Some(copies);
+        outcome
     }
 
     /// `None` for a record of another group, or one that is no letter.
@@ -144,7 +191,15 @@ impl Desk {
 
     fn empty(cluster: &Arc<Cluster>, tracing: &Tracing) -> Self {
         let (cluster, tracing) = (cluster.clone(), tracing.clone());
-        Self { cluster, tracing, shelves: Vec::new(), ledgers: Vec::new(), routes: Vec::new() }
+        Self {
+            cluster,
+            tracing,
+            shelves: Vec::new(),
+            ledgers: Vec::new(),
+            routes: Vec::new(),
+            copies: None,
+            asker: None,
+        }
     }
 
     fn add_ledger(&mut self, group: &str, topic: &str) -> usize {

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Desk, Id, Letter};
-use crate::config::is_topic_name;
 use crate::kafka::{Cluster, Found, Tail};
 use crate::letter::Elsewhere;
 use crate::letter::overflow::{Pieces, Spilled};
-use crate::record::{Content, Origin};
+use crate::record::{Content, Origin, is_topic_name};
 
 /// Above any record that librdkafka can fetch by default.
 const MAX_SPILLED_BYTES: usize = 256 << 20;

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::choice::{self, Chosen};
-use super::fix::Fix;
+use super::errand::Redrive;
 use super::progress::Progress;
-use super::{Desk, Id, Letter, Originals};
-use crate::config::is_topic_name;
+use super::{Desk, Id, Letter, Originals, fix};
 use crate::kafka::{Found, TopicConfig};
 use crate::letter::redrive;
-use crate::record::Content;
+use crate::record::{Content, is_topic_name};
 
 /// The most that a redrive's block adds.
 const BLOCK_BYTES: usize = 2048;
@@ -95,31 +95,34 @@ impl Plan {
         Ok(plan)
     }
 
-    pub async fn redrive(
-        desk: &Desk,
-        choice: &mut choice::Choice,
-        target: &Target,
-        fix: &Fix,
-        max_redrives: u32,
-    ) -> Result<Self> {
+    pub async fn redrive(desk: &Desk, choice: &mut choice::Choice, redrive: &Redrive) -> Result<Self> {
+        let Redrive { target, fix, max_redrives, .. } = redrive;
         let mut plan = Self { doubts: std::mem::take(&mut choice.doubts), ..Self::default() };
         let (mut originals, mut failures, mut bytes) = (Originals::new(desk), Vec::new(), 0);
         let mut progress = Progress::new("letters prepared", choice.letters.len() as i64);
         for chosen in choice.letters.drain(..) {
+            desk.require_asker()?;
             progress.advance(1);
             let (letter, id) = (desk.chosen(&chosen), Id::from(&chosen.at));
             let original = originals.of(&letter)?;
             let redrives = original.as_ref().map_or(0, |original| redrive::count(&letter.facts, original));
             let ready = match original {
-                Ok(_) if redrives >= max_redrives => {
+                Ok(_) if redrives >= *max_redrives => {
                     Err(format!("it has come back from {redrives} redrives; raise --max-redrives to try again"))
                 }
                 Ok(original) => plan.address(desk, &letter, target)?.map(|address| (address, original)),
                 Err(cause) => Err(cause),
             };
+            let began = Instant::now();
             match ready.map(|(address, original)| (fix.apply(&id, &original), address, original)) {
                 Err(cause) => plan.left_out.push((id, cause)),
-                Ok((Err(error), ..)) => failures.push(format!("{id}: {error:#}")),
+                Ok((Err(error), ..)) => {
+                    failures.push(format!("{id}: {error:#}"));
+                    // After a timeout the next value would wait as long.
+                    if failures.len() >= MAX_NAMED_FAILURES || began.elapsed() >= fix::PATIENCE {
+                        break;
+                    }
+                }
                 Ok((Ok(fixed), (topic, partition), original)) => {
                     bytes += original.size() + fixed.as_ref().map_or(0, Content::size);
                     ensure!(bytes <= choice::MAX_BYTES, choice::TOO_MANY);
@@ -128,11 +131,6 @@ impl Plan {
                         parcel: Some(Parcel { topic, partition, original, fixed, arrived_at: None }),
                     });
                 }
-            }
-            // After a timeout the next value would wait as long.
-            if failures.len() >= MAX_NAMED_FAILURES || failures.last().is_some_and(|last| last.contains("does not end"))
-            {
-                break;
             }
         }
         ensure!(
@@ -218,7 +216,8 @@ impl Plan {
 
     async fn read_configs(&mut self, desk: &Desk) -> Result<()> {
         let configs = desk.cluster.configs(&Vec::from_iter(self.destinations.keys().map(|topic| &**topic))).await?;
-        self.destinations.iter_mut().for_each(|(topic, it)| it.config = configs.get(&**topic).copied());
+        let usual = desk.cluster.is_embedded().then_some(TopicConfig::EMBEDDED);
+        self.destinations.iter_mut().for_each(|(topic, it)| it.config = configs.get(&**topic).copied().or(usual));
         Ok(())
     }
 }

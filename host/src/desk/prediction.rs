@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Letter;
 use super::plan::{Parcel, Target};
-use crate::plugin::Plugins;
-use crate::record::{Record, Redrive};
+use crate::plugin::{Plugins, Seat};
+use crate::record::{Record, Redrive, Role};
 
 /// For all the letters together.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -30,7 +31,14 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    pub fn new(plugins: BTreeMap<String, Result<Plugins, String>>) -> Self {
+    /// From the plugins that each route has now.
+    pub fn new(live: BTreeMap<String, Result<Arc<Plugins>>>) -> Self {
+        let offline = |live: Arc<Plugins>| {
+            let [processor, classifier] = Role::ALL.map(|role| Seat::of(live.seat(role).live().map(|it| it.offline())));
+            Plugins::new(processor, classifier)
+        };
+        let unloaded = |error| format!("its plugins do not load here: {error:#}");
+        let plugins = live.into_iter().map(|(route, live)| (route, live.map(offline).map_err(unloaded))).collect();
         Self { plugins, deadline: Instant::now() + PATIENCE }
     }
 

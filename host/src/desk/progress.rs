@@ -1,5 +1,6 @@
 //! A bar on stderr for work that takes long, if stderr is a terminal.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -7,6 +8,13 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 const SHOWN_AFTER: Duration = Duration::from_secs(1);
 /// The clock is read once in so many steps.
 const STRIDE: u64 = 256;
+
+static IS_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// For a command that somebody waits for. A daemon's bars would be drawn among its logs.
+pub fn show_progress() {
+    IS_WANTED.store(true, Ordering::Relaxed);
+}
 
 pub struct Progress {
     bar: ProgressBar,
@@ -33,7 +41,7 @@ impl Progress {
 
     pub fn advance(&mut self, steps: usize) {
         self.done += steps as u64;
-        if !self.is_shown && self.began.elapsed() > SHOWN_AFTER {
+        if !self.is_shown && IS_WANTED.load(Ordering::Relaxed) && self.began.elapsed() > SHOWN_AFTER {
             self.is_shown = true;
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }

@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 
 use anyhow::{Result, bail, ensure};
 
+use super::choice::Ends;
 use super::progress::Progress;
 use super::{Desk, Filter, Id, Letter, Sieve, ledger};
 use crate::kafka::Found;
@@ -26,11 +27,11 @@ pub struct Entry<'a> {
 }
 
 impl Bounds {
-    pub fn ends(&self) -> BTreeMap<String, Vec<i64>> {
+    pub fn ends(&self) -> Ends {
         self.0.iter().map(|(topic, logs)| (topic.clone(), logs.iter().map(|log| log.end).collect())).collect()
     }
 
-    pub fn end_at(&mut self, ends: &BTreeMap<String, Vec<i64>>) {
+    pub fn end_at(&mut self, ends: &Ends) {
         self.narrow(|topic, partition, log| {
             let end = ends.get(topic).and_then(|ends| ends.get(partition as usize));
             log.start..end.map_or(0, |end| log.end.min(*end))
@@ -180,12 +181,15 @@ impl Desk {
     ) -> Result<ControlFlow<()>> {
         let (mut progress, mut outcome) = (Progress::new("records", bounds.records()), Ok(ControlFlow::Continue(())));
         for (topic, logs) in topics.filter_map(|topic| Some((topic, bounds.0.get(topic)?))) {
-            let flow = self.cluster.tail(self.reader_group(), topic).read(logs, |at, stored| {
+            let mut take = |at: &Origin, stored: &Content| {
                 progress.step();
-                outcome = each(&at, &stored);
+                outcome = each(at, stored);
                 outcome.as_ref().map_or(ControlFlow::Break(()), |flow| *flow)
-            })?;
-            if flow.is_break() {
+            };
+            let (mut rest, mut tail) = (logs.clone(), self.cluster.tail(self.reader_group(), topic));
+            if self.copies.as_ref().is_some_and(|copies| copies.read(topic, &mut rest, &mut take).is_break())
+                || tail.read(&rest, |at, stored| take(&at, &stored))?.is_break()
+            {
                 break;
             }
         }

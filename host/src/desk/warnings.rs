@@ -1,4 +1,4 @@
-//! The harm that a redrive could do.
+//! The harm that an action could do.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::{Desk, Id};
 use crate::config::backlog_group;
 use crate::kafka::{Found, usual_partitions};
-use crate::letter::{State, redrive};
+use crate::letter::{Action, State, redrive};
 
 /// Of each source, in the search for newer records.
 const MAX_SEARCHED: i64 = 5_000_000;
@@ -41,7 +41,14 @@ impl Warning {
     }
 }
 
-/// Those that the plan itself shows.
+pub fn of_closed(plan: &Plan, action: Action) -> Option<Warning> {
+    let is_repeated = |state| action == Action::Redrive && state == State::Redriven;
+    let closed = plan.moves.iter().map(|it| &it.chosen).filter(|it| !it.state.is_pending() && !is_repeated(it.state));
+    let problem = "it is closed already, and this overrules what was decided";
+    Warning::about("closed", problem, closed.map(|it| (&it.at).into()))
+}
+
+/// Those that a redrive's plan itself shows.
 pub fn of_plan(plan: &Plan) -> Vec<Warning> {
     let is_misplaced = |parcel: &Parcel| {
         let usual = parcel.original.key().map(|key| usual_partitions(key, plan.destinations[&parcel.topic].partitions));
@@ -152,7 +159,7 @@ fn overtaken(desk: &Desk, source: &str, letters: &[(&Chosen, &Parcel)]) -> Resul
             let offset = redrive::first_offset(&record).unwrap_or(at.offset);
             *newest = if chosen.contains(&(at.partition, offset)) { *newest } else { offset.max(*newest) };
         }
-        ControlFlow::Continue(())
+        desk.require_asker().map_or(ControlFlow::Break(()), ControlFlow::Continue)
     })?;
     let overtaken = keyed.iter().filter(|(it, key)| newest[&(it.rank.partition, key.to_vec())] > it.rank.offset);
     Ok((overtaken.map(|(it, _)| (&it.at).into()).collect(), passed_over))

@@ -1,6 +1,10 @@
-//! The control topics: following them, and writing to them.
+//! All instances of a route, through its control topic: following it, and writing to it.
 
+mod lag;
+mod listing;
 mod shipping;
+mod staging;
+mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,19 +13,22 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{oneshot, watch};
 
-pub use shipping::Unfetched;
+pub use lag::Lag;
+pub use listing::Listed;
+pub use shipping::{Unfetched, new_release};
+pub use staging::{Withdrawal, percent, require_current};
+pub use status::{Instance, RouteStatus};
 
+use crate::clock::now;
 use crate::config::Route;
 use crate::control::{Board, Entry, Stamp};
 use crate::kafka::{Cluster, Followed, Found, Producer, Receipt};
 use crate::record::Content;
-use crate::route::now;
 use crate::telemetry::Throttle;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Entries are on this partition. Chunks are on the last, so that nobody reads them in passing.
 const ENTRIES: i32 = 0;
-pub const LACKS: &str = "releases, pauses, `nixie status` and lasting flood holds";
 
 /// One route's control topic.
 pub struct Control {
@@ -37,7 +44,7 @@ pub struct Control {
 }
 
 /// Why a route has no control topic.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Lacking {
     #[error("the control topic `{0}` does not exist; `nixie run` or `nixie topics --create` makes it")]
     Missing(String),
@@ -81,7 +88,13 @@ pub async fn connect(cluster: &Arc<Cluster>, routes: &[&Route]) -> Result<BTreeM
     Ok(controls)
 }
 
-pub fn host_name() -> String {
+/// The user of this process, for people to read. It proves nothing.
+pub fn local_operator() -> String {
+    let user = std::env::var("USER").unwrap_or_else(|_| format!("uid-{}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", host_name())
+}
+
+fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 

@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 use anyhow::{Result, anyhow, ensure};
 
 use super::Control;
-use crate::control::{Chunks, Entry, Release, Stage};
+use crate::clock::now;
+use crate::config::PluginSettings;
+use crate::control::{Chunks, Entry, Release, Stage, Stamp};
 use crate::letter::overflow::{Pieces, chunks};
-use crate::plugin::{MAX_COMPONENT_BYTES, Source};
+use crate::plugin::{Component, MAX_COMPONENT_BYTES, Source};
 use crate::record::Content;
-use crate::route::now;
 
 const CHUNK_BYTES: usize = 512 * 1024;
 const MIN_CHUNK_BYTES: usize = 4096;
@@ -18,6 +19,27 @@ const MIN_CHUNK_BYTES: usize = 4096;
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
 pub struct Unfetched(anyhow::Error);
+
+/// Still to be uploaded. With no settings, each instance takes those of its config.
+pub fn new_release(
+    component: &Component,
+    source: &Source,
+    settings: Option<PluginSettings>,
+    stage: Stage,
+    stamp: Stamp,
+) -> Release {
+    Release {
+        stamp,
+        id: format!("{:08x}", fastrand::u32(..)),
+        name: component.name.clone(),
+        sha256: component.digest.clone(),
+        size: source.bytes.len(),
+        roles: component.roles(),
+        settings,
+        stage,
+        chunks: Chunks::default(),
+    }
+}
 
 impl Control {
     /// Fills in `release.chunks`. The release itself is still to be written.

@@ -71,6 +71,17 @@ pub struct TopicSpec {
     pub retention: Option<Millis>,
 }
 
+impl TopicConfig {
+    /// The embedded broker tells no configs. It compacts nothing, and keeps some megabytes of each partition.
+    pub const EMBEDDED: Self = Self {
+        max_message_bytes: usize::MAX,
+        retention: Millis::MAX,
+        has_size_retention: true,
+        is_compacted: false,
+        expires: true,
+    };
+}
+
 impl TopicSpec {
     pub fn config(&self) -> BTreeMap<&'static str, String> {
         let cleanup = match self.retention {
@@ -198,6 +209,10 @@ impl Cluster {
 
     /// `None` if the broker does not tell it.
     pub fn topic_id(&self, topic: &str) -> Option<TopicId> {
+        if self.settings.is_for_mock() {
+            // It names no controller, for which librdkafka would wait.
+            return None;
+        }
         let answers = raw::Queue::new(self.client.client());
         answers.ask_topic_ids([topic].into_iter(), PATIENCE);
         Some(answers.topic_ids(PATIENCE)?.pop()?.1)
@@ -205,6 +220,10 @@ impl Cluster {
 
     /// The client ids of a group's live members, one for each instance of nixie.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
+        if self.is_embedded() {
+            // It cannot describe a group.
+            return Ok(Vec::new());
+        }
         match raw::member_client_ids(self.client.client(), group, PATIENCE) {
             Ok(ids) => Ok(ids.into_iter().filter(|id| !id.ends_with(super::settings::RETRIES_SUFFIX)).collect()),
             Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),

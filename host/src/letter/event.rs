@@ -28,6 +28,9 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Open, Self::Uncertain, Self::Redriven, Self::Discarded, Self::Quarantined, Self::Skipped];
+
     pub fn name(self) -> &'static str {
         ["open", "uncertain", "redriven", "discarded", "quarantined", "skipped"][self as usize]
     }

@@ -10,10 +10,7 @@ use super::block::{self, Found, Kind};
 use super::dialect::{self, Dialect, Pick, number};
 use super::overflow::{self, Spilled};
 use super::{Event, forwarder};
-use crate::record::{Content, Header, Millis, Origin, Timestamp};
-
-/// Kafka's limit on a topic's name.
-const MAX_NAME_BYTES: usize = 249;
+use crate::record::{Content, Header, MAX_NAME_BYTES, Millis, Origin, Timestamp};
 
 pub type Text<'a> = Option<Cow<'a, str>>;
 type Bytes<'a> = Option<Cow<'a, [u8]>>;

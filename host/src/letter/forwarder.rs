@@ -30,5 +30,5 @@ pub fn read(mut rest: &[u8]) -> Option<Metadata<'_>> {
             _ => return None,
         }
     }
-    (timestamp >= EARLIEST_TIMESTAMP && crate::config::is_topic_name(found.topic)).then_some(found)
+    (timestamp >= EARLIEST_TIMESTAMP && crate::record::is_topic_name(found.topic)).then_some(found)
 }

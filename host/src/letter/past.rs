@@ -1,9 +1,9 @@
 //! What a route believes of a record's block.
 
 use super::block::{self, Found, Kind};
-use crate::record::{Class, Content, Hop, Millis, Origin, Outline, Progress, Record, Redrive, Timestamp};
-
-const MAX_NAME_BYTES: usize = 249;
+use crate::record::{
+    Class, Content, Hop, MAX_NAME_BYTES, Millis, Origin, Outline, Progress, Record, Redrive, Timestamp,
+};
 
 /// Who reads a record, and from what.
 pub struct Reading<'a> {

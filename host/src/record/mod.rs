@@ -16,6 +16,15 @@ pub use trail::{Ended, Hop, Ids, Outline, Request, Trail};
 /// A time since the Unix epoch, or a span of time.
 pub type Millis = i64;
 
+/// Of a topic, as Kafka has it.
+pub const MAX_NAME_BYTES: usize = 249;
+
+pub fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
 /// In hex.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
+use super::Version;
 use super::inputs::Input;
 use super::observers::Status;
-use super::{Version, now};
+use crate::clock::now;
 use crate::control::{Entry, Flood, HEARTBEAT, InUse, Report};
 use crate::delivery::{Hold, Machine};
 use crate::fleet::Control;

@@ -11,7 +11,6 @@ mod versions;
 mod writer;
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
@@ -25,7 +24,6 @@ pub use writer::Sent;
 
 use crate::config::Route;
 use crate::kafka::Cluster;
-use crate::record::Millis;
 use crate::setup::Survey;
 use crate::telemetry::Telemetry;
 use driver::Driver;
@@ -57,9 +55,4 @@ pub fn start(
         };
         outcome.context(name)
     })
-}
-
-/// The wall clock, since a due time is read by other machines.
-pub fn now() -> Millis {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
 }

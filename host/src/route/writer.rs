@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
+use super::Surroundings;
 use super::inputs::{self, Input};
 use super::overflow::Overflow;
-use super::{Surroundings, now};
+use crate::clock::now;
 use crate::config::Route;
 use crate::delivery::{Evidence, Job, PartitionId, Write, Written};
 use crate::kafka::{Landed, Producer, Receipt, SendError};

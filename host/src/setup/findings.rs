@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::{Need, Purpose, Survey};
 use crate::config::{Config, Route, Start};
+use crate::control::LACKS;
 use crate::delivery::Ordering;
-use crate::fleet::LACKS;
 use crate::kafka::{Cluster, Found, Gap, TopicConfig};
 use crate::record::Millis;
 

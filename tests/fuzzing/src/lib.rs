@@ -22,5 +22,5 @@ mod seeds;
 mod stand_ins;
 mod targets;
 
-use stand_ins::{bare, config, delivery};
+use stand_ins::{bare, delivery};
 pub use targets::{TARGETS, Target};

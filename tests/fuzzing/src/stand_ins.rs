@@ -2,14 +2,6 @@
 
 use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
 
-pub mod config {
-    pub fn is_topic_name(name: &str) -> bool {
-        (1..=249).contains(&name.len())
-            && !matches!(name, "." | "..")
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    }
-}
-
 pub mod delivery {
     use crate::record::{Judgement, Millis};
 

@@ -2,8 +2,11 @@
 
 mod fates;
 mod repair;
+mod serve;
+mod traffic;
 mod waterfall;
 
+use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,9 +15,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 
-use super::run::prepare;
+use super::daemon::prepare;
 use super::{Misconfigured, print, table};
-use crate::config::{Config, PluginConfig, Route};
+use crate::config::{Admin, Config, PluginConfig, Route};
 use crate::kafka::{Cluster, Embedded, Landed, Producer, Settings};
 use crate::plugin::Runtime;
 use crate::record::{Content, Header, Origin, Role};
@@ -29,9 +32,15 @@ const VERDICT_HEADERS: [&str; 4] = ["x-retry-count", "x-failure-class", "x-retry
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Use this cluster, and create the topics `library.loan.created*` on it
+    /// Use this cluster, and create the topics `library.loan.created*` on it; with --serve, `click_evt*` too
     #[arg(long, value_name = "HOST:PORT")]
     brokers: Option<String>,
+    /// Keep two routes busy with made-up traffic, and serve the console
+    #[arg(long)]
+    serve: bool,
+    /// Where to serve it [default: 127.0.0.1:9464 if that is free]
+    #[arg(long, value_name = "IP:PORT", requires = "serve")]
+    listen: Option<SocketAddr>,
 }
 
 struct Demo {
@@ -45,12 +54,19 @@ struct Demo {
 
 pub async fn demo(options: Options) -> Result<()> {
     let brokers = [("BROKERS".into(), options.brokers.clone().unwrap_or_else(|| "embedded".into()))];
-    let config = Config::parse(include_str!("library.toml"), Path::new("library.toml"), &brokers.into())
-        .map_err(Misconfigured)?;
+    let text = if options.serve { include_str!("serve.toml") } else { include_str!("library.toml") };
+    let mut config = Config::parse(text, Path::new("demo.toml"), &brokers.into()).map_err(Misconfigured)?;
     let cluster = Arc::new(match options.brokers {
         Some(_) => Cluster::new(Settings::new(&config.kafka)?)?,
         None => Cluster::embedded(Embedded::start()?)?,
     });
+    if options.serve {
+        config.admin = Admin::from_environment().map_err(Misconfigured)?;
+        let telemetry = Telemetry::start(&config.tracing, true, None).await.map_err(Misconfigured)?;
+        let outcome = serve::serve(config, cluster, options.listen, &telemetry).await;
+        telemetry.stop().await;
+        return outcome;
+    }
     let route = Arc::new(config.routes["inventory"].clone());
     let producer = Producer::new(cluster.settings(), Some(&route.name), None);
     let demo = Demo { cluster, route, producer, fates: Fates::default(), spans: Spans::default() };

@@ -6,16 +6,14 @@ use anyhow::{Context, Result};
 
 use super::{Demo, print, table};
 use crate::cli::dlt::audit;
+use crate::clock::now;
 use crate::config::Tracing;
-use crate::desk::act::Order;
-use crate::desk::choice::Batch;
-use crate::desk::export::Edit;
+use crate::desk::errand::{Deed, Errand, Redrive};
 use crate::desk::fix::Fix;
-use crate::desk::plan::{Plan, Target};
+use crate::desk::plan::Target;
 use crate::desk::{Desk, Filter, Id};
-use crate::letter::{Action, Event};
+use crate::letter::Event;
 use crate::record::Origin;
-use crate::route::now;
 use crate::telemetry::Tracer;
 
 const FIXED: &str = "loan-created member=M-999 payload=ok";
@@ -23,35 +21,26 @@ const FIXED: &str = "loan-created member=M-999 payload=ok";
 impl Demo {
     pub(super) async fn repair(&self, letter: &Origin, tracer: &Tracer) -> Result<()> {
         let mut desk = Desk::of_routes(&self.cluster, std::slice::from_ref(&self.route), &Tracing::default());
-        let batch = Batch { name: format!("demo-{}", now()), operator: "demo".into(), terms: String::new() };
-        let mut choice =
-            desk.choose(&Filter { ids: [letter.into()].into(), now: now(), ..Filter::default() }, &batch)?;
-        let edit =
-            Edit::read(serde_json::from_value(serde_json::json!({ "id": letter.to_string(), "value": FIXED }))?)?;
-        let plan =
-            Plan::redrive(&desk, &mut choice, &Target::Source, &Fix::From([(edit.id.clone(), edit)].into()), 1).await?;
-        for (_, parcel) in plan.parcels() {
+        let errand = Errand {
+            deed: Deed::Redrive(Redrive { is_forced: true, ..Redrive::to(Target::Source, Fix::Value(FIXED.into())) }),
+            filter: Filter { ids: [letter.into()].into(), now: now(), ..Filter::default() },
+            batch: Some(format!("demo-{}", now())),
+            operator: "demo".into(),
+            reason: Some("wrong member".into()),
+            snapshot: None,
+        };
+        let prepared = desk.prepare(errand).await?;
+        for (_, parcel) in prepared.plan.parcels() {
             let [before, after] =
                 [&parcel.original, parcel.content()].map(|it| String::from_utf8_lossy(it.value().unwrap_or_default()));
             print(format_args!("   - {before}\n   + {after}\n"))?;
         }
-        let order = Order {
-            action: Action::Redrive,
-            opening: &choice.opening,
-            operator: &batch.operator,
-            reason: Some("wrong member"),
-            fix: Some("an edit"),
-            is_addressed: true,
-            rate: None,
-            keeps_going: false,
-            is_interrupted: &AtomicBool::new(false),
-        };
         let mut events = Vec::new();
         let mut note = |event: &Event| {
             events.push(event.clone());
             Ok(())
         };
-        let tally = desk.carry_out(&plan, &order, tracer, &mut note).await?;
+        let tally = desk.perform(&prepared, tracer, &AtomicBool::new(false), &mut note).await?.tally;
         print(table(audit::HEAD, events.iter().map(audit::cells)))?;
         let landed = events.iter().find_map(|event| event.new_id.as_ref()?.parse::<Id>().ok());
         let landed = landed.with_context(|| format!("the redrive failed: {}", tally.stopped.unwrap_or_default()))?;

@@ -1,14 +1,12 @@
 //! `nixie dlt audit`.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::Result;
-use serde::Serialize;
 
 use super::Selection;
 use crate::cli::output::{counted, excerpt, print, print_json, table, time};
-use crate::desk::Id;
+use crate::desk::Audited;
 use crate::letter::Event;
 use crate::letter::event::Step;
 
@@ -30,40 +28,17 @@ pub struct Options {
     selection: Selection,
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
-    event_id: String,
-    #[serde(flatten)]
-    event: &'a Event,
-}
-
 pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Result<()> {
     let (mut desk, filter) = (selection.scope.open(config)?, selection.filter(None));
-    desk.read_ledgers()?;
     let (mut rows, mut count) = (Vec::new(), 0);
-    desk.scan_audit(&[], |entry| {
-        if filter.limit.is_some_and(|limit| count >= limit) {
-            return Ok(ControlFlow::Break(()));
+    desk.each_event(&filter, batch.as_deref(), |at, event| {
+        count += 1;
+        if *json {
+            print_json(&Audited::new(at, event))?;
+        } else if rows.len() < filter.limit.map_or(USUAL_ROWS, |limit| limit.min(MAX_ROWS)) {
+            rows.push(cells(event));
         }
-        let (event, letter) = (entry.event, &entry.letter);
-        let is_named = || {
-            filter.takes_place(letter.at)
-                || event.id.as_ref().and_then(|id| id.parse::<Id>().ok()).is_some_and(|id| filter.ids.contains(&id))
-        };
-        if !entry.is_spent
-            && batch.as_ref().is_none_or(|batch| event.batch.as_ref() == Some(batch))
-            && filter.takes_state(letter.state)
-            && is_named()
-            && filter.takes_facts(&letter.facts, Some(event.at), &desk.tracing)
-        {
-            count += 1;
-            if *json {
-                print_json(&Line { event_id: letter.at.to_string(), event })?;
-            } else if rows.len() < filter.limit.map_or(USUAL_ROWS, |limit| limit.min(MAX_ROWS)) {
-                rows.push(cells(event));
-            }
-        }
-        Ok(ControlFlow::Continue(()))
+        Ok(())
     })?;
     let more = count - rows.len();
     match (json, rows.is_empty()) {

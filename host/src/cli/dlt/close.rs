@@ -5,17 +5,17 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::execute::{self, Execution, Line, Manner, SHOWN};
+use super::execute::{Execution, Line, SHOWN};
 use super::selection::topic_name;
 use super::{Selection, list};
 use crate::cli::output::{counted, print, print_json, table};
-use crate::desk::plan::Plan;
-use crate::letter::{Action, State};
+use crate::desk::errand::{self, Deed};
+use crate::letter::State;
 
 #[derive(clap::Args)]
 pub struct DiscardOptions {
     /// Why, for the audit
-    #[arg(long, value_name = "TEXT", value_parser = execute::reason)]
+    #[arg(long, value_name = "TEXT", value_parser = errand::reason)]
     reason: String,
     #[command(flatten)]
     execution: Execution,
@@ -32,23 +32,16 @@ pub struct QuarantineOptions {
     pub common: DiscardOptions,
 }
 
-pub async fn close(config: &Path, action: Action, options: &DiscardOptions, topic: Option<&str>) -> Result<ExitCode> {
+pub async fn close(config: &Path, deed: Deed, options: &DiscardOptions) -> Result<ExitCode> {
     let DiscardOptions { reason, execution, selection } = options;
-    let (mut desk, batch) =
-        (selection.scope.open(config)?, execution.batch(format!("{} {}", action.name(), topic.unwrap_or_default())));
-    let mut choice = desk.choose(&selection.filter(Some(State::Open)), &batch)?;
-    let letters = std::mem::take(&mut choice.letters);
-    let plan = if action == Action::Discard {
-        Plan::discard(letters)
-    } else {
-        Plan::quarantine(&desk, letters, topic).await?
-    };
+    let (mut desk, action) = (selection.scope.open(config)?, deed.action());
+    let errand = execution.errand(deed, selection.filter(Some(State::Open)), Some(reason.clone()));
+    let prepared = desk.prepare(errand).await?;
     if execution.execute {
-        let manner =
-            Manner { action, reason: Some(reason), fix: None, is_addressed: false, rate: None, keeps_going: false };
-        return execution.run(&mut desk, &batch, &choice, &plan, manner).await;
+        return execution.run(&mut desk, &prepared).await;
     }
 
+    let plan = &prepared.plan;
     let (letters, count) = (plan.moves.iter().map(|it| desk.chosen(&it.chosen)), plan.moves.len());
     if execution.json {
         for letter in letters {
@@ -59,7 +52,7 @@ pub async fn close(config: &Path, action: Action, options: &DiscardOptions, topi
         print(table(["ID", "ERROR"], letters.take(SHOWN).map(|letter| [letter.at.to_string(), list::error(&letter)])))?;
         print(if count > SHOWN { format!(" and {} more\n", count - SHOWN) } else { String::new() })?;
     }
-    execution.print_warnings(&execute::omissions(&choice, &plan))?;
+    execution.print_warnings(&prepared.warnings(&desk))?;
     match execution.json {
         true => {
             print_json(&Line { kind: "summary", fields: serde_json::json!({ "dry_run": true, "letters": count }) })?

@@ -15,8 +15,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output::{counted, print, print_json};
-use crate::letter::Action;
+use crate::desk::errand::Deed;
 use selection::Selection;
+pub use selection::{Scope, topic_name};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -61,9 +62,9 @@ impl Command {
             Self::Export(selection) => list::export(config, &selection)?,
             Self::Audit(options) => audit::audit(config, &options)?,
             Self::Redrive(options) => return redrive::redrive(config, &options).await,
-            Self::Discard(options) => return close::close(config, Action::Discard, &options, None).await,
+            Self::Discard(options) => return close::close(config, Deed::Discard, &options).await,
             Self::Quarantine(options) => {
-                return close::close(config, Action::Quarantine, &options.common, options.to_topic.as_deref()).await;
+                return close::close(config, Deed::Quarantine(options.to_topic), &options.common).await;
             }
             Self::Archive(options) => archive(config, &options)?,
         }

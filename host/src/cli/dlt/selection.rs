@@ -7,12 +7,12 @@ use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 
 use crate::cli::{Misconfigured, choose_route, load};
-use crate::config::{Kafka, Route, Tracing, is_topic_name};
+use crate::clock::now;
+use crate::config::{Config, Kafka, Route, Tracing};
 use crate::desk::{Desk, Filter, Id, Moment};
 use crate::kafka::{Cluster, Settings};
 use crate::letter::State;
-use crate::record::Class;
-use crate::route::now;
+use crate::record::{Class, is_topic_name};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the letters are")]
@@ -73,7 +73,7 @@ pub struct Selection {
     /// [default: open; for `audit` and `archive`, all]
     #[arg(long, ignore_case = true)]
     state: Option<Wanted>,
-    /// At most so many, oldest first
+    /// At most so many; an action takes the lowest offsets of the source
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
@@ -103,6 +103,11 @@ fn audit_topic_beside(route: &Route, topic: &str) -> Option<String> {
 
 impl Scope {
     pub fn open(&self, config: &Path) -> Result<Desk> {
+        Ok(self.open_with_config(config)?.0)
+    }
+
+    /// `--brokers` reads no config.
+    pub fn open_with_config(&self, config: &Path) -> Result<(Desk, Option<Config>)> {
         let Some(topic) = &self.topic else {
             let (config, settings) = load(config)?;
             let routes = match &self.route {
@@ -110,18 +115,16 @@ impl Scope {
                 None => config.routes.values().collect(),
             };
             let routes = Vec::from_iter(routes.into_iter().cloned().map(Arc::new));
-            return Ok(Desk::of_routes(&Arc::new(Cluster::new(settings)?), &routes, &config.tracing));
+            return Ok((Desk::of_routes(&Arc::new(Cluster::new(settings)?), &routes, &config.tracing), Some(config)));
         };
-        let (settings, tracing, configured) = match &self.brokers {
-            Some(brokers) => (self.settings(brokers).map_err(Misconfigured)?, Tracing::default(), None),
-            None => {
-                let (config, settings) = load(config).context("--topic needs --brokers or a config")?;
-                let audit_topic = config.routes.values().find_map(|route| audit_topic_beside(route, topic));
-                (settings, config.tracing, audit_topic)
-            }
+        let (config, settings) = match &self.brokers {
+            Some(brokers) => (None, self.settings(brokers).map_err(Misconfigured)?),
+            None => load(config).map(|it| (Some(it.0), it.1)).context("--topic needs --brokers or a config")?,
         };
+        let configured = config.iter().flat_map(|it| it.routes.values()).find_map(|it| audit_topic_beside(it, topic));
         let audit_topic = self.audit_topic.clone().or(configured).unwrap_or_else(|| format!("{topic}.audit"));
-        Ok(Desk::of_topic(&Arc::new(Cluster::new(settings)?), topic, &audit_topic, &tracing))
+        let tracing = config.as_ref().map_or_else(Tracing::default, |config| config.tracing.clone());
+        Ok((Desk::of_topic(&Arc::new(Cluster::new(settings)?), topic, &audit_topic, &tracing), config))
     }
 
     /// Not parsed by clap, whose error would repeat a secret.
@@ -160,6 +163,7 @@ impl Selection {
             now: now(),
             state,
             limit: self.limit,
+            ..Filter::default()
         }
     }
 }

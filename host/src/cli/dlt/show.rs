@@ -1,20 +1,14 @@
 //! `nixie dlt show`.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use serde::Serialize;
+use anyhow::{Context, Result};
 
 use super::audit;
 use super::selection::Scope;
 use crate::cli::output::{print, print_json, quoted, table, time};
-use crate::desk::export::Line;
-use crate::desk::{Desk, Filter, Id, Letter, Originals, Row};
-use crate::letter::{Event, State};
-use crate::route::now;
-
-const MAX_HISTORY: usize = 1000;
+use crate::desk::{Dossier, Id, Letter, Row};
+use crate::letter::State;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,56 +21,16 @@ pub struct Options {
     scope: Scope,
 }
 
-#[derive(Serialize)]
-struct Shown<'a> {
-    #[serde(flatten)]
-    line: Line<'a>,
-    trace_url: Option<String>,
-    stack: Option<String>,
-    details: Option<serde_json::Value>,
-    history: Vec<Event>,
-}
-
 pub fn show(config: &Path, Options { id, json, scope }: &Options) -> Result<()> {
     let mut desk = scope.open(config)?;
-    let (mut originals, mut is_found) = (Originals::new(&desk), false);
-    desk.each(&Filter { ids: [id.clone()].into(), now: now(), ..Filter::default() }, |desk, letter| {
-        is_found = true;
-        let original = originals.of(letter)?;
-        let row = Row::new(desk, letter, &original);
-        let shown = Shown {
-            line: Line::new(&row),
-            trace_url: desk.tracing.url.as_ref().zip(row.trace_id.as_ref()).map(|(url, id)| url.of(id)),
-            stack: letter.facts.stack.map(|stack| String::from_utf8_lossy(stack).into()),
-            details: letter.facts.details.and_then(|details| serde_json::from_slice(details).ok()),
-            history: history(desk, letter)?,
-        };
-        if *json { print_json(&shown) } else { print_text(letter, &row, &shown) }
+    let shown = desk.dossier(id, |letter, row, dossier| match json {
+        true => print_json(dossier),
+        false => print_text(letter, row, dossier),
     })?;
-    ensure!(is_found, "{}", desk.no_such_letter(id));
-    Ok(())
+    shown.with_context(|| desk.no_such_letter(id))
 }
 
-/// Also of the record's earlier and later letters.
-fn history(desk: &Desk, letter: &Letter) -> Result<Vec<Event>> {
-    let (mut events, origin) = (Vec::new(), letter.facts.origin());
-    desk.scan_audit(&[], |entry| {
-        let (facts, own) = (&entry.letter.facts, &letter.facts);
-        let is_same_record = || {
-            facts.offset == own.offset
-                && facts.group == own.group
-                && origin.is_some()
-                && facts.origin().map(|it| Id::from(&it)) == origin.as_ref().map(Id::from)
-        };
-        if !entry.is_spent && (entry.letter.identity == letter.identity || is_same_record()) {
-            events.push(entry.event.clone());
-        }
-        Ok(if events.len() < MAX_HISTORY { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    })?;
-    Ok(events)
-}
-
-fn print_text(letter @ Letter { facts, .. }: &Letter, row: &Row, shown: &Shown) -> Result<()> {
+fn print_text(letter @ Letter { facts, .. }: &Letter, row: &Row, shown: &Dossier) -> Result<()> {
     let text = |text: &Option<std::borrow::Cow<str>>| text.as_deref().map(String::from);
     let known = |part: Option<String>| part.unwrap_or_else(|| "?".into());
     let origin = [text(&facts.topic), facts.partition.map(|it| it.to_string()), facts.offset.map(|it| it.to_string())];

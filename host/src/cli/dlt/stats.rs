@@ -14,6 +14,7 @@ use crate::letter::State;
 const GROUPS: usize = 48;
 const CLUSTERS: usize = 5;
 const TEXT_CHARS: usize = 100;
+const BARS: u8 = 16;
 const BAR_CHARS: usize = 40;
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub struct Options {
 }
 
 pub fn stats(config: &Path, Options { by, json, selection }: &Options) -> Result<()> {
-    let stats = selection.scope.open(config)?.stats(&selection.filter(Some(State::Open)), by)?;
+    let stats = selection.scope.open(config)?.stats(&selection.filter(Some(State::Open)), by, BARS)?;
     if *json {
         return print_json(&stats);
     }

@@ -6,9 +6,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::Fleet;
 use crate::cli::output::counted;
+use crate::clock::now;
 use crate::config::Span;
 use crate::control::{Board, Report};
-use crate::route::now;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 

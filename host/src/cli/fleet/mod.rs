@@ -1,7 +1,6 @@
 //! Commands that ask or steer all instances of a route, through its control topic.
 
 mod confirm;
-mod lag;
 mod status;
 mod steer;
 
@@ -15,11 +14,11 @@ pub use status::{Options as StatusOptions, print_comparison, status};
 pub use steer::{PauseOptions, ResumeOptions, pause, resume};
 
 use super::{choose_route, load};
+use crate::clock::now;
 use crate::config::Route;
 use crate::control::{Board, Stamp};
 use crate::fleet::{self, Control};
 use crate::kafka::Cluster;
-use crate::route::now;
 
 /// One route's instances.
 pub struct Fleet {
@@ -43,8 +42,6 @@ impl Fleet {
     }
 }
 
-/// For people to read. It proves nothing.
 pub fn operator_stamp() -> Stamp {
-    let user = std::env::var("USER").unwrap_or_else(|_| format!("uid-{}", rustix::process::getuid().as_raw()));
-    Stamp { at: now(), by: format!("{user}@{}", fleet::host_name()) }
+    Stamp { at: now(), by: fleet::local_operator() }
 }

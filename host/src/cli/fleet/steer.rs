@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::{Fleet, Wait, operator_stamp};
 use crate::cli::output::{counted, print, print_json};
+use crate::clock::now;
 use crate::control::{Entry, Order};
-use crate::route::now;
 
 #[derive(clap::Args)]
 pub struct PauseOptions {

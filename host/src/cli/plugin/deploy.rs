@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::Candidate;
 use crate::cli::fleet::{Answer, Fleet, Wait, operator_stamp};
 use crate::cli::output::{print, print_json, short_label};
+use crate::clock::now;
 use crate::config::Span;
-use crate::control::{Board, Chunks, Ending, Entry, Release, Report, Stage};
+use crate::control::{Board, Release, Report, Stage};
+use crate::fleet::{Withdrawal, new_release, percent, require_current};
 use crate::record::Role;
-use crate::route::{Terms, now};
+use crate::route::Terms;
 
 #[derive(clap::Args)]
 pub struct DeployOptions {
@@ -79,17 +81,7 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
     // Here first, so that nothing is released which would not start.
     let terms = Terms::at(stage(), settings.clone());
     let component = candidate.start(&*super::runtime()?, &fleet.route, &source, &terms).await?.component;
-    let mut release = Release {
-        stamp: operator_stamp(),
-        id: format!("{:08x}", fastrand::u32(..)),
-        name: component.name.clone(),
-        sha256: component.digest.clone(),
-        size: source.bytes.len(),
-        roles: component.roles(),
-        settings,
-        stage: stage(),
-        chunks: Chunks::default(),
-    };
+    let mut release = new_release(&component, &source, settings, stage(), operator_stamp());
     // A pipeline that deploys on every run must not push the versions to roll back to off the list.
     if let Some(twin) = fleet.board().live_twin(&release).filter(|twin| fleet.control.download(twin).is_ok()) {
         return announce(&fleet, twin, "was already", &common).await;
@@ -100,27 +92,13 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
 
 pub async fn promote(config: &Path, PromoteOptions { reach, common }: PromoteOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
-    let board = fleet.board();
-    let candidate = board.candidates().next();
-    let candidate =
-        candidate.context("the route has no shadow and no canary; `nixie plugin list` shows its releases")?;
-    enact(&fleet, Release { stamp: operator_stamp(), stage: reach.stage(), ..candidate.clone() }, &common).await
+    enact(&fleet, fleet.control.promoted(reach.stage(), operator_stamp())?, &common).await
 }
 
 pub async fn rollback(config: &Path, RollbackOptions { release, configured, common }: RollbackOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
-    let board = fleet.board();
-    let chosen = board.current().filter(|current| release.as_ref().is_none_or(|id| *id == current.id));
-    let chosen = Vec::from_iter(chosen.take(if configured { usize::MAX } else { 1 }));
-    match release {
-        _ if configured || !chosen.is_empty() => {}
-        Some(id) => bail!("no release `{id}` serves or stands by; `nixie plugin list` shows those that do"),
-        None => bail!("the route has no release to roll back; its configured plugins serve"),
-    }
-    // The oldest first, so that none of them gets to serve on the way.
-    for release in chosen.iter().rev() {
-        end(&fleet, release, "rolled back".into()).await?;
-    }
+    let unnamed = if configured { Withdrawal::All } else { Withdrawal::Newest };
+    let chosen = fleet.control.withdraw(release.as_deref().map_or(unnamed, Withdrawal::Of), &operator_stamp()).await?;
     let board = fleet.board();
     if !common.json {
         chosen.iter().try_for_each(|release| print(format_args!("Release {} is withdrawn.", title(release))))?;
@@ -138,20 +116,9 @@ pub async fn rollback(config: &Path, RollbackOptions { release, configured, comm
     print_json(&json!({ "route": route, "withdrawn": withdrawn, "releases": board.lineup(), "confirmed": confirmed }))
 }
 
-/// Gives a release its stage, and ends the candidates that it replaces.
 async fn enact(fleet: &Fleet, release: Release, common: &Common) -> Result<()> {
-    fleet.control.write(&Entry::Release(Box::new(release.clone()))).await?;
-    let shares_a_role = |other: &Release| other.roles.iter().any(|role| release.roles.contains(role));
-    let board = fleet.board();
-    require_current(&board, &release.id)?;
-    // Only older ones: of two deployments that race, the later stays.
-    for other in board.current().skip_while(|other| other.id != release.id).skip(1) {
-        if other.is_candidate() && (release.is_candidate() || shares_a_role(other)) {
-            end(fleet, other, format!("replaced with {}", release.id)).await?;
-            if !common.json {
-                print(format_args!("Release {}, the {}, ends.", title(other), other.stage.name()))?;
-            }
-        }
+    for other in fleet.control.enact(&release).await?.iter().filter(|_| !common.json) {
+        print(format_args!("Release {}, the {}, ends.", title(other), other.stage.name()))?;
     }
     announce(fleet, &release, "is", common).await
 }
@@ -181,29 +148,17 @@ async fn announce(fleet: &Fleet, release: &Release, verb: &str, common: &Common)
     )
 }
 
-fn require_current(board: &Board, id: &str) -> Result<()> {
-    let Some(Ending { stamp, cause, .. }) = board.ending(id) else { return Ok(()) };
-    bail!("release {id} has been withdrawn by {}: {cause}", stamp.by)
-}
-
 async fn conclude(
     fleet: &Fleet,
     common: &Common,
     answer: impl Fn(&Board, &Report) -> Result<Answer>,
 ) -> Result<Option<Vec<String>>> {
-    if let Err(error) = fleet.control.tidy().await {
-        tracing::warn!(cause = format!("{error:#}"), "old chunks stay until the next deployment or start");
-    }
+    fleet.control.tidy_or_warn().await;
     let confirmed = fleet.confirmations(&common.wait, answer).await?;
     if !common.json {
         print(Wait::summary(confirmed.as_deref()))?;
     }
     Ok(confirmed)
-}
-
-async fn end(fleet: &Fleet, release: &Release, cause: String) -> Result<()> {
-    let ending = Ending { stamp: operator_stamp(), release: release.id.clone(), cause };
-    fleet.control.write(&Entry::Ended(ending)).await.map(drop)
 }
 
 fn title(release: &Release) -> String {
@@ -215,9 +170,4 @@ impl Reach {
         let live = Stage::Live { probation_until: now() + self.probation.millis() };
         self.canary.map_or(live, |percent| Stage::Canary { percent })
     }
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    percent.filter(|percent| (0.001..=100.0).contains(percent)).ok_or("write a number from 0.001 to 100")
 }

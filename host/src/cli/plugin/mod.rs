@@ -17,7 +17,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::sync::watch;
 
 use super::Misconfigured;
 use crate::config::{PluginSettings, Route, Tracing};
@@ -111,10 +110,8 @@ pub fn runtime() -> Result<Arc<Runtime>> {
     Runtime::new(&Telemetry::silent(&Tracing::default()).map_err(Misconfigured)?)
 }
 
-/// Those of the route's releases, or else the configured ones.
 pub async fn live_plugins(runtime: &Arc<Runtime>, cluster: &Arc<Cluster>, route: &Route) -> Result<Arc<Plugins>> {
-    let configured = watch::channel(Configured::load(runtime, route).await.map_err(Misconfigured)?).1;
+    let configured = Configured::load(runtime, route).await.map_err(Misconfigured)?;
     let control = fleet::connect(cluster, &[route]).await?.into_values().flatten().next();
-    let keeper = Keeper::start(runtime, configured, control.map(Arc::new)).await?;
-    Ok(keeper.versions().borrow().plugins.clone())
+    Keeper::live_plugins(runtime, configured, control.map(Arc::new)).await
 }

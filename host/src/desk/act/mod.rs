@@ -70,7 +70,7 @@ struct Run<'a> {
 }
 
 impl Desk {
-    pub async fn carry_out(
+    pub(super) async fn carry_out(
         &mut self,
         plan: &Plan,
         order: &Order<'_>,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, timeout_at};
 
 use super::Run;
+use crate::clock::now;
 use crate::desk::plan::{Move, Parcel};
 use crate::desk::span::Span;
 use crate::desk::{Letter, filter, ledger};
@@ -15,7 +16,6 @@ use crate::letter::event::{Step, VERSION};
 use crate::letter::redrive::Return;
 use crate::letter::{Action, Event, State};
 use crate::record::Content;
-use crate::route::now;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_TRACE_IDS: usize = 8;

@@ -126,7 +126,7 @@ impl<'a> Archive<'a> {
         self.bytes = 0;
         for (day, table) in std::mem::take(&mut self.waiting) {
             let (day, unfinished) = (self.folder.join(day), self.folder.join(UNFINISHED));
-            let path = day.join(format!("{PREFIX}{}-{:08x}{ENDING}", crate::route::now(), fastrand::u32(..)));
+            let path = day.join(format!("{PREFIX}{}-{:08x}{ENDING}", crate::clock::now(), fastrand::u32(..)));
             let write = || -> Result<()> {
                 let file = File::create(&unfinished)?;
                 table.write(&file)?;

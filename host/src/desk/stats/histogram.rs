@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use crate::record::Millis;
 
-const MAX_BARS: i64 = 16;
 /// Each width is the one before times this, from a second through a minute, an hour and a day; then it doubles.
 const WIDENINGS: [i64; 10] = [5, 3, 4, 5, 3, 4, 3, 2, 2, 2];
 
 pub struct Histogram {
+    max_bars: i64,
     width: Millis,
     widenings: usize,
     /// By the start of each bar, in widths.
@@ -24,17 +24,15 @@ pub struct Bar {
     pub letters: usize,
 }
 
-impl Default for Histogram {
-    fn default() -> Self {
-        Self { width: 1000, widenings: 0, counts: BTreeMap::new() }
-    }
-}
-
 impl Histogram {
+    pub fn new(max_bars: u8) -> Self {
+        Self { max_bars: max_bars.into(), width: 1000, widenings: 0, counts: BTreeMap::new() }
+    }
+
     pub fn add(&mut self, time: Millis) {
         // A producer may stamp anything.
         *self.counts.entry(time.clamp(0, 1 << 48) / self.width).or_default() += 1;
-        while self.places().is_some_and(|(first, last)| last - first >= MAX_BARS) {
+        while self.places().is_some_and(|(first, last)| last - first >= self.max_bars) {
             let factor = WIDENINGS.get(self.widenings).copied().unwrap_or(2);
             (self.width, self.widenings) = (self.width * factor, self.widenings + 1);
             for (place, count) in std::mem::take(&mut self.counts) {
@@ -64,9 +62,9 @@ mod tests {
     fn any_times_give_few_bars_that_hold_them_all() {
         let mut random = fastrand::Rng::with_seed(1);
         for span in [1, 60_000, 86_400_000, i64::MAX] {
-            let (mut histogram, times) = (Histogram::default(), Vec::from_iter((0..200).map(|_| random.i64(0..span))));
+            let (mut histogram, times) = (Histogram::new(16), Vec::from_iter((0..200).map(|_| random.i64(0..span))));
             times.iter().for_each(|time| histogram.add(*time));
-            assert!(histogram.bars().len() <= MAX_BARS as usize);
+            assert!(histogram.bars().len() <= 16);
             for Bar { from, until, letters } in histogram.bars() {
                 assert_eq!(times.iter().filter(|time| (from..until).contains(&(**time).min(1 << 48))).count(), letters);
             }

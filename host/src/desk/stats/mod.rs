@@ -76,7 +76,6 @@ struct Counter {
     states: BTreeMap<State, usize>,
     groups: HashMap<String, Counted, RandomState>,
     clusters: usize,
-    histogram: Histogram,
     waits: Vec<u32>,
     masked: String,
 }
@@ -88,13 +87,15 @@ struct Counted {
 }
 
 impl Desk {
-    pub fn stats(&mut self, filter: &Filter, by: &Dimension) -> Result<Stats> {
+    pub fn stats(&mut self, filter: &Filter, by: &Dimension, max_bars: u8) -> Result<Stats> {
         self.read_ledgers()?;
         let (mut counter, mut sieve) = (Counter::default(), Sieve::new(filter, &self.tracing));
         let (mut redriven, mut parked_again) = (HashSet::new(), HashSet::new());
+        let mut histogram = Histogram::new(max_bars);
         let mut count = |letter: &Letter| {
             if sieve.admits(letter) {
                 counter.add(letter, by);
+                letter.parked_at().into_iter().for_each(|time| histogram.add(time));
             }
             Ok(ControlFlow::Continue(()))
         };
@@ -108,7 +109,8 @@ impl Desk {
         }
         let (redriven, parked_again) = (redriven.len(), parked_again.len().min(redriven.len()));
         let success_rate = 1.0 - parked_again as f64 / redriven as f64;
-        Ok(counter.finish(by, (redriven > 0).then_some(Redrives { redriven, parked_again, success_rate })))
+        let redrives = (redriven > 0).then_some(Redrives { redriven, parked_again, success_rate });
+        Ok(counter.finish(by, histogram.bars(), redrives))
     }
 }
 
@@ -116,7 +118,6 @@ impl Counter {
     fn add(&mut self, letter: &Letter, by: &Dimension) {
         *self.states.entry(letter.state).or_default() += 1;
         if let Some(parked_at) = letter.parked_at() {
-            self.histogram.add(parked_at);
             let wait = |first: Millis| parked_at.saturating_sub(first).clamp(0, u32::MAX.into()) as u32;
             self.waits.extend(letter.facts.first_failure_at.map(wait));
         }
@@ -137,7 +138,7 @@ impl Counter {
         }
     }
 
-    fn finish(mut self, by: &Dimension, redrives: Option<Redrives>) -> Stats {
+    fn finish(mut self, by: &Dimension, histogram: Vec<Bar>, redrives: Option<Redrives>) -> Stats {
         let group = |(value, Counted { letters, sample_id, clusters }): (String, Counted)| {
             let mut clusters = Vec::from_iter(clusters.into_values());
             clusters.sort_by_cached_key(|cluster| (Reverse(cluster.letters), cluster.message.clone()));
@@ -152,7 +153,7 @@ impl Counter {
             letters: self.states.values().sum(),
             by: by.name(),
             groups,
-            histogram: self.histogram.bars(),
+            histogram,
             time_to_park_ms: (!self.waits.is_empty()).then(|| Spread {
                 median: rank(50),
                 p99: rank(99),

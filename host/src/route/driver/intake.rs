@@ -1,12 +1,13 @@
 //! The consumer's events: records, and partitions that come and go.
 
 use super::Driver;
+use crate::clock::now;
 use crate::delivery::PartitionId;
 use crate::kafka::{Event, Fetched, Gap};
 use crate::letter::{self, Reading};
 use crate::record::{Millis, Origin};
 use crate::route::inputs::Input;
-use crate::route::{now, observers};
+use crate::route::observers;
 
 impl Driver {
     pub(super) fn take(&mut self, event: Event) {

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::Driver;
+use crate::clock::now;
 use crate::delivery::PartitionId;
 use crate::kafka::CommitNews;
 use crate::record::Millis;
-use crate::route::now;
 
 /// Ten ticks, and less than any session timeout leaves after a heartbeat.
 const STALL: Millis = 2_000;

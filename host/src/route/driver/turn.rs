@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use super::Driver;
+use crate::clock::now;
 use crate::delivery::Action;
 use crate::kafka::CommitNews;
 use crate::record::Millis;
+use crate::route::Sent;
 use crate::route::calls::{Ended, Finished, Series};
-use crate::route::{Sent, now};
 
 /// How long the task works before it looks at its events, and lets other routes run.
 const TURN: Millis = 2;

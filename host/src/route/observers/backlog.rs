@@ -8,11 +8,11 @@ use opentelemetry::KeyValue;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{Observer, Status};
+use crate::clock::now;
 use crate::config::{Route, Tracing};
 use crate::desk::{Backlog, Desk};
 use crate::kafka::Cluster;
 use crate::record::Millis;
-use crate::route::now;
 use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
 
 const INTERVAL: Duration = Duration::from_secs(5);

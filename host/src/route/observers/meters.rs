@@ -11,12 +11,12 @@ use super::lag::Lag;
 use super::poison::Runs;
 use super::series::FailureSeries;
 use super::{Finished, Observer, Sent, Status};
+use crate::clock::now;
 use crate::config::Route;
 use crate::delivery::{Hold, Job, PartitionId, PartitionMap, Trouble, Write, Written};
 use crate::kafka::{Cluster, CommitNews};
 use crate::record::{Class, Judgement, Place};
 use crate::route::inputs::{self, Input};
-use crate::route::now;
 use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
 
 const OUTCOMES_OF_FAILURE: [&str; 5] = ["retried", "dead_lettered", "quarantined", "diverted", "skipped"];

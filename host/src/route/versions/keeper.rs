@@ -10,11 +10,11 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::seating::{self, Key, Plan, Stock, Stocked};
 use super::{Configured, REFUSED, ROLLED_BACK, SWAPPED, Started, Terms, Version};
+use crate::clock::now;
 use crate::control::{Board, Ending, Entry, Release, Stage};
 use crate::fleet::{Control, Unfetched};
 use crate::plugin::{Component, Plugins, Runtime, Shadow};
 use crate::record::{Millis, Role};
-use crate::route::now;
 
 /// While there are releases: for one that has failed its trial, and for the end of a probation.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -59,6 +59,16 @@ impl Keeper {
                 loaded => keeper.take(loaded),
             }
         }
+    }
+
+    /// Those of the route's releases, or else the configured ones, for a process that does not run them.
+    pub async fn live_plugins(
+        runtime: &Arc<Runtime>,
+        configured: Arc<Configured>,
+        control: Option<Arc<Control>>,
+    ) -> Result<Arc<Plugins>> {
+        let keeper = Self::start(runtime, watch::channel(configured).1, control).await?;
+        Ok(keeper.versions().borrow().plugins.clone())
     }
 
     pub fn versions(&self) -> watch::Receiver<Arc<Version>> {

@@ -17,12 +17,8 @@ const SENT_SINGLY: usize = 2_000;
 const SCHEMA: &str = "processor = { plugin = 'builtin:json', settings.schema = { required = ['isbn'] } }";
 
 pub fn run(broker: &Broker, runs: u8) {
-    let rig = Rig::bare(&broker.address, "desk");
-    ["desk", "desk.back"].into_iter().for_each(|topic| rig.kafka.create(topic, 6, &[]));
-    rig.produce((0..LETTERS).map(record));
-    rig.configure(&format!("{SCHEMA}\non.corrupt.then = 'dead-letter'"));
-    rig.catch_up();
-    assert_eq!(rig.kafka.count("desk.DLT"), LETTERS);
+    let rig = with_letters(&broker.address, "desk", LETTERS);
+    rig.kafka.create("desk.back", 6, &[]);
 
     let [mut bare, mut stats, mut ratios, mut memory] = [(); 4].map(|()| Vec::new());
     for _ in 0..runs {
@@ -55,13 +51,20 @@ pub fn run(broker: &Broker, runs: u8) {
     report("dlt redrive, peak resident MB", &memory);
 }
 
-/// Of a DLT of its own, with that many letters.
-fn redrive(first: &Rig, run: u8) -> (f64, f64) {
-    let rig = Rig::bare(&first.brokers, &format!("redriven-{run}"));
-    rig.kafka.create(&rig.name, 6, &[]);
-    rig.produce((0..REDRIVEN as i64).map(record));
+/// A route that has parked so many.
+pub fn with_letters(brokers: &str, name: &str, letters: i64) -> Rig {
+    let rig = Rig::bare(brokers, name);
+    rig.kafka.create(name, 6, &[]);
+    rig.produce((0..letters).map(record));
     rig.configure(&format!("{SCHEMA}\non.corrupt.then = 'dead-letter'"));
     rig.catch_up();
+    assert_eq!(rig.kafka.count(&rig.topic("DLT")), letters);
+    rig
+}
+
+/// Of a DLT of its own, with that many letters.
+fn redrive(first: &Rig, run: u8) -> (f64, f64) {
+    let rig = with_letters(&first.brokers, &format!("redriven-{run}"), REDRIVEN as i64);
     let (seconds, peak, summary) = timed(&rig, &["dlt", "redrive", "--to", "source", "--execute", "--json"]);
     assert_eq!((&summary["done"], rig.kafka.count(&rig.name)), (&REDRIVEN.into(), 2 * REDRIVEN as i64));
     (seconds, peak)

@@ -1,6 +1,7 @@
 //! The benchmarks, on one real broker. `docs/performance.md` has their method.
 
 mod bare;
+mod console;
 mod contest;
 mod desk;
 mod endurance;
@@ -20,7 +21,7 @@ const GROUPS_FORM_AT_ONCE: &str = "group.initial.rebalance.delay.ms=300";
 struct Arguments {
     #[arg(default_value = "contest")]
     benchmark: Benchmark,
-    /// How often each contender runs, for `contest`, `desk` and `scale`
+    /// How often each contender runs, for `contest`, `desk`, `console` and `scale`
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How many swaps of each kind, for `swaps` and `endurance`
@@ -35,6 +36,7 @@ enum Benchmark {
     Contest,
     Swaps,
     Desk,
+    Console,
     Scale,
     Endurance,
 }
@@ -47,6 +49,7 @@ fn main() {
         Benchmark::Contest => contest::run(&broker, &contest, runs),
         Benchmark::Swaps => swaps::run(&broker, swaps.into()),
         Benchmark::Desk => desk::run(&broker, runs),
+        Benchmark::Console => console::run(&broker, runs),
         Benchmark::Scale => scale::run(&broker, runs),
         Benchmark::Endurance => endurance::run(&broker, swaps.into()),
     }

@@ -12,6 +12,8 @@ pub struct Lag {
     pub topic: String,
     pub partition: i32,
     pub lag: i64,
+    #[serde(skip)]
+    pub end: i64,
 }
 
 /// Of each partition of the sources and the retry topics.
@@ -26,7 +28,8 @@ pub fn of(cluster: &Cluster, survey: &Survey, route: &Route) -> Result<Vec<Lag>>
             (cluster.logs(&topic)?, route.start == Start::Latest && route.topics.contains(&topic));
         for ((partition, log), commit) in (0..).zip(&logs).zip(commits.of(&topic, logs.len())?) {
             let position = commit.unwrap_or(if starts_late { log.end } else { log.start });
-            lags.push(Lag { topic: topic.clone(), partition, lag: (log.end - position.max(log.start)).max(0) });
+            let lag = (log.end - position.max(log.start)).max(0);
+            lags.push(Lag { topic: topic.clone(), partition, lag, end: log.end });
         }
     }
     Ok(lags)

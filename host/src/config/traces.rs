@@ -1,8 +1,7 @@
-//! `[admin]` and `[tracing]`.
-
-use std::net::SocketAddr;
+//! `[tracing]`.
 
 use hyper::Uri;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::HttpOrigin;
@@ -10,38 +9,17 @@ use super::values::Ratio;
 
 const TRACE_ID: &str = "{trace_id}";
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Admin {
-    pub listen: Option<Listen>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub enum Listen {
-    Off,
-    At(SocketAddr),
-}
-
-impl TryFrom<String> for Listen {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let mend = r#"write an IP address and a port, like "127.0.0.1:9464" or "0.0.0.0:9464", or "off""#;
-        match text.to_ascii_lowercase().as_str() {
-            "off" => Ok(Self::Off),
-            address => address.parse().map(Self::At).map_err(|_| format!("{text:?} is not an address; {mend}")),
-        }
-    }
-}
-
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Tracing {
+    /// An OTLP collector's base URL. Default: no export.
     pub endpoint: Option<Endpoint>,
     pub protocol: Protocol,
+    /// The share of successes with no sampled parent that are traced. Default: 0.
     pub success_ratio: Ratio,
+    /// Headers with a trace id, besides those of W3C and B3.
     pub headers: Vec<String>,
+    /// A link to a trace, with `{trace_id}` in it.
     pub url: Option<TraceUrl>,
 }
 
@@ -52,7 +30,7 @@ impl Default for Tracing {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum Protocol {
     #[serde(rename = "http/protobuf", alias = "http")]
     Http,
@@ -60,8 +38,8 @@ pub enum Protocol {
     Grpc,
 }
 
-/// A collector's base URL, with no slash at its end. Not `Debug`: its path may hold a secret.
-#[derive(Clone, Deserialize)]
+// A collector's base URL, with no slash at its end. Not `Debug`: its path may hold a secret.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Endpoint(pub String);
 
@@ -80,7 +58,7 @@ impl TryFrom<String> for Endpoint {
     }
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct TraceUrl(String);
 

@@ -1,0 +1,47 @@
+// What was done to letters, by whom and why.
+
+import { awaited, get } from "./api.js";
+import { badge, card, empty, h, heading, link, mono, muted, table, url } from "./dom.js";
+import { filterBar, filtersInUrl, inUrl, pager } from "./filters.js";
+import { counted, letterLink, stateBadge, time } from "./words.js";
+
+export function auditPage(session) {
+  const filters = filtersInUrl("before");
+  const draw = (page) => {
+    if (page.total) return card(counted(page.total, "event"), eventTable(page.items), pager("/audit", filters, page));
+    if (Object.keys(filters).length) return card(null, empty("No event matches", link("/audit", "Clear the filters")));
+    return card(null, empty("No events yet", "Each redrive, discard, quarantine and skip will be listed here."));
+  };
+  const page = get("/audit", { ...filters, before: inUrl("before") });
+  return [heading("Audit"), filterBar(session, "/audit", filters, "all"), awaited(page, draw)];
+}
+
+export function eventTable(events) {
+  const columns = [
+    ["When", ({ at }) => time(at), "tight"],
+    ["What", outcome, "tight"],
+    ["Letter", letter],
+    ["By", ({ operator, principal }) => [operator, principal && h("div", {}, muted(`as ${principal}`))], "tight"],
+    ["Why", why],
+    ["Batch", ({ batch }) => batch && link(url("/audit", { batch }), mono(batch)), "tight"],
+  ];
+  return table(columns, events);
+}
+
+function outcome({ action, step, state }) {
+  if (step === "undone") return badge("bad", "not sent");
+  return stateBadge(action === "skip" ? "skipped" : state);
+}
+
+// A skipped record has no letter but its event.
+function letter({ id, event_id, new_id }) {
+  const own = id ?? event_id;
+  return [own && letterLink(own), new_id && h("div", {}, muted("→ ", mono(new_id)))];
+}
+
+function why({ action, reason, cause, fix, error_type, value_sha256, value_sha256_before }) {
+  if (action === "skip") return mono(error_type);
+  const how = fix?.replace(/^(edit|file) sha256:.*/, (_, kind) => (kind === "edit" ? "edited" : "edited in a file"));
+  const change = value_sha256 !== value_sha256_before && h("div", { title: fix }, muted("value: ", mono(how)));
+  return [reason, change, cause && h("div", {}, muted(cause))];
+}

@@ -1,0 +1,605 @@
+openapi: 3.1.0
+info:
+  title: nixie
+  version: "1"
+  license: { name: Apache-2.0, identifier: Apache-2.0 }
+  description: >-
+    What the console shows and does. Times are epoch milliseconds. Later versions may add fields to an answer.
+    An unknown parameter or field in a request is refused. Every POST needs an operator's token, if there are tokens.
+servers: [{ url: /api/v1 }]
+security: [{ token: [] }, {}]
+
+paths:
+  /session:
+    get:
+      operationId: getSession
+      summary: Who is asking, and what this process shows
+      responses:
+        "200": { description: The session, content: { application/json: { schema: { $ref: "#/components/schemas/Session" } } } }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes:
+    get:
+      operationId: listRoutes
+      summary: Each route's status and flow, over all its instances
+      responses:
+        "200":
+          description: At most a second old
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [at, routes]
+                properties:
+                  at: { type: integer }
+                  routes: { type: array, items: { $ref: "#/components/schemas/Route" } }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/plugins:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    get:
+      operationId: getPlugins
+      summary: The route's releases, and the versions on each instance
+      responses:
+        "200": { $ref: "#/components/responses/Plugins" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/promote:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    post:
+      operationId: promote
+      summary: Make the shadow or the canary live, with an hour's probation
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [release]
+              properties:
+                release: { type: string, description: It is refused if another has become the shadow or the canary. }
+                canary: { type: number, minimum: 0.001, maximum: 100, description: Give it only this percentage of the keys. }
+      responses:
+        "200": { $ref: "#/components/responses/Plugins" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/rollback:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    post:
+      operationId: rollBack
+      summary: Withdraw a release
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, required: [release], properties: { release: { type: string } } }
+      responses:
+        "200": { $ref: "#/components/responses/Plugins" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/pause:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    post:
+      operationId: pause
+      summary: Stop the route's calls on every instance
+      requestBody: { $ref: "#/components/requestBodies/Steering" }
+      responses:
+        "200": { $ref: "#/components/responses/Steered" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/resume:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    post:
+      operationId: resume
+      summary: End the route's pause and its flood hold
+      requestBody: { $ref: "#/components/requestBodies/Steering" }
+      responses:
+        "200": { $ref: "#/components/responses/Steered" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /letters:
+    get:
+      operationId: listLetters
+      summary: A page of letters, the newest first
+      parameters:
+        - $ref: "#/components/parameters/filter"
+        - $ref: "#/components/parameters/size"
+        - $ref: "#/components/parameters/before"
+      responses:
+        "200":
+          description: The page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [total, items, next]
+                properties:
+                  total: { type: integer, description: On all pages }
+                  items: { type: array, items: { $ref: "#/components/schemas/Brief" } }
+                  next: { type: [string, "null"], description: The `before` of the next page }
+        default: { $ref: "#/components/responses/Refusal" }
+  /letters/{id}:
+    get:
+      operationId: getLetter
+      summary: One letter, as `nixie dlt show --json` prints it
+      parameters: [{ name: id, in: path, required: true, schema: { type: string }, example: "orders.DLT:0:17" }]
+      responses:
+        "200": { description: The letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
+        default: { $ref: "#/components/responses/Refusal" }
+  /stats:
+    get:
+      operationId: getStats
+      summary: Letters counted and clustered, as `nixie dlt stats --json` prints them
+      parameters:
+        - $ref: "#/components/parameters/filter"
+        - name: by
+          in: query
+          description: error-type, class, partition, key, hour, plugin, schema, group or header:NAME
+          schema: { type: string, default: error-type }
+      responses:
+        "200": { description: The counts, content: { application/json: { schema: { $ref: "#/components/schemas/Stats" } } } }
+        default: { $ref: "#/components/responses/Refusal" }
+  /audit:
+    get:
+      operationId: listEvents
+      summary: A page of audit events, the newest first. The filter's `state` is `all` unless it is given.
+      parameters:
+        - $ref: "#/components/parameters/filter"
+        - { name: batch, in: query, schema: { type: string } }
+        - $ref: "#/components/parameters/size"
+        - $ref: "#/components/parameters/before"
+      responses:
+        "200":
+          description: The page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [total, items, next]
+                properties:
+                  total: { type: integer }
+                  items: { type: array, items: { $ref: "#/components/schemas/Event" } }
+                  next: { type: [string, "null"] }
+        default: { $ref: "#/components/responses/Refusal" }
+  /dry-runs:
+    post:
+      operationId: dryRun
+      summary: What a batch would do. It writes nothing, and calls no service.
+      requestBody: { $ref: "#/components/requestBodies/Order" }
+      responses:
+        "200": { description: The findings, content: { application/json: { schema: { $ref: "#/components/schemas/DryRun" } } } }
+        default: { $ref: "#/components/responses/Refusal" }
+  /batches:
+    post:
+      operationId: startBatch
+      summary: Redrive, discard or quarantine letters
+      requestBody: { $ref: "#/components/requestBodies/Order" }
+      responses:
+        "202": { $ref: "#/components/responses/Batch" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /batches/{batch}:
+    parameters: [{ $ref: "#/components/parameters/batch" }]
+    get:
+      operationId: getBatch
+      summary: The progress of one of the last 100 batches that this process has run
+      responses:
+        "200": { $ref: "#/components/responses/Batch" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /batches/{batch}/stop:
+    parameters: [{ $ref: "#/components/parameters/batch" }]
+    post:
+      operationId: stopBatch
+      summary: Stop it after the letters in hand. Posting its order again with its `batch` resumes it.
+      responses:
+        "200": { $ref: "#/components/responses/Batch" }
+        default: { $ref: "#/components/responses/Refusal" }
+
+components:
+  securitySchemes:
+    token: { type: http, scheme: bearer, description: One of `admin.readers` or `admin.operators` }
+
+  parameters:
+    route: { name: route, in: path, required: true, schema: { type: string } }
+    batch: { name: batch, in: path, required: true, schema: { type: string } }
+    filter:
+      name: filter
+      in: query
+      description: Each of its fields is a parameter, as in `?class=rejected&class=defect&since=2h`.
+      style: form
+      explode: true
+      schema: { $ref: "#/components/schemas/Filter" }
+    size: { name: size, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 50 } }
+    before: { name: before, in: query, description: The `next` of the page before, schema: { type: string } }
+
+  requestBodies:
+    Order: { required: true, content: { application/json: { schema: { $ref: "#/components/schemas/Order" } } } }
+    Steering:
+      required: true
+      content: { application/json: { schema: { type: object, properties: { reason: { type: string } } } } }
+
+  responses:
+    Refusal:
+      description: >-
+        400 for a malformed request; 401 with no known token; 403 for a reader's POST, another site or a foreign Host;
+        404; 409 if another batch or dry run is at work, or the release has changed; 413 for a body over 16 MiB;
+        415 for one that is not JSON; 422 if the work has failed, as when a fix fails on a value; 503 while nixie
+        starts, or if Kafka cannot be read.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties: { error: { type: string, description: The cause and the mend } }
+    Plugins: { description: The route's plugins, content: { application/json: { schema: { $ref: "#/components/schemas/Plugins" } } } }
+    Batch: { description: The batch so far, content: { application/json: { schema: { $ref: "#/components/schemas/Batch" } } } }
+    Steered:
+      description: The order is on the control topic
+      content:
+        application/json:
+          schema: { type: object, required: [route, paused], properties: { route: { type: string }, paused: { type: boolean } } }
+
+  schemas:
+    Text: { type: [string, "null"] }
+    Whole: { type: [integer, "null"] }
+    Texts: { type: [string, array], items: { type: string }, minItems: 1 }
+    Base64: { type: string, contentEncoding: base64, description: "Stands for the field without `_base64`, if that is not UTF-8" }
+    State: { type: string, enum: [open, uncertain, redriven, discarded, quarantined, skipped] }
+    Role: { type: string, enum: [processor, classifier] }
+
+    Session:
+      type: object
+      required: [version, name, may_act, has_token, routes, topics]
+      properties:
+        version: { type: string }
+        name: { type: string, description: It goes into the audit. }
+        may_act: { type: boolean }
+        has_token: { type: boolean }
+        routes:
+          type: array
+          items: { type: object, properties: { name: { type: string }, has_retry_topic: { type: boolean } } }
+        topics: { type: array, items: { type: string }, description: Those that take letters }
+
+    Filter:
+      type: object
+      description: A letter must match every field, and any one value of a list.
+      properties:
+        id: { $ref: "#/components/schemas/Texts", description: "The letter's topic:partition:offset" }
+        origin: { $ref: "#/components/schemas/Texts", description: The source record's }
+        class: { $ref: "#/components/schemas/Texts" }
+        error_type: { $ref: "#/components/schemas/Texts" }
+        key: { $ref: "#/components/schemas/Texts" }
+        message: { type: string, description: "A part of the message, or of its cluster" }
+        trace_id: { type: string }
+        search: { type: string, description: A key or a trace id }
+        route: { type: string }
+        topic: { type: string, description: The one that the letter lies on }
+        group: { type: string }
+        plugin: { type: string, description: The start of a digest }
+        since: { type: string, description: "A time such as 2026-03-01T14:00Z, or an age such as 2h" }
+        until: { type: string }
+        state: { type: string, enum: [open, uncertain, redriven, discarded, quarantined, skipped, all], default: open }
+        limit: { type: string, pattern: "^[0-9]+$", description: "At most so many, the oldest first" }
+
+    Route:
+      type: object
+      description: What `nixie status --json` prints, with `owner`, `flow` and its problems
+      required: [route, group, lag, instances, flow]
+      properties:
+        route: { type: string }
+        group: { type: string }
+        owner: { $ref: "#/components/schemas/Text" }
+        lag: { type: integer }
+        paused:
+          type: [object, "null"]
+          properties: { at: { type: integer }, by: { type: string }, reason: { $ref: "#/components/schemas/Text" } }
+        instances: { type: array, items: { $ref: "#/components/schemas/Instance" } }
+        unassigned: { type: array, items: { $ref: "#/components/schemas/Lag" } }
+        silent_members: { type: integer }
+        shadow: { $ref: "#/components/schemas/Comparison" }
+        problem: { $ref: "#/components/schemas/Text", description: Why no instance can report }
+        lag_problem: { $ref: "#/components/schemas/Text", description: "Why `flow` lacks the sources and retry topics, and each lag is 0" }
+        letters_problem: { $ref: "#/components/schemas/Text", description: Why `flow` lacks the topics that take letters }
+        flow:
+          type: array
+          items:
+            type: object
+            required: [topic, kind]
+            properties:
+              topic: { type: string }
+              kind: { type: string, enum: [source, retry, dead-letter, quarantine, compensation] }
+              delay_ms: { $ref: "#/components/schemas/Whole" }
+              written_rate: { type: [number, "null"], description: Offsets a second since the first request of the last 30 s }
+              settled_rate: { type: [number, "null"], description: "Likewise, of the group's commits" }
+              lag: { $ref: "#/components/schemas/Whole" }
+              open_letters: { $ref: "#/components/schemas/Whole" }
+              oldest_letter_at: { $ref: "#/components/schemas/Whole" }
+    Lag:
+      type: object
+      properties: { topic: { type: string }, partition: { type: integer }, lag: { type: integer } }
+    Instance:
+      type: object
+      required: [id, version, plugins, releases, refusals]
+      properties:
+        id: { type: string }
+        version: { type: string }
+        started_at: { type: integer }
+        reported_at: { type: integer }
+        lag: { type: integer }
+        partitions: { type: array, items: { $ref: "#/components/schemas/Lag" } }
+        plugins:
+          type: array
+          items:
+            type: object
+            properties: { role: { $ref: "#/components/schemas/Role" }, stage: { type: string }, plugin: { type: string } }
+        releases:
+          type: object
+          properties:
+            processor: { $ref: "#/components/schemas/Text" }
+            classifier: { $ref: "#/components/schemas/Text" }
+            candidate: { $ref: "#/components/schemas/Text" }
+            candidate_stage: { type: [object, "null"] }
+        refusals: { type: object, additionalProperties: { type: string }, description: "Why a release does not run, by its id" }
+        holds: { type: array, items: { type: string } }
+        troubles:
+          type: array
+          items:
+            type: object
+            properties: { problem: { type: string }, record: { $ref: "#/components/schemas/Text" }, cause: { type: string } }
+    Comparison:
+      type: [object, "null"]
+      description: A shadow against the live plugins
+      properties:
+        agreed: { type: integer }
+        missed: { type: integer }
+        disagreements:
+          type: array
+          items:
+            type: object
+            properties: { live: { type: string }, shadow: { type: string }, count: { type: integer }, example: { type: string } }
+
+    Plugins:
+      type: object
+      required: [route, configured, releases, instances]
+      properties:
+        route: { type: string }
+        problem: { $ref: "#/components/schemas/Text" }
+        configured:
+          type: array
+          items:
+            type: object
+            properties: { role: { $ref: "#/components/schemas/Role" }, plugin: { type: string }, serves: { type: boolean } }
+        instances: { type: array, items: { $ref: "#/components/schemas/Instance" } }
+        releases:
+          type: array
+          description: What `nixie plugin list --json` prints, the newest first
+          items:
+            type: object
+            required: [release, state, plugin]
+            properties:
+              route: { type: string }
+              release: { type: string }
+              state: { type: string, enum: [live, standby, shadow, canary, uploading, ended] }
+              roles: { type: array, items: { $ref: "#/components/schemas/Role" } }
+              plugin: { type: string }
+              size: { type: integer }
+              at: { type: integer }
+              by: { type: string }
+              instances: { type: integer }
+              percent: { type: [number, "null"] }
+              probation_until: { $ref: "#/components/schemas/Whole" }
+              cause: { $ref: "#/components/schemas/Text" }
+              refusals: { type: array, items: { type: string } }
+              shadow: { $ref: "#/components/schemas/Comparison" }
+
+    Brief:
+      type: object
+      description: A letter without its record. Each text is cut at 400 bytes.
+      required: [id, state, original_key, error_type]
+      properties:
+        id: { type: string }
+        state: { $ref: "#/components/schemas/State" }
+        class: { $ref: "#/components/schemas/Text" }
+        trace_id: { $ref: "#/components/schemas/Text" }
+        route: { $ref: "#/components/schemas/Text" }
+        parked_at: { $ref: "#/components/schemas/Whole" }
+        redrives: { type: integer }
+        original_key: { $ref: "#/components/schemas/Text" }
+        error_type: { $ref: "#/components/schemas/Text" }
+        error_message: { $ref: "#/components/schemas/Text" }
+    Letter:
+      type: object
+      required: [id, state, format, headers, history]
+      properties:
+        id: { type: string }
+        state: { $ref: "#/components/schemas/State" }
+        class: { $ref: "#/components/schemas/Text" }
+        trace_id: { $ref: "#/components/schemas/Text" }
+        trace_url: { $ref: "#/components/schemas/Text" }
+        route: { $ref: "#/components/schemas/Text" }
+        format: { type: string }
+        problem: { $ref: "#/components/schemas/Text", description: Why the original record cannot be had }
+        parked_at: { $ref: "#/components/schemas/Whole" }
+        redrives: { type: integer }
+        owner: { $ref: "#/components/schemas/Text" }
+        processor: { $ref: "#/components/schemas/Text" }
+        classifier: { $ref: "#/components/schemas/Text" }
+        original_topic: { $ref: "#/components/schemas/Text" }
+        original_partition: { $ref: "#/components/schemas/Whole" }
+        original_offset: { $ref: "#/components/schemas/Whole" }
+        original_key: { $ref: "#/components/schemas/Text" }
+        original_timestamp: { $ref: "#/components/schemas/Whole" }
+        error_type: { $ref: "#/components/schemas/Text" }
+        error_message: { $ref: "#/components/schemas/Text" }
+        retry_count: { $ref: "#/components/schemas/Whole" }
+        consumer_group: { $ref: "#/components/schemas/Text" }
+        first_fail_ts: { $ref: "#/components/schemas/Whole" }
+        stack: { $ref: "#/components/schemas/Text" }
+        details: { description: The rest of the failure and the verdict }
+        key: { $ref: "#/components/schemas/Text" }
+        key_base64: { $ref: "#/components/schemas/Base64" }
+        value: { $ref: "#/components/schemas/Text" }
+        value_base64: { $ref: "#/components/schemas/Base64" }
+        headers:
+          type: array
+          items:
+            type: object
+            properties:
+              name: { type: string }
+              name_base64: { $ref: "#/components/schemas/Base64" }
+              value: { $ref: "#/components/schemas/Text" }
+              value_base64: { $ref: "#/components/schemas/Base64" }
+        history:
+          type: array
+          description: Also of the record's earlier and later letters
+          items: { $ref: "#/components/schemas/Event" }
+    Stats:
+      type: object
+      required: [letters, states, groups, histogram]
+      properties:
+        letters: { type: integer }
+        states: { type: object, additionalProperties: { type: integer } }
+        by: { type: string }
+        groups:
+          type: array
+          maxItems: 200
+          items:
+            type: object
+            properties:
+              value: { type: string }
+              letters: { type: integer }
+              sample_id: { type: string }
+              clusters:
+                type: array
+                maxItems: 20
+                items:
+                  type: object
+                  properties:
+                    message: { type: string, description: "With `#` for each word that has a digit" }
+                    letters: { type: integer }
+                    sample_id: { type: string }
+                    sample_message: { type: string }
+        histogram:
+          type: array
+          maxItems: 72
+          items: { type: object, properties: { from: { type: integer }, until: { type: integer }, letters: { type: integer } } }
+        time_to_park_ms:
+          type: [object, "null"]
+          properties: { median: { type: integer }, p99: { type: integer }, max: { type: integer } }
+        redrives:
+          type: [object, "null"]
+          properties: { redriven: { type: integer }, parked_again: { type: integer }, success_rate: { type: number } }
+    Event:
+      type: object
+      description: As it is on the audit topic. docs/letter-formats.md has all its fields.
+      required: [version, action, at]
+      additionalProperties: true
+      properties:
+        event_id: { type: string, description: "Its own place, except in a letter's history" }
+        version: { type: integer }
+        action: { type: string, enum: [redrive, discard, quarantine, skip] }
+        step: { enum: [intent, done, undone, null] }
+        at: { type: integer }
+        operator: { $ref: "#/components/schemas/Text" }
+        principal: { $ref: "#/components/schemas/Text" }
+        reason: { $ref: "#/components/schemas/Text" }
+        batch: { $ref: "#/components/schemas/Text" }
+        id: { $ref: "#/components/schemas/Text", description: The letter }
+        new_id: { $ref: "#/components/schemas/Text", description: Where it was sent }
+        fix: { $ref: "#/components/schemas/Text" }
+
+    Order:
+      type: object
+      required: [action, filter]
+      properties:
+        action: { type: string, enum: [redrive, discard, quarantine] }
+        filter: { $ref: "#/components/schemas/Filter", description: "`{}` is every open letter." }
+        to: { type: string, enum: [source, route], description: A redrive needs this or `to_topic`. }
+        to_topic: { type: string, description: "For a redrive, or in place of the route's quarantine topic" }
+        jq: { type: string, description: It fixes each JSON value. Its `env` is empty. }
+        value: { type: string, description: The new value of the one letter that `filter.id` names }
+        value_base64: { $ref: "#/components/schemas/Base64" }
+        rate: { type: number, minimum: 0.01, description: Letters a second }
+        max_redrives: { type: integer, default: 3, description: Leave out a record that has been redriven so often. }
+        force: { type: boolean, description: Send to a topic that is or may be compacted. }
+        keep_going: { type: boolean, description: Go on even if most of the records are parked again. }
+        reason: { type: string, description: Discarding and quarantining need one. }
+        batch: { type: string, description: "A name for the audit. The same order with the same name repeats nothing, and does the rest." }
+        snapshot: { $ref: "#/components/schemas/Snapshot" }
+    Snapshot:
+      type: object
+      description: What a dry run has seen. A batch that is given it leaves out the letters that were parked since,
+        and is refused if the others have changed.
+      required: [at, ends, digest]
+      properties:
+        digest: { type: string }
+        at: { type: integer }
+        ends: { type: object, additionalProperties: { type: array, items: { type: integer } } }
+    DryRun:
+      type: object
+      required: [batch, snapshot, letters, examples, warnings, obstacle]
+      properties:
+        batch: { type: string }
+        snapshot: { $ref: "#/components/schemas/Snapshot" }
+        letters: { type: integer }
+        changed: { type: integer }
+        would_succeed: { type: integer }
+        would_fail: { type: integer }
+        unknown: { type: integer }
+        done_before: { type: integer }
+        left_out: { type: integer }
+        examples:
+          type: array
+          description: "Of a redrive, up to 20 for each predicted outcome, with the failures first; otherwise the first 20 letters"
+          items: { anyOf: [{ $ref: "#/components/schemas/Preview" }, { $ref: "#/components/schemas/Brief" }] }
+        warnings: { type: array, items: { $ref: "#/components/schemas/Warning" } }
+        obstacle: { $ref: "#/components/schemas/Text", description: Why the batch would be refused }
+    Preview:
+      type: object
+      required: [id, topic, changed, prediction]
+      properties:
+        id: { type: string }
+        topic: { type: string }
+        partition: { $ref: "#/components/schemas/Whole" }
+        changed: { type: boolean }
+        before: { $ref: "#/components/schemas/Text" }
+        before_base64: { $ref: "#/components/schemas/Base64" }
+        after: { $ref: "#/components/schemas/Text" }
+        after_base64: { $ref: "#/components/schemas/Base64" }
+        prediction:
+          type: object
+          required: [outcome]
+          properties:
+            outcome: { type: string, enum: [succeeds, fails, unknown] }
+            class: { type: string }
+            error_type: { type: string }
+            message: { type: string }
+            cause: { type: string }
+    Warning:
+      type: object
+      required: [code, problem, letters, examples]
+      properties:
+        code: { type: string }
+        problem: { type: string }
+        letters: { type: integer }
+        examples: { type: array, items: { type: string } }
+    Batch:
+      type: object
+      required: [batch, action, letters, reached, ended_at, outcome]
+      properties:
+        batch: { type: string }
+        action: { type: string, enum: [redrive, discard, quarantine] }
+        operator: { type: string }
+        started_at: { type: integer }
+        ended_at: { $ref: "#/components/schemas/Whole", description: Null while it runs }
+        letters: { type: integer }
+        reached: { type: integer, description: Those whose result is in the audit }
+        warnings: { type: array, items: { $ref: "#/components/schemas/Warning" } }
+        problem: { $ref: "#/components/schemas/Text", description: Why it could not begin }
+        outcome:
+          type: [object, "null"]
+          description: The summary that the command prints with `--json`
+          properties:
+            batch: { type: string }
+            done: { type: integer }
+            done_before: { type: integer }
+            taken: { type: integer }
+            held_back: { type: integer }
+            left_out: { type: integer }
+            refused: { type: integer }
+            uncertain: { type: integer }
+            not_reached: { type: integer }
+            parked_again: { type: integer }
+            stopped: { $ref: "#/components/schemas/Text", description: Why it ended early }

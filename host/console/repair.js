@@ -1,0 +1,139 @@
+// The form for a redrive, a discard or a quarantine. Nothing is done without a dry run of just that form.
+
+import { awaited, get, post, segment } from "./api.js";
+import { card, empty, fill, h, heading, link, loading, muted, notice, problem, url } from "./dom.js";
+import { dryRun } from "./dry-run.js";
+import { chips, filtersInUrl, inUrl } from "./filters.js";
+import { counted } from "./words.js";
+
+const ACTIONS = {
+  redrive: ["Redrive", "Sends each record back with its key and headers, and a new value if you give one."],
+  discard: ["Discard", "Closes letters that need no more work. They stay on their topic until it expires them."],
+  quarantine: ["Quarantine", "Copies letters to the quarantine topic, and closes them."],
+};
+const KEPT_IN_URL = ["to", "to_topic", "jq"];
+
+export function repairPage(session) {
+  const [action, filter] = [inUrl("action") ?? "redrive", filtersInUrl("action", "edit", ...KEPT_IN_URL)];
+  if (!Object.hasOwn(ACTIONS, action)) return problem(new Error("`action` is one of redrive, discard and quarantine"));
+  const [title, explanation] = ACTIONS[action];
+  const isEdit = action === "redrive" && inUrl("edit") && filter.id?.length === 1;
+  const answers = [get("/letters", { ...filter, size: 1 }), isEdit && get(`/letters/${segment(filter.id[0])}`)];
+  const draw = ([{ total, items }, letter]) => {
+    if (!total) return card(null, empty("No letter matches", "Somebody may have dealt with them already."));
+    const which = h("div.heading", {}, h("h2", {}, link(url("/letters", filter), counted(total, "letter"))));
+    const route = session.routes.find(({ name }) => name === items[0].route);
+    const selection = card(null, which, chips(filter) || muted("Every open letter."));
+    if (!session.may_act) return [selection, notice("warn", "This token can only read", "Sign in as an operator.")];
+    return [selection, form({ action, filter }, title, route, letter ? editor(letter) : null)];
+  };
+  return [heading(title, muted(explanation)), awaited(Promise.all(answers), draw)];
+}
+
+function form(order, verb, route, edit) {
+  const result = h("div.stack");
+  const submit = h("button.primary", { type: "submit" }, "Dry run");
+  let asked = null;
+  const oninput = () => {
+    const values = new FormData(element);
+    const kept = Object.fromEntries(KEPT_IN_URL.map((name) => [name, values.get(name)]));
+    history.replaceState(null, "", url("/repair", { ...filtersInUrl(), ...kept }));
+    asked = null;
+    fill(result);
+  };
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    const whole = { ...order, ...fields(new FormData(element)), ...edit?.value() };
+    [asked, submit.disabled] = [whole, true];
+    fill(result, loading());
+    const content = await post("/dry-runs", whole).then((answer) => dryRun(verb, whole, answer), problem);
+    submit.disabled = false;
+    // Otherwise the form has changed meanwhile.
+    if (asked === whole) fill(result, content).scrollIntoView({ block: "start" });
+  };
+  const isRedrive = order.action === "redrive";
+  const parts = [
+    isRedrive && [edit?.field ?? jqField(), targets(route)],
+    order.action === "quarantine" && topicField("Quarantine topic", route && "The route's own", !route),
+    h("label", {}, "Reason, for the audit", h("input", { name: "reason", required: !isRedrive, maxlength: 1024 })),
+    isRedrive && options(),
+    h("div.heading", {}, submit, muted("A dry run writes nothing, and calls no service.")),
+  ];
+  const element = h("form.card.repair", { oninput, onsubmit }, parts);
+  return [element, result];
+}
+
+// Under the API's names, without those that are empty.
+function fields(values) {
+  const text = (name) => values.get(name) || undefined;
+  const number = (name) => text(name) && Number(text(name));
+  const goesToTopic = [undefined, "topic"].includes(text("to"));
+  return {
+    ...(goesToTopic ? { to_topic: text("to_topic")?.trim() } : { to: text("to") }),
+    jq: text("jq")?.trim() || undefined,
+    reason: text("reason"),
+    rate: number("rate"),
+    max_redrives: number("max_redrives"),
+    force: values.has("force") || undefined,
+    keep_going: values.has("keep_going") || undefined,
+  };
+}
+
+function jqField() {
+  const area = h("textarea.mono", { name: "jq", rows: 2, spellcheck: "false", placeholder: ".member |= ascii_upcase" });
+  area.value = inUrl("jq") ?? "";
+  return h("label", {}, h("span", {}, "Fix each JSON value with jq ", muted("or leave the values as they are")), area);
+}
+
+// A text area turns every line break into LF, so other values are edited in a form that it cannot damage.
+function editor({ value, value_base64 }) {
+  const hasCrLf = /\r\n/.test(value) && !/\r(?!\n)|(?<!\r)\n/.test(value);
+  const isText = value_base64 === undefined && (hasCrLf || !/\r/.test(value));
+  const encoded = () => btoa(Array.from(new TextEncoder().encode(value), (byte) => String.fromCharCode(byte)).join(""));
+  const area = h("textarea.mono", { name: "value", rows: 10, spellcheck: "false" });
+  area.value = isText ? (value ?? "") : (value_base64 ?? encoded());
+  const hint = isText ? value === null && "it is null, and stays so if this is empty" : "in base64, to keep its bytes";
+  const edited = () => {
+    if (!isText) return { value_base64: area.value.replace(/\s/g, "") };
+    if (value === null && !area.value) return {};
+    return { value: hasCrLf ? area.value.replaceAll("\n", "\r\n") : area.value };
+  };
+  return { field: h("label", {}, h("span", {}, "New value ", muted(hint)), area), value: edited };
+}
+
+function targets(route) {
+  const chosen = inUrl("to") ?? (route?.has_retry_topic ? "route" : "source");
+  const choice = (value, name, note) => {
+    const radio = h("input", { type: "radio", name: "to", value, checked: value === chosen });
+    return h("label.check", {}, radio, h("span", {}, name, " ", muted(note)));
+  };
+  return h(
+    "fieldset",
+    {},
+    h("legend", {}, "Send to"),
+    route?.has_retry_topic && choice("route", "The route", "through its retry topic; only the failed group sees it"),
+    choice("source", "The source", "on its own partition; other consumers see it again"),
+    choice("topic", "Another topic", "the key decides the partition"),
+    h("div.for-topic", {}, topicField("Topic", null, false)),
+  );
+}
+
+function topicField(name, placeholder, required) {
+  return h("label", {}, name, h("input.mono", { name: "to_topic", value: inUrl("to_topic"), placeholder, required }));
+}
+
+// With the flags by which nixie's messages name them.
+function options() {
+  const named = (text, flag) => h("span", {}, text, " ", h("code", {}, flag));
+  const number = (name, attributes) => h("input", { type: "number", name, ...attributes });
+  const box = (name) => h("input", { type: "checkbox", name });
+  const rate = number("rate", { min: 0.01, step: "any", placeholder: "No limit" });
+  const redrives = number("max_redrives", { min: 0, placeholder: 3 });
+  const all = [
+    h("label", {}, named("Letters a second", "--rate"), rate),
+    h("label", {}, named("Leave out a record that has been redriven so often", "--max-redrives"), redrives),
+    h("label.check", {}, box("force"), named("Send also to a topic that is or may be compacted", "--force")),
+    h("label.check", {}, box("keep_going"), named("Go on even if most are parked again", "--keep-going")),
+  ];
+  return h("details", {}, h("summary", {}, "More options"), h("div.stack", {}, all));
+}

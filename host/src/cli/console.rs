@@ -1,0 +1,75 @@
+//! `nixie console`.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::net::TcpListener;
+
+use super::dlt::Scope;
+use super::signals::Signals;
+use super::{Misconfigured, print};
+use crate::config::{Admin, Listen};
+use crate::console::{Backend, Console, Station};
+use crate::telemetry::{Phase, Telemetry};
+use crate::{admin, fleet};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to serve it [default: `admin.listen`, or 127.0.0.1:9464 if that is free]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub async fn console(path: &Path, Options { listen, scope }: Options) -> Result<()> {
+    let (desk, config) = scope.open_with_config(path)?;
+    let admin = config.as_ref().map_or_else(Admin::from_environment, |config| Ok(config.admin.clone()));
+    // `console = false` is for the instances that share the config.
+    let admin = Admin { console: true, ..admin.map_err(Misconfigured)? };
+    let telemetry = Telemetry::start(&desk.tracing, true, None).await.map_err(Misconfigured)?;
+    let (console, address) = serve(&admin, listen, &telemetry).await?;
+
+    // So that a wrong broker or topic is an error now, and not on the first page.
+    desk.bounds()?;
+    let mut controls = fleet::connect(&desk.cluster, &Vec::from_iter(desk.routes().map(|route| &**route))).await?;
+    let stations = Vec::from_iter(desk.routes().filter_map(|route| {
+        Some(Station { route: route.clone(), control: controls.remove(&route.name)?.map(Arc::new), configured: None })
+    }));
+    console.open(Backend::new(desk, config.map(Arc::new), stations, &telemetry));
+    let mut signals = Signals::listen()?;
+    telemetry.health.enter(Phase::Running);
+    print(format_args!("The console is at http://{address}/"))?;
+
+    signals.next().await;
+    telemetry.health.enter(Phase::Stopping);
+    console.close().await;
+    telemetry.stop().await;
+    Ok(())
+}
+
+/// For a command that is of no use without its console. With no address named, any free port will do.
+pub async fn serve(
+    admin: &Admin,
+    listen: Option<SocketAddr>,
+    telemetry: &Arc<Telemetry>,
+) -> Result<(Arc<Console>, SocketAddr)> {
+    let configured = if let Some(Listen::At(address)) = admin.listen { Some(address) } else { None };
+    let named = listen.or(configured);
+    let wanted = named.unwrap_or(admin::USUAL);
+    let console = Console::new(admin, wanted);
+    if let Some(cause) = console.why_not_served() {
+        bail!(Misconfigured(anyhow!("{cause}, as with NIXIE_ADMIN__OPERATORS__NAME=TOKEN")));
+    }
+    let listener = match TcpListener::bind(wanted).await {
+        Err(_) if named.is_none() => TcpListener::bind((wanted.ip(), 0)).await,
+        listener => listener,
+    };
+    let listener =
+        listener.map_err(|error| anyhow!("cannot listen on {wanted}: {error}; name another with --listen"))?;
+    let address = listener.local_addr().context("the listener has no address")?;
+    tokio::spawn(admin::serve(listener, telemetry.clone(), console.clone()));
+    Ok((console, address))
+}

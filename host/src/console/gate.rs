@@ -1,0 +1,102 @@
+//! Every request to the console passes here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Form;
+use axum::extract::{FromRequest, Request, State};
+use axum::middleware::Next;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::{Method, StatusCode};
+use serde::Deserialize;
+
+use super::access::{self, Access};
+use super::refusal::{Answer, Refusal};
+use super::{Console, pages};
+
+/// For the body of a request from somebody who is not known yet.
+const PATIENCE: Duration = Duration::from_secs(10);
+const SIGN_IN: &str = include_str!("../../console/sign-in.html");
+/// Trusted types make the browser refuse any text that a script would put into a page as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+/// That page has no script, and can load nothing.
+const SIGN_IN_POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'";
+
+#[derive(Deserialize)]
+struct SignIn {
+    /// With none it signs out.
+    token: Option<String>,
+}
+
+pub async fn guard(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+    let mut response = admit(&console, request, next).await.into_response();
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn admit(console: &Console, mut request: Request, next: Next) -> Answer {
+    let forbidden = |cause: &str| Err(Refusal::new(StatusCode::FORBIDDEN, cause));
+    let access = console.access.as_ref().map_err(Refusal::unknown)?;
+    let (headers, is_page) = (request.headers(), pages::is_page(request.uri().path()));
+    let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
+    if !access.is_own_host(headers) {
+        return forbidden("nixie does not know the name in the Host header; add it to `admin.hosts`");
+    }
+    // A link in a chat may open a page, which does nothing by itself.
+    let is_link = is_page && only_reads && access::text(headers, "sec-fetch-dest") == Some("document");
+    if access::is_from_another_site(headers) && !is_link {
+        return forbidden("the request comes from another site; use the console at its own address");
+    }
+    if is_page && request.method() == Method::POST {
+        return sign_in(access, request).await;
+    }
+    let Some(caller) = access.caller(headers) else {
+        let refusal = Refusal::new(StatusCode::UNAUTHORIZED, "this needs a token; send `Authorization: Bearer TOKEN`");
+        let asked = if is_page { sign_in_page("") } else { refusal.into_response() };
+        return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], asked).into_response());
+    };
+    if !only_reads && !caller.may_act {
+        return forbidden("this token can only read; use one from `admin.operators`");
+    }
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}
+
+/// The form is posted to the page that was asked for, so that a pasted link survives it.
+async fn sign_in(access: &Access, request: Request) -> Answer {
+    let page = request.uri().path_and_query().map_or("/", |it| it.as_str()).to_owned();
+    let headers = request.headers().clone();
+    let form = tokio::time::timeout(PATIENCE, Form::<SignIn>::from_request(request, &())).await;
+    let Ok(Ok(Form(SignIn { token }))) = form else { return Err(Refusal::malformed("post the form with a `token`")) };
+    let pass = match token.map(|token| access.pass_for(&token)) {
+        Some(None) => return Ok(sign_in_page("nixie does not know that token.")),
+        pass => pass.flatten(),
+    };
+    Ok(([(header::SET_COOKIE, cookie(&headers, pass))], Redirect::to(&page)).into_response())
+}
+
+fn cookie(headers: &HeaderMap, pass: Option<String>) -> String {
+    let is_secure = access::text(headers, "origin").is_some_and(|origin| origin.starts_with("https:"));
+    format!(
+        "{}={}; Path=/; HttpOnly; SameSite=Lax{}{}",
+        access::cookie_name(headers),
+        pass.as_deref().unwrap_or_default(),
+        if is_secure { "; Secure" } else { "" },
+        if pass.is_none() { "; Max-Age=0" } else { "" },
+    )
+}
+
+fn sign_in_page(problem: &'static str) -> Response {
+    let page = Html(SIGN_IN.replace("<!-- problem -->", problem));
+    (StatusCode::UNAUTHORIZED, [(header::CONTENT_SECURITY_POLICY, SIGN_IN_POLICY)], page).into_response()
+}

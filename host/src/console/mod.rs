@@ -1,0 +1,88 @@
+//! The console: its JSON API, and the pages that use it. The work itself is `desk`'s and `fleet`'s.
+
+mod access;
+mod backend;
+mod batches;
+mod dry_runs;
+mod gate;
+mod letters;
+mod order;
+mod overview;
+mod pages;
+mod query;
+mod refusal;
+mod resting;
+mod session;
+mod steering;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{get, post};
+use hyper::StatusCode;
+
+pub use backend::{Backend, Station};
+
+use crate::config::Admin;
+use access::Access;
+use refusal::Refusal;
+
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+pub struct Console {
+    /// Or why it is not served.
+    access: Result<Access, &'static str>,
+    /// The listener answers probes before Kafka has been reached.
+    backend: OnceLock<Arc<Backend>>,
+}
+
+impl Console {
+    pub fn new(admin: &Admin, address: SocketAddr) -> Arc<Self> {
+        Arc::new(Self { access: Access::new(admin, address), backend: OnceLock::new() })
+    }
+
+    pub fn why_not_served(&self) -> Option<&'static str> {
+        self.access.as_ref().err().copied()
+    }
+
+    pub fn open(&self, backend: Backend) {
+        self.backend.get_or_init(|| Arc::new(backend));
+    }
+
+    /// Lets a batch finish the letters that it has claimed, so that none is left uncertain.
+    pub async fn close(&self) {
+        if let Some(backend) = self.backend.get() {
+            backend.batches.wind_down().await;
+        }
+    }
+
+    pub fn router(self: Arc<Self>) -> Router {
+        let api = Router::new()
+            .route("/session", get(session::session))
+            .route("/routes", get(overview::overview))
+            .route("/routes/{route}/plugins", get(steering::plugins))
+            .route("/routes/{route}/promote", post(steering::promote))
+            .route("/routes/{route}/rollback", post(steering::rollback))
+            .route("/routes/{route}/pause", post(steering::pause))
+            .route("/routes/{route}/resume", post(steering::resume))
+            .route("/letters", get(letters::list))
+            .route("/letters/{id}", get(letters::one))
+            .route("/stats", get(letters::stats))
+            .route("/audit", get(letters::audit))
+            .route("/dry-runs", post(dry_runs::dry_run))
+            .route("/batches", post(batches::start))
+            .route("/batches/{batch}", get(batches::progress))
+            .route("/batches/{batch}/stop", post(batches::stop));
+        let unknown = "there is nothing at this path; /api/v1/openapi.yaml lists the API";
+        pages::router()
+            .nest("/api/v1", api)
+            .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, unknown))
+            .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+            .layer(map_response(refusal::as_json))
+            .layer(from_fn_with_state(self.clone(), gate::guard))
+            .with_state(self)
+    }
+}

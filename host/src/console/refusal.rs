@@ -1,0 +1,80 @@
+//! Why a request was not carried out.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
+use serde::Serialize;
+use serde_json::json;
+
+const MAX_REJECTION_BYTES: usize = 64 << 10;
+
+pub type Answer = Result<Response, Refusal>;
+
+#[derive(Debug, Clone)]
+pub struct Refusal {
+    status: StatusCode,
+    /// With the mend.
+    cause: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, cause: impl Display) -> Self {
+        Self { status, cause: format!("{cause:#}") }
+    }
+
+    pub fn malformed(cause: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    pub fn unknown(cause: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, cause)
+    }
+
+    pub fn conflict(cause: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, cause)
+    }
+
+    /// The request is well formed, and the work that it asks for has failed.
+    pub fn failed(cause: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, cause)
+    }
+}
+
+/// Reading fails only if Kafka does not answer or does not allow it.
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Refusal {
+    fn from(_: tokio::task::JoinError) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed inside nixie; report this as a bug")
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({ "error": self.cause }))).into_response()
+    }
+}
+
+pub fn answer(value: impl Serialize) -> Answer {
+    Ok(Json(value).into_response())
+}
+
+/// axum's own refusals are plain text.
+pub async fn as_json(response: Response) -> Response {
+    let is_text = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    let status = match response.status() {
+        status if !status.is_client_error() || !is_text => return response,
+        StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
+        status => status,
+    };
+    let text = axum::body::to_bytes(response.into_body(), MAX_REJECTION_BYTES).await.unwrap_or_default();
+    let mend = "/api/v1/openapi.yaml says what it takes";
+    Refusal::new(status, format_args!("{}; {mend}", String::from_utf8_lossy(&text))).into_response()
+}

@@ -1,0 +1,134 @@
+//! The console's pages, in headless Chromium.
+
+use nixie_tests::{Browser, Record, Reply, Rig, Service};
+use serde_json::json;
+
+use crate::{NEEDS_NUMBER, words};
+
+const TOKEN: &str = "0123456789abcdef";
+const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+const MARKUP: &str =
+    "</textarea></pre><img id=planted src=x onerror=window.planted=1><script>window.planted=1</script>";
+
+#[track_caller]
+fn assert_text_stayed_text(browser: &Browser) {
+    browser.expect(&[MARKUP]);
+    assert_eq!(
+        browser.evaluate("[typeof window.planted, document.querySelectorAll('main img').length]"),
+        json!(["undefined", 0])
+    );
+    assert_eq!(browser.errors(), [""; 0]);
+}
+
+#[test]
+fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
+    let rig = Rig::new("pages", 1);
+    let tables =
+        format!("[admin]\noperators.on-call = '{TOKEN}'\n[tracing]\nurl = 'http://localhost:1/trace/{{trace_id}}'");
+    rig.configure(&format!("{NEEDS_NUMBER}{tables}"));
+    let value = |n: &str| format!(r#"{{"html":"{MARKUP}","id":12345678901234567890,"n":{n}}}"#);
+    let odd = Record::keyed(MARKUP, value(r#""seven""#)).with_header(MARKUP, "\u{202e}reversed");
+    rig.produce([
+        Record::keyed("other", "no JSON"),
+        odd.with_header("traceparent", format!("00-{TRACE}-00f067aa0ba902b7-01")),
+    ]);
+    let mut nixie = rig.start();
+    rig.expect("DLT", 2);
+
+    let browser = Browser::start();
+    browser.open(&format!("http://{}/letters?class=corrupt", nixie.admin()));
+    browser.fill("//input", "wrong");
+    browser.press("Sign in");
+    browser.expect(&["does not know that token"]);
+    browser.fill("//input", TOKEN);
+    browser.press("Sign in");
+    browser.expect(&["2 letters", "DESERIALIZE", "Parked over time"]);
+    browser.fill("//input[@type='search']", TRACE);
+    browser.press("Search");
+    browser.expect(&["1 letter\n"]);
+    assert_eq!(browser.evaluate("location.search"), format!("?class=corrupt&search={TRACE}"));
+    assert_text_stayed_text(&browser);
+
+    browser.press("DLT:0:1");
+    browser.expect(&["\"id\": 12345678901234567890", "\\u202ereversed", "VALIDATION"]);
+    assert_eq!(browser.evaluate("document.querySelector('a[rel]').href"), format!("http://localhost:1/trace/{TRACE}"));
+    assert_text_stayed_text(&browser);
+
+    browser.press("Edit and redrive");
+    browser.press("Dry run");
+    browser.expect(&["Redrive 1 letter anyway"]);
+    browser.fill("//textarea", &value("7"));
+    assert!(!browser.text().contains("anyway"), "a dry run outlives its form");
+    browser.fill("//input[@name='reason']", MARKUP);
+    browser.press("Dry run");
+    browser.expect(&["-   \"n\": \"seven\"", "+   \"n\": 7"]);
+    assert_text_stayed_text(&browser);
+    assert_eq!(rig.kafka.count("pages.DLT.audit"), 0);
+
+    browser.press("Redrive 1 letter");
+    browser.expect(&["1 letter redriven"]);
+    let redriven = rig.expect("out", 1).remove(0);
+    assert_eq!((redriven.text(), redriven.key.as_deref()), (value("7"), Some(MARKUP.as_bytes())));
+    browser.press("See the audit");
+    browser.expect(&["1 event", "on-call", "value: edited"]);
+    assert_text_stayed_text(&browser);
+    browser.press("pages.DLT:0:1");
+    browser.expect(&["Redrive again", "pages.retry.1:0:0"]);
+
+    browser.press("Letters");
+    browser.click("//td/input");
+    browser.press("Discard 1");
+    browser.fill("//input[@name='reason']", "test traffic");
+    browser.press("Dry run");
+    browser.press("Discard 1 letter");
+    browser.press("Open letters");
+    browser.expect(&["No open letters"]);
+    browser.press("Sign out");
+    browser.expect(&["Sign in to nixie"]);
+    assert_eq!(browser.errors(), [""; 0]);
+}
+
+#[test]
+fn a_held_route_stands_out_with_its_cause_and_its_mend() {
+    let (rig, service) = (Rig::new("held-page", 1), Service::start(|_| Reply::now(401)));
+    crate::configure_http(&rig, &service, "owner = 'night-team'");
+    rig.produce_values(["a"]);
+    let (mut nixie, browser) = (rig.start(), Browser::start());
+    browser.open(&format!("http://{}/", nixie.admin()));
+    browser.expect(&["0 of 1", "breaker open", "mend the service", "night-team", "held-page.retry.2"]);
+    browser.press("Pause");
+    browser.fill("//input[@name='reason']", MARKUP);
+    browser.press("Pause");
+    browser.expect(&["Paused by"]);
+    assert_text_stayed_text(&browser);
+    assert_eq!(rig.ask(&["status"])[0]["paused"]["reason"], MARKUP);
+}
+
+#[test]
+fn the_demo_serves_all_that_it_says_to_try() {
+    let rig = Rig::bare("127.0.0.1:1", "demo");
+    let (mut demo, browser) = (rig.spawn(&words("demo --serve")), Browser::start());
+    browser.open(&format!("http://{}/", demo.console()));
+    browser.expect(&["2 of 2"]);
+    browser.press("Letters");
+    browser.click("//a[@class='cluster']");
+    browser.expect(&["Error type\nVALIDATION"]);
+    browser.press("Redrive all");
+    browser.fill("//textarea", ".ms |= tonumber");
+    browser.press("Dry run");
+    browser.expect(&["\n0\nwould fail again", "\n0\ncannot be predicted"]);
+    assert!(!browser.text().contains("DescribeConfigs"), "the embedded broker has no ACL to grant");
+    browser.click("//button[@id='confirm']");
+    browser.expect(&["letters redriven"]);
+
+    browser.press("Plugins");
+    browser.expect(&["Shadow says"]);
+    browser.press("Promote");
+    browser.press("Promote");
+    browser.expect(&["on probation"]);
+    browser.press("Roll back");
+    browser.press("Roll back");
+    browser.expect(&["rolled back"]);
+    assert_eq!(browser.errors(), [""; 0]);
+    demo.stop();
+}
