@@ -19,7 +19,8 @@ pub const CONCURRENCY: usize = 16;
 pub const ROUTES: [&str; 2] = ["ladder", "strict"];
 pub const RETRY_TOPICS: [&str; 2] = ["chaos.retry.1", "chaos.retry.2"];
 const PARTITIONS: i32 = 6;
-const SETTLE_PATIENCE: Duration = Duration::from_secs(300);
+/// A slow machine ends the faults with most of the records still to do.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(1800);
 
 pub struct World {
     pub fleet: Fleet,
