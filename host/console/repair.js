@@ -34,10 +34,13 @@ function form(order, verb, route, edit) {
   const result = h("div.stack");
   const submit = h("button.primary", { type: "submit" }, "Dry run");
   let asked = null;
-  const oninput = () => {
+  // Not at each key: after many changes of the address, a browser ignores the next navigation.
+  const onchange = () => {
     const values = new FormData(element);
     const kept = Object.fromEntries(KEPT_IN_URL.map((name) => [name, values.get(name)]));
     history.replaceState(null, "", url("/repair", { ...filtersInUrl(), ...kept }));
+  };
+  const oninput = () => {
     asked = null;
     fill(result);
   };
@@ -59,7 +62,7 @@ function form(order, verb, route, edit) {
     isRedrive && options(),
     h("div.heading", {}, submit, muted("A dry run writes nothing, and calls no service.")),
   ];
-  const element = h("form.card.repair", { oninput, onsubmit }, parts);
+  const element = h("form.card.repair", { onchange, oninput, onsubmit }, parts);
   return [element, result];
 }
 
