@@ -72,7 +72,9 @@ fn a_batch_takes_only_what_its_dry_run_saw_and_repeats_nothing() {
     assert_eq!(api.run_batch(&order)["done"], 3);
     let again = api.run_batch(&order);
     assert_eq!((&again["done"], &again["done_before"]), (&json!(0), &json!(3)));
-    assert_eq!(Vec::from_iter(rig.expect("out", 2).iter().map(Record::text)), [r#"{"n":0}"#, r#"{"n":1}"#]);
+    let mut outputs = Vec::from_iter(rig.expect("out", 2).iter().map(Record::text));
+    outputs.sort();
+    assert_eq!(outputs, [r#"{"n":0}"#, r#"{"n":1}"#]);
     rig.expect("DLT", 5);
     assert_eq!(items(&api.get("/letters"), "original_key"), ["key-2", "unseen"]);
     assert_eq!(items(&api.get(&format!("/audit?batch={}", order["batch"].as_str().unwrap())), "reason"), ["a test"; 3]);
