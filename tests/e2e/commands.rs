@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nixie_tests::{Broker, Rig, component, free_addresses, wait_until};
 use rdkafka::consumer::Consumer;
+use rdkafka::mocking::MockCluster;
 use serde_json::json;
 
 use crate::*;
@@ -149,4 +150,14 @@ fn topics_lists_and_creates_what_the_source_calls_for() {
         ["5065536", "-1"]
     );
     rig.catch_up();
+}
+
+#[test]
+fn a_broker_that_is_listed_but_does_not_answer_is_passed_over() {
+    let mock = MockCluster::new(2).unwrap();
+    mock.create_topic("silent", 1, 2).unwrap();
+    mock.broker_round_trip_time(1, Duration::from_secs(600)).unwrap();
+    let rig = Rig::bare(mock.bootstrap_servers().split(',').nth(1).unwrap(), "silent");
+    rig.configure_probe("");
+    assert_has(&rig.run(&["topics"], 0).stdout, &["silent.DLT"]);
 }

@@ -19,6 +19,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// Among brokers.
 const NEWS_TRAVELS: Duration = Duration::from_secs(2);
+/// One that has just died is still listed.
+const BROKERS_ASKED: usize = 3;
 
 type Described = BTreeMap<String, Result<TopicConfig, Denied>>;
 
@@ -149,18 +151,20 @@ impl Cluster {
 
     async fn describe(&self, topics: &[&str]) -> Result<Described> {
         let (Admin::Real(admin), Some(first)) = (&self.admin, topics.first()) else { return Ok(BTreeMap::new()) };
-        // Any broker can tell. librdkafka would wait for a controller, which not every cluster names.
-        let broker = self.metadata(first)?.brokers().first().map(|broker| broker.id());
         let wanted: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
-        match admin
-            .describe_configs(&wanted, &options().broker_id(broker))
-            .await
-            .map_err(|error| reporter::code(&error))
-        {
-            Ok(described) => Ok(described.iter().flatten().filter_map(read_config).collect()),
-            Err(RDKafkaErrorCode::UnsupportedFeature) => Ok(BTreeMap::new()),
-            Err(code) => Err(self.unreachable(code)),
+        // Any broker can tell. librdkafka would wait for a controller, which not every cluster names.
+        let brokers = Vec::from_iter(self.metadata(first)?.brokers().iter().map(|broker| broker.id()));
+        let mut code = RDKafkaErrorCode::BrokerNotAvailable;
+        for broker in brokers.into_iter().take(BROKERS_ASKED) {
+            match admin.describe_configs(&wanted, &options().broker_id(broker)).await {
+                Ok(described) => return Ok(described.iter().flatten().filter_map(read_config).collect()),
+                Err(error) => code = reporter::code(&error),
+            }
+            if code == RDKafkaErrorCode::UnsupportedFeature {
+                return Ok(BTreeMap::new());
+            }
         }
+        Err(self.unreachable(code))
     }
 
     pub fn topic(&self, name: &str) -> Result<Found> {
