@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use nixie_tests::{Record, Reply, Rig, Service, wait_until};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
@@ -161,6 +162,21 @@ fn a_fatal_producer_error_and_failing_commits_lose_nothing() {
     let log = rig.catch_up().stderr;
     assert_has(&log, &["the producer had a fatal error", "a commit failed"]);
     assert_eq!((rig.expect("DLT", 1)[0].text().as_str(), rig.commits()), ("fail boom", vec![1]));
+}
+
+/// As when a broker becomes the leader between a producer's first two batches.
+#[test]
+fn a_refused_letter_is_written_again_though_the_next_one_was_taken() {
+    let (mock, rig) = on_mock("passed");
+    rig.configure_probe("retry.delays = []\n[kafka.properties]\n'batch.num.messages' = 1");
+    let values = ["fail a", "fail b", "fail c", "fail d"];
+    rig.produce_values(values);
+    // So that all are on their way before the first is answered.
+    mock.broker_round_trip_time(1, Duration::from_millis(100)).unwrap();
+    mock.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
+    rig.catch_up();
+    let parked = BTreeSet::from_iter(rig.expect("DLT", values.len()).iter().map(|letter| letter.text()));
+    assert_eq!(parked, values.map(String::from).into());
 }
 
 #[test]

@@ -32,6 +32,7 @@ impl SendError {
     fn mend(self) -> &'static str {
         match self.0 {
             RDKafkaErrorCode::TopicAuthorizationFailed => "grant Write on that topic",
+            RDKafkaErrorCode::Inconsistent => "no broker gave the write an offset, so it must be repeated",
             code => reporter::mend(code),
         }
     }
@@ -160,6 +161,9 @@ impl ProducerContext for Reporter {
     fn delivery(&self, result: &DeliveryResult, answer: Self::DeliveryOpaque) {
         // Nobody listens once the route has ended.
         let _ = answer.send(match result {
+            // librdkafka takes a batch for stored once a later one is, and gives it no offset. But a broker that has
+            // nothing from this producer yet takes any sequence number, also right after refusing the first.
+            Ok(message) if message.offset() < 0 => Err(SendError(RDKafkaErrorCode::Inconsistent)),
             Ok(message) => Ok(Landed { partition: message.partition(), offset: message.offset() }),
             Err((error, _)) => Err(SendError(reporter::code(error))),
         });
