@@ -10,7 +10,7 @@ pub fn check(input: &[u8]) {
     let facts = Facts::read("dlq", &stored);
     if facts.format == "uforwarder" {
         let holds = |part: &[u8]| part.is_empty() || input.windows(part.len()).any(|window| window == part);
-        assert!(facts.topic.is_some_and(|topic| crate::config::is_topic_name(&topic) && holds(topic.as_bytes())));
+        assert!(facts.topic.is_some_and(|topic| crate::record::is_topic_name(&topic) && holds(topic.as_bytes())));
         assert!(facts.key.is_none_or(|key| holds(&key)));
     } else {
         assert_eq!((facts.key.as_deref(), facts.topic), (Some(input), None));

@@ -97,7 +97,7 @@ fn can_be_redriven(facts: &Facts) {
     if !matches!(facts.elsewhere, Elsewhere::Source) {
         assert_eq!(read.content, original);
     }
-    if let Some(origin) = facts.origin().filter(|origin| crate::config::is_topic_name(&origin.topic)) {
+    if let Some(origin) = facts.origin().filter(|origin| crate::record::is_topic_name(&origin.topic)) {
         assert_eq!(read.origin, origin);
     }
 }
