@@ -65,10 +65,11 @@ impl Machine {
     }
 
     pub(super) fn make_ready(&mut self, slot: Slot) {
-        let queue = match self.entries[slot].progress {
+        let entry = &self.entries[slot];
+        let queue = match entry.progress {
             Progress { rung: 1.., .. } => Queue::FromRetryTopic,
             Progress { attempts: 1.., .. } => Queue::InPlace,
-            _ => Queue::Fresh,
+            _ => Queue::Fresh { partition: entry.partition, offset: entry.record.offset },
         };
         self.schedule.push_ready(queue, slot);
     }

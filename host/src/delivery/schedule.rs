@@ -5,15 +5,18 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use super::PartitionId;
 use super::entry::Slot;
+use super::partition_map::PartitionMap;
 use crate::record::Millis;
 
 /// In the order in which they are probed: an untried record is the likeliest to succeed.
 #[derive(Clone, Copy)]
 pub enum Queue {
-    Fresh,
+    Fresh { partition: PartitionId, offset: i64 },
     InPlace,
     FromRetryTopic,
 }
+
+const QUEUES: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -23,32 +26,76 @@ pub enum Timer {
 
 #[derive(Default)]
 pub struct Schedule {
-    ready: [VecDeque<Slot>; 3],
+    fresh: Fresh,
+    in_place: VecDeque<Slot>,
+    from_retry_topic: VecDeque<Slot>,
     next_queue: usize,
     /// With a count, so that timers of one instant fire in the order they were set.
     timers: BinaryHeap<Reverse<(Millis, u64, Timer)>>,
     timers_set: u64,
 }
 
+/// Partitions take turns, and each gives its oldest record. If keys took turns, the rare ones would run far ahead
+/// in a backlog, and leave more gaps than a commit's metadata can hold.
+#[derive(Default)]
+struct Fresh {
+    /// One for each record.
+    turns: VecDeque<PartitionId>,
+    by_offset: PartitionMap<VecDeque<(i64, Slot)>>,
+}
+
+impl Fresh {
+    fn push(&mut self, partition: PartitionId, offset: i64, slot: Slot) {
+        self.turns.push_back(partition);
+        let records = self.by_offset.get_or_default(partition);
+        if records.back().is_none_or(|(newest, _)| *newest < offset) {
+            records.push_back((offset, slot));
+        } else {
+            records.insert(records.partition_point(|(other, _)| *other < offset), (offset, slot));
+        }
+    }
+
+    fn pop(&mut self) -> Option<Slot> {
+        self.by_offset.get_mut(self.turns.pop_front()?)?.pop_front().map(|(_, slot)| slot)
+    }
+
+    fn cancel(&mut self, is_gone: impl Fn(PartitionId) -> bool) {
+        self.turns.retain(|partition| !is_gone(*partition));
+        self.by_offset.iter_mut().filter(|(partition, _)| is_gone(*partition)).for_each(|(_, it)| it.clear());
+    }
+}
+
 impl Schedule {
     pub fn push_ready(&mut self, queue: Queue, slot: Slot) {
-        self.ready[queue as usize].push_back(slot);
+        match queue {
+            Queue::Fresh { partition, offset } => self.fresh.push(partition, offset, slot),
+            Queue::InPlace => self.in_place.push_back(slot),
+            Queue::FromRetryTopic => self.from_retry_topic.push_back(slot),
+        }
     }
 
     pub fn ready_count(&self) -> usize {
-        self.ready.iter().map(VecDeque::len).sum()
+        self.fresh.turns.len() + self.in_place.len() + self.from_retry_topic.len()
     }
 
     /// Takes from the queues in turn, so that a backlog delays no retry and retries starve no backlog.
     pub fn pop_in_turn(&mut self) -> Option<Slot> {
-        (0..self.ready.len()).find_map(|_| {
-            self.next_queue = (self.next_queue + 1) % self.ready.len();
-            self.ready[self.next_queue].pop_front()
+        (0..QUEUES).find_map(|_| {
+            self.next_queue = (self.next_queue + 1) % QUEUES;
+            self.pop(self.next_queue)
         })
     }
 
     pub fn pop_probe(&mut self) -> Option<Slot> {
-        self.ready.iter_mut().find_map(VecDeque::pop_front)
+        (0..QUEUES).find_map(|queue| self.pop(queue))
+    }
+
+    fn pop(&mut self, queue: usize) -> Option<Slot> {
+        match queue {
+            0 => self.fresh.pop(),
+            1 => self.in_place.pop_front(),
+            _ => self.from_retry_topic.pop_front(),
+        }
     }
 
     pub fn set_timer(&mut self, at: Millis, timer: Timer) {
@@ -66,7 +113,8 @@ impl Schedule {
     }
 
     pub fn cancel(&mut self, is_gone: impl Fn(PartitionId) -> bool, partition_of: impl Fn(Slot) -> PartitionId) {
-        for queue in &mut self.ready {
+        self.fresh.cancel(&is_gone);
+        for queue in [&mut self.in_place, &mut self.from_retry_topic] {
             queue.retain(|slot| !is_gone(partition_of(*slot)));
         }
         self.timers.retain(|Reverse((.., timer))| match *timer {
