@@ -13,10 +13,15 @@ import org.apache.kafka.coordinator.group.generated.OffsetCommitValue;
  */
 final class Commits {
   private static final short OFFSET_COMMIT = 1;
+  /** A broker that has stalled may take a request that timed out just after the one that replaced it. */
+  private static final long LATE_MILLIS = 2000;
+
   private final Fates fates;
   private final Source source;
   private final Report report;
-  private final Map<String, Long> latest = new HashMap<>();
+  private final Map<String, OffsetCommitValue> highest = new HashMap<>();
+  /** By partition, the falls that no commit has made good yet. */
+  private final Map<String, String> falls = new HashMap<>();
 
   Commits(Fates fates, Source source, Report report) {
     this.fates = fates;
@@ -25,6 +30,7 @@ final class Commits {
   }
 
   void read(Topics topics) {
+    report.count("late commits", 0);
     topics.read("__consumer_offsets", stored -> {
       var keyBytes = ByteBuffer.wrap(stored.key());
       if (keyBytes.getShort() == OFFSET_COMMIT && stored.value() != null) {
@@ -36,19 +42,28 @@ final class Commits {
         }
       }
     });
+    falls.values().forEach(fall -> report.violated(Report.Violation.FALLING_COMMIT, fall));
   }
 
   private void check(OffsetCommitKey key, OffsetCommitValue commit) {
     report.count("commits", 1);
     String partition = key.topic() + ":" + key.partition();
-    long before = latest.getOrDefault(partition, 0L);
-    latest.put(partition, commit.offset());
-    if (commit.offset() < before) {
+    var top = highest.getOrDefault(partition, new OffsetCommitValue());
+    if (commit.offset() < top.offset()) {
       var when = Instant.ofEpochMilli(commit.commitTimestamp());
-      String what = "%s: %s from %d to %d at %s".formatted(fates.group, partition, before, commit.offset(), when);
-      report.violated(Report.Violation.FALLING_COMMIT, what);
-    } else if (key.topic().equals("chaos")) {
-      requireSettled(key.partition(), before, commit.offset(), commit);
+      String fall = "%s: %s from %d to %d at %s".formatted(fates.group, partition, top.offset(), commit.offset(), when);
+      if (commit.commitTimestamp() - top.commitTimestamp() <= LATE_MILLIS) {
+        report.count("late commits", 1);
+        falls.put(partition, fall);
+      } else {
+        report.violated(Report.Violation.FALLING_COMMIT, fall);
+      }
+      return;
+    }
+    highest.put(partition, commit);
+    falls.remove(partition);
+    if (key.topic().equals("chaos")) {
+      requireSettled(key.partition(), top.offset(), commit.offset(), commit);
       checkMetadata(key.partition(), commit);
     }
   }

@@ -164,6 +164,20 @@ fn a_fatal_producer_error_and_failing_commits_lose_nothing() {
     assert_eq!((rig.expect("DLT", 1)[0].text().as_str(), rig.commits()), ("fail boom", vec![1]));
 }
 
+#[test]
+fn a_commit_that_has_not_changed_is_sent_again_in_time() {
+    let (mock, rig) = on_mock("recommit");
+    rig.produce_values(["ok"]);
+    let mut nixie = rig.start();
+    rig.wait_for_no_lag();
+    // The mock shows a commit only by refusing it. Those of the DLT's group use up some refusals.
+    mock.request_errors(RDKafkaApiKey::OffsetCommit, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN; 50]);
+    nixie.wait_for_log("a commit failed");
+    mock.clear_request_errors(RDKafkaApiKey::OffsetCommit);
+    nixie.stop();
+    assert_eq!(rig.commits(), [1]);
+}
+
 /// As when a broker becomes the leader between a producer's first two batches.
 #[test]
 fn a_refused_letter_is_written_again_though_the_next_one_was_taken() {

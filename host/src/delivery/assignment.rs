@@ -114,10 +114,14 @@ impl Machine {
         ledgers.filter_map(|(id, ledger)| Some((id, ledger.take_changed().then(|| ledger.checkpoint())??))).collect()
     }
 
+    pub fn all_checkpoints(&self) -> Vec<(PartitionId, Checkpoint)> {
+        self.partitions.iter().filter_map(|(id, partition)| Some((id, partition.ledger.checkpoint()?))).collect()
+    }
+
     /// The process has stood still until now. Calls in flight that fail spend no attempt. Gives every commit.
     pub fn stalled(&mut self, now: Millis) -> Vec<(PartitionId, Checkpoint)> {
         self.woke_at = now;
-        self.partitions.iter().filter_map(|(id, partition)| Some((id, partition.ledger.checkpoint()?))).collect()
+        self.all_checkpoints()
     }
 
     /// No call starts, since it could run beside those of a partition's new owner.

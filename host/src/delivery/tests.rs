@@ -146,6 +146,20 @@ fn each_class_goes_where_the_table_says() {
 }
 
 #[test]
+fn a_backlog_of_common_and_rare_keys_leaves_no_more_gaps_than_calls() {
+    let (mut rig, mut random) = (Rig::new(|policy| policy.concurrency = 8), fastrand::Rng::with_seed(1));
+    for offset in 0..20_000 {
+        let key = if random.bool() { random.u8(..50) } else { random.u8(..) };
+        rig.machine.fetched(SOURCE, record(offset, key));
+    }
+    while rig.commit() < 20_000 {
+        rig.calls().iter().for_each(|job| rig.succeed(job));
+        let gaps = rig.machine.all_checkpoints()[0].1.settled.len();
+        assert!(gaps <= 8, "{gaps} gaps beyond {}", rig.commit());
+    }
+}
+
+#[test]
 fn a_rule_overrides_the_table_and_a_verdict_overrides_both() {
     let refunds = Rule { attempts: 2, retry_topics: false, then: Then::Park(Place::Output("refunds".into())) };
     let overridden = |policy: &mut Policy| policy.rules[Class::Rejected as usize] = refunds.clone();

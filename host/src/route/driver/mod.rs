@@ -30,6 +30,8 @@ use crate::record::Millis;
 use crate::telemetry::Pulse;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+/// A broker that has stalled may take a commit that timed out after a newer one.
+const RECOMMIT_INTERVAL: Millis = 30_000;
 const LOOK_INTERVAL: Millis = 1_000;
 /// The longest that calls and writes in flight are waited for, at a revoke or a shutdown.
 const MAX_DRAIN: Duration = Duration::from_secs(10);
@@ -55,6 +57,7 @@ pub struct Driver {
     writes: FuturesUnordered<BoxFuture<'static, Sent>>,
     observers: Vec<Box<dyn Observer>>,
     looked_at: Millis,
+    recommitted_at: Millis,
     doubt: stall::Doubt,
     pulse: Pulse,
     /// The partitions that `out_of_range` holds.
@@ -94,6 +97,7 @@ impl Driver {
             writes: FuturesUnordered::new(),
             observers: observers.collect(),
             looked_at: 0,
+            recommitted_at: 0,
             doubt: stall::Doubt::default(),
             pulse: pulse("task"),
             gaps: BTreeMap::new(),
@@ -153,10 +157,13 @@ impl Driver {
     }
 
     fn tick(&mut self) {
-        self.consumer.commit(self.machine.take_checkpoints());
+        let (now, mut checkpoints) = (now(), self.machine.take_checkpoints());
+        if !(self.recommitted_at..self.recommitted_at + RECOMMIT_INTERVAL).contains(&now) {
+            (checkpoints, self.recommitted_at) = (self.machine.all_checkpoints(), now);
+        }
+        self.consumer.commit(checkpoints);
         self.tell_commits();
         self.pulse.beat();
-        let now = now();
         if self.steer() || !(self.looked_at..self.looked_at + LOOK_INTERVAL).contains(&now) {
             self.look(now);
         }
