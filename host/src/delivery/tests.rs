@@ -160,6 +160,18 @@ fn a_backlog_of_common_and_rare_keys_leaves_no_more_gaps_than_calls() {
 }
 
 #[test]
+fn a_key_goes_on_only_once_its_record_is_on_the_retry_topic() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "aa");
+    let job = rig.call();
+    rig.fail(&job, &hinted(Class::Systemic));
+    let (moved, _) = rig.write();
+    assert!(rig.calls().is_empty());
+    rig.machine.write_finished(rig.now, moved.ticket, Written::Acknowledged);
+    assert_eq!(offsets(&rig.calls()), [1]);
+}
+
+#[test]
 fn a_rule_overrides_the_table_and_a_verdict_overrides_both() {
     let refunds = Rule { attempts: 2, retry_topics: false, then: Then::Park(Place::Output("refunds".into())) };
     let overridden = |policy: &mut Policy| policy.rules[Class::Rejected as usize] = refunds.clone();

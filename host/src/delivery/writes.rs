@@ -70,17 +70,20 @@ impl Write {
 }
 
 impl Machine {
-    /// The lane goes on without waiting: the producer keeps writes in order.
+    /// The lane goes on without waiting: the producer keeps writes in order. But it waits for a move to a retry
+    /// topic, since after a crash before that lands the record would run in its lane again, and have been passed.
     pub(super) fn start_write(&mut self, now: Millis, slot: Slot, write: Write) {
         let (entry, partition) = self.entry_and_partition(slot);
-        let weight = write.weight(&entry.record.content);
+        let (weight, is_move) = (write.weight(&entry.record.content), matches!(write, Write::Retry { .. }));
         let pending = PendingWrite { write: Arc::new(write), since: now, failures: 0, last_error: None, weight };
         entry.state = State::Writing(Box::new(pending));
         partition.pending_bytes += weight;
         self.pending_bytes += weight;
         self.write_bytes += weight;
         self.send(slot);
-        self.release_lane(slot);
+        if !is_move {
+            self.release_lane(slot);
+        }
     }
 
     fn send(&mut self, slot: Slot) {

@@ -89,7 +89,9 @@ pub fn mend(code: RDKafkaErrorCode) -> &'static str {
         InvalidRecord => "set the topic's `cleanup.policy` to `delete`",
         NotEnoughReplicas | NotEnoughReplicasAfterAppend => "bring the topic's replicas back in sync",
         InconsistentGroupProtocol => "stop the group's other consumers, or give the route another `group`",
-        FencedInstanceId => "give each instance its own `group.instance.id`",
+        FencedInstanceId => {
+            "give each instance its own `group.instance.id`; if it has one and a coordinator has failed, start it again"
+        }
         UnreleasedInstanceId => {
             "give each instance its own `group.instance.id`; after a crash, start it again when its session has timed out"
         }

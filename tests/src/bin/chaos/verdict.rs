@@ -60,7 +60,10 @@ impl Checker {
 }
 
 impl Verdict {
-    pub fn add_exits(&mut self, exits: Vec<String>) {
+    /// Kafka may fence a static member when the coordinator moves, which is fatal to any of its clients.
+    pub fn add_exits(&mut self, mut exits: Vec<String>) {
+        let fenced = exits.extract_if(.., |exit| exit.contains("Static consumer fenced")).count();
+        self.counts.insert("exits of fenced static members".into(), fenced.into());
         self.violations
             .insert("unplanned exits".into(), serde_json::json!({ "count": exits.len(), "examples": exits }));
     }
