@@ -164,7 +164,8 @@ fn a_key_goes_on_only_once_its_record_is_on_the_retry_topic() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(0, "aa");
     let job = rig.call();
-    rig.fail(&job, &hinted(Class::Systemic));
+    let failure = Failure { retry_after: Some(10_000), ..hinted(Class::Transient).failure };
+    rig.fail(&job, &Judgement { failure, ..Judgement::default() });
     let (moved, _) = rig.write();
     assert!(rig.calls().is_empty());
     rig.machine.write_finished(rig.now, moved.ticket, Written::Acknowledged);
