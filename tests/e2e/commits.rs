@@ -155,10 +155,12 @@ fn a_fatal_producer_error_and_failing_commits_lose_nothing() {
     let (mock, rig) = on_mock("fatal");
     rig.produce_values(["fail boom"]);
     mock.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER]);
-    mock.request_errors(
-        RDKafkaApiKey::OffsetCommit,
-        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE, RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN],
-    );
+    // The mock refuses any group's commit, and that of the DLT's group uses up a refusal every few seconds.
+    for error in
+        [RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE, RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN]
+    {
+        mock.request_errors(RDKafkaApiKey::OffsetCommit, &[error; 4]);
+    }
     let log = rig.catch_up().stderr;
     assert_has(&log, &["the producer had a fatal error", "a commit failed"]);
     assert_eq!((rig.expect("DLT", 1)[0].text().as_str(), rig.commits()), ("fail boom", vec![1]));

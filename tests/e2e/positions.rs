@@ -162,9 +162,11 @@ fn latest_holds_once_and_not_for_new_partitions_or_retry_topics() {
 fn a_new_partition_that_the_broker_does_not_know_yet_is_not_held() {
     let (mock, rig) = on_mock("too-new");
     rig.produce(oks(1));
-    mock.request_errors(RDKafkaApiKey::ListOffsets, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART]);
+    // The count of open letters asks for offsets too, and uses up some refusals.
+    mock.request_errors(RDKafkaApiKey::ListOffsets, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART; 200]);
     let mut nixie = rig.start();
-    nixie.wait_for_log("Failed to query logical offset");
+    assert_has(&nixie.wait_for_log("trouble with Kafka"), &["Unknown topic or partition"]);
+    mock.clear_request_errors(RDKafkaApiKey::ListOffsets);
     rig.wait_for_no_lag();
     assert!(!nixie.stop().stderr.contains("offsets are missing"));
 }
