@@ -32,7 +32,8 @@ impl Cluster {
         config.set("auto.offset.reset", "earliest");
         let client: BaseConsumer<_> = config.create_with_context(Reporter::quiet())?;
         let mut partitions = offsets::list(topics.iter().map(|topic| (topic.as_str(), partition)));
-        partitions.set_all_offsets(Offset::Beginning)?;
+        // To ask for the beginning would cost half a second. If it is later than this, the reset finds it.
+        partitions.set_all_offsets(Offset::Offset(0))?;
         client.assign(&partitions)?;
 
         let work = move || {
@@ -40,8 +41,12 @@ impl Cluster {
             for mut event in std::iter::repeat_with(|| queue.poll(Duration::from_secs(60))).flatten() {
                 match event.notice() {
                     Notice::Record(raw::Message { topic, offset, key, value, .. }) => {
-                        let content = Content::new(key, value, []);
-                        each(&String::from_utf8_lossy(topic), &Followed::Record { offset, content });
+                        let (name, content) = (String::from_utf8_lossy(topic), Content::new(key, value, []));
+                        each(&name, &Followed::Record { offset, content });
+                        // librdkafka tells of the end only after one more fetch has waited in vain.
+                        if offset + 1 == raw::fetched_end(client.client(), topic, partition) {
+                            each(&name, &Followed::End);
+                        }
                     }
                     Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } => {
                         each(&at.topic, &Followed::End);

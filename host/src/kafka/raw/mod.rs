@@ -10,7 +10,7 @@ mod message;
 mod queue;
 mod topic;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
@@ -61,6 +61,16 @@ impl Position {
 pub fn positions(list: &TopicPartitionList) -> Vec<Position> {
     // SAFETY: the list is borrowed.
     unsafe { Position::read_all(list.ptr()) }
+}
+
+/// Where a partition ended at its last fetch, with no question to the broker. Negative before the first.
+pub fn fetched_end(client: &Client<impl ClientContext>, topic: &[u8], partition: i32) -> i64 {
+    let (topic, mut start, mut end) = (CString::new(topic).unwrap_or_default(), -1, -1);
+    // SAFETY: all is borrowed for the call, which writes the two offsets or leaves them as they are.
+    unsafe {
+        bindings::rd_kafka_get_watermark_offsets(client.native_ptr(), topic.as_ptr(), partition, &mut start, &mut end);
+    }
+    end
 }
 
 /// Where Java's producer and librdkafka's would put a key by default.
