@@ -156,14 +156,14 @@ impl Desk {
     }
 
     fn bounds_of<'t>(&self, topics: impl Iterator<Item = &'t str>) -> Result<Bounds> {
-        let (mut bounds, watermarks) = (Bounds::default(), self.cluster.watermarks()?);
+        let mut bounds = Bounds::default();
         for topic in topics {
             match self.cluster.topic(topic)? {
                 Found::Topic(_) => {}
                 Found::Nothing => continue,
                 Found::Forbidden => bail!("cannot read `{topic}`; grant Read on it"),
             }
-            let (logs, hidden) = watermarks.logs_and_hidden(topic)?;
+            let (logs, hidden) = self.cluster.logs_and_hidden(topic)?;
             for from in hidden {
                 let mend = "run the command again when the transaction has ended";
                 tracing::warn!(%from, mend, "the scan is incomplete, since an open transaction hides records");

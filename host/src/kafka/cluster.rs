@@ -1,6 +1,7 @@
 //! Topics and groups, for starting up and for commands. These calls block, each for a bounded time.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -28,6 +29,8 @@ pub struct Cluster {
     pub(super) settings: Settings,
     /// In no group. Unlike the admin client's, its errors can be collected.
     pub(super) client: BaseConsumer<Reporter>,
+    /// Sees past open transactions. It is kept, since a new client now and then takes most of a second to connect.
+    pub(super) uncommitted: OnceLock<BaseConsumer<Reporter>>,
     admin: Admin,
 }
 
@@ -115,7 +118,8 @@ impl Cluster {
     }
 
     fn with(settings: Settings, admin: Admin) -> Result<Self> {
-        Ok(Self { client: settings.admin().create_with_context(Reporter::quiet())?, settings, admin })
+        let client = settings.admin().create_with_context(Reporter::quiet())?;
+        Ok(Self { client, uncommitted: OnceLock::new(), settings, admin })
     }
 
     pub fn settings(&self) -> &Settings {

@@ -98,24 +98,6 @@ impl Commits<'_> {
     }
 }
 
-/// Tells also how far a topic goes beyond what can be read.
-pub struct Watermarks<'a> {
-    cluster: &'a Cluster,
-    client: BaseConsumer<Reporter>,
-}
-
-impl Watermarks<'_> {
-    /// The offsets that can be read of each partition, and the places from which an open transaction hides more.
-    pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<String>)> {
-        // First, so that a record which comes between the two questions is not taken for a hidden one.
-        let written = self.cluster.logs_by(&self.client, topic, 0..self.cluster.partitions(topic)? as i32)?;
-        let logs = self.cluster.logs(topic)?;
-        let hidden = logs.iter().zip(written).enumerate().filter(|(_, (log, written))| log.end < written.end);
-        let hidden = hidden.map(|(partition, (log, _))| format!("{topic}:{partition}:{}", log.end)).collect();
-        Ok((logs, hidden))
-    }
-}
-
 impl Cluster {
     pub fn commits<'a>(&self, group: &'a str) -> Result<Commits<'a>> {
         Ok(Commits { group, client: self.settings.consumer(group).create_with_context(Reporter::quiet())? })
@@ -164,15 +146,31 @@ impl Cluster {
         };
         // One partition with no leader fails the question for all.
         let ends = ask(partitions).unwrap_or_else(|| partitions.chunks(1).map(|one| ask(one)?.pop()?).collect());
-        // Errors would pile up in its queue. A route's own clients report them.
-        while self.client.poll(Duration::ZERO).is_some() {}
+        forget_errors(&self.client);
         ends
     }
 
-    pub fn watermarks(&self) -> Result<Watermarks<'_>> {
+    /// The offsets that can be read of each partition, and the places from which an open transaction hides more.
+    pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<String>)> {
+        let (client, partitions) = (self.uncommitted()?, 0..self.partitions(topic)? as i32);
+        // The topic may have grown since this client last asked.
+        client.fetch_metadata(Some(topic), PATIENCE).map_err(|error| self.unreachable(reporter::code(&error)))?;
+        // First, so that a record which comes between the two questions is not taken for a hidden one.
+        let written = self.logs_by(client, topic, partitions)?;
+        forget_errors(client);
+        let logs = self.logs(topic)?;
+        let hidden = logs.iter().zip(written).enumerate().filter(|(_, (log, written))| log.end < written.end);
+        let hidden = hidden.map(|(partition, (log, _))| format!("{topic}:{partition}:{}", log.end)).collect();
+        Ok((logs, hidden))
+    }
+
+    fn uncommitted(&self) -> Result<&BaseConsumer<Reporter>> {
+        if let Some(client) = self.uncommitted.get() {
+            return Ok(client);
+        }
         let mut config = self.settings.admin();
         let client = config.set("isolation.level", "read_uncommitted").create_with_context(Reporter::quiet())?;
-        Ok(Watermarks { cluster: self, client })
+        Ok(self.uncommitted.get_or_init(|| client))
     }
 
     /// Gives `each` the records of these partitions, from these offsets to the end. It commits nothing.
@@ -199,6 +197,11 @@ impl Cluster {
         let partitions = list((0..self.partitions(topic)? as i32).map(|partition| (topic, partition)));
         raw::groups_with_commits(self.client.client(), &groups, &partitions, PATIENCE).map_err(failed)
     }
+}
+
+/// They would pile up in its queue. A route's own clients report them.
+fn forget_errors(client: &BaseConsumer<Reporter>) {
+    while client.poll(Duration::ZERO).is_some() {}
 }
 
 /// The beginning or the end of each partition, with one request for each broker.
