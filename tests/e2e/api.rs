@@ -93,6 +93,23 @@ fn a_batch_takes_only_what_its_dry_run_saw_and_repeats_nothing() {
 }
 
 #[test]
+fn a_recreated_audit_topic_opens_every_letter_again_though_it_has_outgrown_the_old_one() {
+    let (rig, mut nixie, api) = with_letters("api-recreated", 3);
+    let (audit, dlt) = (rig.topic("DLT.audit"), [("topic", "api-recreated.DLT")]);
+    api.run_batch(&json!({ "action": "discard", "filter": { "key": "key-0" }, "reason": "a test" }));
+    assert_eq!(api.get("/letters")["total"], 2);
+    nixie.expect_metric("nixie_open_letters", &dlt, 2);
+
+    nixie.signal("STOP");
+    rig.kafka.delete(&audit);
+    rig.kafka.create(&audit, 1, &[]);
+    rig.kafka.produce(&audit, vec![Record::new("no event"); 20]);
+    nixie.signal("CONT");
+    assert_eq!(api.get("/letters")["total"], 3);
+    nixie.expect_metric("nixie_open_letters", &dlt, 3);
+}
+
+#[test]
 fn no_order_runs_a_command_reads_a_secret_or_harms_the_process() {
     let (rig, nixie, api) = with_letters("api-orders", 2);
     let order = |fields: Value| {

@@ -34,6 +34,8 @@ pub struct Pile {
     open: Vec<VecDeque<Open>>,
     /// Where each ledger stood when closed letters were last taken out.
     events_seen: Vec<i64>,
+    /// Of the ledgers' topics.
+    recreations_seen: u64,
     /// Copies count once.
     pub count: usize,
     pub oldest: Option<Millis>,
@@ -74,9 +76,7 @@ impl Backlog {
                     continue;
                 }
             };
-            let tail = || desk.cluster.tail(&self.group, &shelf.topic);
-            let new =
-                || Pile { tail: tail(), open: Vec::new(), events_seen: Vec::new(), count: 0, oldest: None, end: 0 };
+            let new = || Pile::new(desk.cluster.tail(&self.group, &shelf.topic));
             self.piles.entry(shelf.topic.clone()).or_insert_with(new).refresh(desk, &self.group, &logs)?;
         }
         Ok(())
@@ -100,15 +100,17 @@ impl Backlog {
 }
 
 impl Pile {
+    fn new(tail: Tail) -> Self {
+        Self { tail, open: Vec::new(), events_seen: Vec::new(), recreations_seen: 0, count: 0, oldest: None, end: 0 }
+    }
+
     fn refresh(&mut self, desk: &Desk, group: &str, logs: &[Range<i64>]) -> Result<()> {
         self.end = logs.iter().map(|log| log.end).sum();
         let events = Vec::from_iter(desk.ledgers.iter().map(|ledger| ledger.next()));
-        let seen = std::mem::replace(&mut self.events_seen, events.clone());
-        let has_events = events != seen;
-        // An audit topic that was recreated opens every letter again.
-        let is_recreated = events.iter().zip(&seen).any(|(now, before)| now < before)
-            || logs.len() < self.open.len()
-            || logs.iter().zip(self.tail.next()).any(|(log, next)| log.end < *next);
+        let has_events = std::mem::replace(&mut self.events_seen, events.clone()) != events;
+        let recreations = desk.ledgers.iter().map(|ledger| ledger.recreations).sum();
+        let is_reopened = std::mem::replace(&mut self.recreations_seen, recreations) != recreations;
+        let is_recreated = self.tail.rewind_if_recreated(&desk.cluster, logs) || is_reopened;
         if is_recreated {
             self.tail.seek(Vec::new());
             self.open.clear();

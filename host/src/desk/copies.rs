@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
 
-use crate::kafka::{Cluster, Found, Tail, TopicId};
+use crate::kafka::{Cluster, Found, Tail};
 use crate::record::{Content, Origin};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -17,7 +17,6 @@ pub struct Copies {
 
 /// Each partition from its start, up to where the tail stands.
 struct Copied {
-    id: Option<TopicId>,
     tail: Tail,
     partitions: Vec<VecDeque<(Origin, Content)>>,
     bytes: usize,
@@ -27,12 +26,12 @@ impl Copies {
     pub fn catch_up(&mut self, cluster: &Cluster, group: &str, topic: &str) -> Result<()> {
         let earlier = self.topics.remove(topic);
         let Found::Topic(facts) = cluster.topic(topic)? else { return Ok(()) };
-        let (id, logs) = (cluster.topic_id(topic), cluster.logs_of(topic, 0..facts.partitions)?);
-        let is_same_topic = |copied: &Copied| {
-            copied.id == id && logs.iter().zip(copied.tail.next()).all(|(log, next)| log.end >= *next)
-        };
-        let new = || Copied { id, tail: cluster.tail(group, topic), partitions: Vec::new(), bytes: 0 };
-        let mut copied = earlier.filter(is_same_topic).unwrap_or_else(new);
+        let logs = cluster.logs_of(topic, 0..facts.partitions)?;
+        let new = || Copied { tail: cluster.tail(group, topic), partitions: Vec::new(), bytes: 0 };
+        let mut copied = earlier.unwrap_or_else(new);
+        if copied.tail.rewind_if_recreated(cluster, &logs) {
+            (copied.partitions, copied.bytes) = (Vec::new(), 0);
+        }
         let room = MAX_BYTES.saturating_sub(self.topics.values().map(|other| other.bytes).sum());
         copied.catch_up(&logs, room)?;
         self.topics.insert(topic.into(), copied);

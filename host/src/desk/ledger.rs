@@ -22,6 +22,8 @@ const MAX_LETTERS: usize = 20_000_000;
 pub struct Ledger {
     tail: Tail,
     pub exists: bool,
+    /// Each has opened every letter again.
+    pub recreations: u64,
     book: Book,
 }
 
@@ -59,7 +61,7 @@ impl Standing {
 
 impl Ledger {
     pub fn new(tail: Tail) -> Self {
-        Self { tail, exists: false, book: Book::default() }
+        Self { tail, exists: false, recreations: 0, book: Book::default() }
     }
 
     pub fn topic(&self) -> &str {
@@ -106,9 +108,8 @@ impl Ledger {
             }
         };
         let log = if self.exists { cluster.logs_of(self.topic(), 0..1)?.swap_remove(0) } else { 0..0 };
-        if log.end < self.next() {
-            self.book = Book::default();
-            self.tail.seek(Vec::new());
+        if self.tail.rewind_if_recreated(cluster, std::slice::from_ref(&log)) {
+            (self.book, self.recreations) = (Book::default(), self.recreations + 1);
         }
         let mut progress = Progress::new("audit events", log.end - log.start.max(self.next()));
         self.read(log, || progress.step())?;

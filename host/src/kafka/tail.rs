@@ -9,10 +9,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::Cluster;
 use super::cluster::{ASK_AGAIN_AFTER, PATIENCE};
 use super::raw::{self, Notice, Queue};
 use super::reporter::Reporter;
+use super::{Cluster, TopicId};
 use crate::record::{Content, Origin};
 
 /// Up to so many records are read past rather than connecting anew.
@@ -20,6 +20,7 @@ const MAX_STRIDE: i64 = 10_000;
 
 pub struct Tail {
     pub topic: Arc<str>,
+    id: Option<TopicId>,
     config: ClientConfig,
     /// For each partition, all below this has been given out or passed over.
     next: Vec<i64>,
@@ -38,7 +39,7 @@ impl Cluster {
         let mut config = self.settings.consumer(group);
         // Retention may overtake it.
         config.set("auto.offset.reset", "earliest");
-        Tail { topic: topic.into(), config, next: Vec::new(), connection: None }
+        Tail { topic: topic.into(), id: None, config, next: Vec::new(), connection: None }
     }
 }
 
@@ -50,6 +51,19 @@ impl Tail {
     /// Reading goes on from these offsets, even if they are behind it.
     pub fn seek(&mut self, next: Vec<i64>) {
         self.next = next;
+    }
+
+    /// Goes back to the start, and says so, if these logs are of another topic than it has read under that name.
+    pub fn rewind_if_recreated(&mut self, cluster: &Cluster, logs: &[Range<i64>]) -> bool {
+        let id = logs.iter().any(|log| log.end > 0).then(|| cluster.topic_id(&self.topic)).flatten();
+        let is_recreated = self.id.zip(id).is_some_and(|(old, new)| old != new)
+            || logs.len() < self.next.len()
+            || logs.iter().zip(&self.next).any(|(log, next)| log.end < *next);
+        if is_recreated {
+            (self.id, self.next, self.connection) = (None, Vec::new(), None);
+        }
+        self.id = id.or(self.id);
+        is_recreated
     }
 
     /// An idle connection would keep asking the broker.
