@@ -1,6 +1,6 @@
 //! `status`, `pause` and `resume`.
 
-use nixie_tests::{Reply, Rig, Service, wait_until};
+use nixie_tests::{Broker, Reply, Rig, Service, component_version, wait_until};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -54,6 +54,32 @@ fn a_flood_holds_every_instance_and_outlasts_a_restart_until_a_resume() {
     rig.run(&["resume", "flooded"], 0);
     rig.expect("out", 10);
     rig.expect("DLT", 4);
+}
+
+#[test]
+fn an_instance_that_swaps_late_takes_on_the_flood_hold_of_the_new_plugin() {
+    let early = Rig::new("flood-swap", 1);
+    let late = Rig::bare(&Broker::shared().address, "flood-swap");
+    let install = |rig: &Rig, version| {
+        rig.write("next.wasm", component_version("probe", version));
+        std::fs::rename(rig.path("next.wasm"), rig.path("probe.wasm")).unwrap();
+    };
+    for (rig, version) in [(&early, 2), (&late, 1)] {
+        install(rig, version);
+        let flood = "flood = { max = 3, window = 10 }\n[kafka.properties]\n'heartbeat.interval.ms' = 200";
+        rig.configure(&format!("processor.plugin = 'probe.wasm'\nconcurrency = 1\non.defect.attempts = 1\n{flood}"));
+    }
+    // The first keeps the source's one partition.
+    let mut first = early.start();
+    first.wait_for_log("flood-swap:0");
+    let mut nixie = late.start();
+    early.produce_values(["fail x"; 4]);
+    let is_hold = |record: &Record| record.key.as_deref() == Some(b"flood");
+    wait_until("the hold", || late.kafka.read("flood-swap.nixie").iter().any(is_hold));
+
+    install(&late, 2);
+    nixie.wait_for_log("plugin swapped");
+    late.wait_for_status("both to be held", |status| is_held(status, 2, "flood"));
 }
 
 #[test]

@@ -97,3 +97,27 @@ impl Plan {
         stack.first().is_some_and(|live| live.is_on_probation(self.now))
     }
 }
+
+#[test]
+fn a_standby_on_probation_has_what_it_would_fall_back_on_loaded_too() {
+    use crate::control::{Chunks, Entry, Stamp};
+
+    let mut board = Board::default();
+    for (offset, probation_until) in [0, 0, 100, 200].into_iter().enumerate() {
+        let release = Release {
+            stamp: Stamp { at: 0, by: "on-call".into() },
+            id: offset.to_string(),
+            name: "p.wasm".into(),
+            sha256: "aa".into(),
+            size: 1,
+            roles: vec![Role::Processor],
+            settings: None,
+            stage: Stage::Live { probation_until },
+            chunks: Chunks::default(),
+        };
+        board.apply(offset as i64, &Entry::Release(Box::new(release)).encode()).unwrap();
+    }
+    let considered = |now| Vec::from_iter(Plan::new(&board, &Stock::new(), now).considered.into_iter().map(|it| it.id));
+    assert_eq!(considered(50), ["3", "2", "1"]);
+    assert_eq!(considered(150), ["3", "2"]);
+}
