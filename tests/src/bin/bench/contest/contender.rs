@@ -19,6 +19,8 @@ pub enum Contender {
     Bare,
     SpringByRecord,
     SpringByBatch,
+    /// Tuned for memory, at a cost in speed.
+    SpringSmallHeap,
     SpringDefaults,
     Textbook,
     ParallelConsumer,
@@ -36,6 +38,7 @@ impl Contender {
             Self::Bare => "bare poll loop",
             Self::SpringByRecord => "Spring, tuned, by record",
             Self::SpringByBatch => "Spring, tuned, by batch",
+            Self::SpringSmallHeap => "Spring, tuned, small heap",
             Self::SpringDefaults => "Spring, defaults",
             Self::Textbook => "textbook loop",
             Self::ParallelConsumer => "Parallel Consumer",
@@ -45,7 +48,7 @@ impl Contender {
     /// As `tests/contenders/Main.java` knows it.
     pub fn java_name(self) -> Option<&'static str> {
         match self {
-            Self::SpringByRecord => Some("spring-tuned-record"),
+            Self::SpringByRecord | Self::SpringSmallHeap => Some("spring-tuned-record"),
             Self::SpringByBatch => Some("spring-tuned-batch"),
             Self::SpringDefaults => Some("spring-defaults"),
             Self::Textbook => Some("textbook"),
@@ -57,7 +60,8 @@ impl Contender {
     pub fn jvm_flags(self) -> &'static [&'static str] {
         match self {
             Self::SpringDefaults => &[],
-            _ => &["-Xmx256m", "-XX:+UseParallelGC", "-Dhttp.maxConnections=64"],
+            Self::SpringSmallHeap => &["-Xmx256m", "-XX:+UseParallelGC"],
+            _ => &["-Xmx2g", "-XX:+UseParallelGC", "-Dhttp.maxConnections=64"],
         }
     }
 

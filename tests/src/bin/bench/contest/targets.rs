@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::contender::Contender::{self, Bare, Nixie, ParallelConsumer, SpringByBatch, SpringByRecord};
+use super::contender::Contender::{
+    self, Bare, Nixie, ParallelConsumer, SpringByBatch, SpringByRecord, SpringSmallHeap,
+};
 use super::results::Measure::{Megabytes, P99Millis, PercentOfCore, Rate};
 use super::results::Results;
 use super::workloads::Workload::{self, *};
@@ -31,19 +33,19 @@ pub fn of(results: &Results) -> Vec<Target> {
         Some(Vec::from_iter(ours?.iter().zip(theirs?).map(|(ours, theirs)| ours / theirs)))
     };
     let beside = |workload, other, measure| ratio(own(workload, measure), results.get(workload, other, measure));
-    let spring = |workload, measure| beside(workload, faster_spring(results, workload), measure);
+    let spring = |workload| beside(workload, fastest_spring(results, workload)?, Rate);
     let itself = |workload, usual, measure| ratio(own(workload, measure), own(usual, measure));
     let of_ideal = own(SlowService, Rate).map(|runs| runs.iter().map(|rate| rate / IDEAL_RATE).collect());
     let all = [
         ("No failures: rate / the bare loop's", beside(NoFailures, Bare, Rate), AtLeast(0.6)),
-        ("No failures: rate / tuned Spring's", spring(NoFailures, Rate), AtLeast(1.0)),
-        ("1% parked: rate / tuned Spring's", spring(OnePercent, Rate), AtLeast(3.0)),
-        ("10% parked: rate / tuned Spring's", spring(TenPercent, Rate), AtLeast(10.0)),
+        ("No failures: rate / tuned Spring's", spring(NoFailures), AtLeast(1.0)),
+        ("1% parked: rate / tuned Spring's", spring(OnePercent), AtLeast(3.0)),
+        ("10% parked: rate / tuned Spring's", spring(TenPercent), AtLeast(10.0)),
         ("10% parked: rate / that with none", itself(TenPercent, NoFailures, Rate), AtLeast(0.5)),
         ("A service of 10 ms: rate / the ideal 6,400", of_ideal, AtLeast(0.85)),
         ("A service of 10 ms: rate / Parallel Consumer's", beside(SlowService, ParallelConsumer, Rate), AtLeast(1.0)),
         ("1% transient: p99 of other keys / that with none", itself(Transient, Steady, P99Millis), AtMost(2.0)),
-        ("No failures: memory / tuned Spring's", spring(NoFailures, Megabytes), AtMost(0.333)),
+        ("No failures: memory / small Spring's", beside(NoFailures, SpringSmallHeap, Megabytes), AtMost(0.333)),
         ("Ten times the backlog: memory / that with one", itself(LargeBacklog, SmallBacklog, Megabytes), AtMost(1.1)),
         ("200 partitions: rate / that with 6", itself(ManyPartitions, NoFailures, Rate), AtLeast(0.8)),
         ("20 routes: rate / that of one", itself(ManyRoutes, NoFailures, Rate), AtLeast(0.8)),
@@ -52,9 +54,10 @@ pub fn of(results: &Results) -> Vec<Target> {
     all.into_iter().filter_map(|(name, runs, bound)| Some(Target { name, runs: runs?, bound })).collect()
 }
 
-fn faster_spring(results: &Results, workload: Workload) -> Contender {
-    let rate = |contender| results.get(workload, contender, Rate).map(|runs| Spread::of(runs).median);
-    if rate(SpringByRecord) >= rate(SpringByBatch) { SpringByRecord } else { SpringByBatch }
+fn fastest_spring(results: &Results, workload: Workload) -> Option<Contender> {
+    let rate = |contender| Some((contender, Spread::of(results.get(workload, contender, Rate)?).median));
+    let tuned = [SpringByRecord, SpringByBatch, SpringSmallHeap].into_iter().filter_map(rate);
+    tuned.max_by(|(_, one), (_, other)| one.total_cmp(other)).map(|(contender, _)| contender)
 }
 
 /// In Markdown.

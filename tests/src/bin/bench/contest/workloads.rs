@@ -65,9 +65,10 @@ impl Workload {
 
     pub fn contenders(self) -> Vec<Contender> {
         use Contender::*;
+        let java = [SpringByRecord, SpringByBatch, SpringSmallHeap, SpringDefaults, Textbook];
         match self {
-            Self::NoFailures => vec![Nixie, Bare, SpringByRecord, SpringByBatch, SpringDefaults, Textbook],
-            Self::OnePercent | Self::TenPercent => vec![Nixie, SpringByRecord, SpringByBatch, SpringDefaults, Textbook],
+            Self::NoFailures => [&[Nixie, Bare][..], &java].concat(),
+            Self::OnePercent | Self::TenPercent => [&[Nixie][..], &java].concat(),
             Self::SlowService => vec![Nixie, ParallelConsumer, SpringByRecord],
             Self::StartUp => vec![Nixie, SpringDefaults, Textbook],
             Self::Languages => vec![RustStarter, TypeScriptStarter, PythonStarter],
