@@ -31,6 +31,8 @@ fn a_second_signal_stops_at_once() {
     wait_until("the call", || service.count() == 1);
     nixie.signal("INT");
     nixie.wait_for_log("stopping");
+    // Sooner, it would be taken for an echo of the first.
+    std::thread::sleep(Duration::from_millis(100));
     nixie.signal("INT");
     assert_has(&nixie.wait().expect_status(1).stderr, &["stopped at once"]);
     assert!(rig.commits()[0] <= 0);
