@@ -1,5 +1,7 @@
 //! librdkafka's mock cluster, on loopback. It has no admin calls, and keeps only 5 MiB of each partition.
 
+use std::mem::ManuallyDrop;
+
 use anyhow::{Context, Result};
 use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
@@ -9,8 +11,8 @@ use super::reporter::Reporter;
 use super::{Settings, raw};
 
 pub struct Embedded {
-    /// The cluster lives as long as this client.
-    owner: BaseProducer<Reporter>,
+    /// The cluster lives as long as this client. Clients that are still closing would report its end as trouble.
+    owner: ManuallyDrop<BaseProducer<Reporter>>,
 }
 
 impl Embedded {
@@ -20,7 +22,7 @@ impl Embedded {
             .create_with_context(Reporter::quiet())
             .context("cannot start the embedded broker")?;
         raw::let_mock_groups_form_at_once(owner.client());
-        Ok(Self { owner })
+        Ok(Self { owner: ManuallyDrop::new(owner) })
     }
 
     pub fn settings(&self) -> Settings {

@@ -44,7 +44,6 @@ pub struct Options {
 }
 
 struct Demo {
-    /// Dropped first, or it would report the embedded broker's end as trouble.
     producer: Producer,
     cluster: Arc<Cluster>,
     route: Arc<Route>,
