@@ -35,6 +35,25 @@ fn a_reader_cannot_act_and_an_operators_name_goes_into_the_audit() {
 }
 
 #[test]
+fn only_what_serves_or_checks_the_console_needs_the_variables_of_its_tokens() {
+    let rig = Rig::new("tokenless", 1);
+    rig.configure(&format!("{NEEDS_NUMBER}[admin]\noperators.on-call = '${{ON_CALL_TOKEN}}'"));
+    for (command, status) in
+        [("topics --create", 0), ("status", 0), ("dlt stats", 0), ("run", 2), ("console", 2), ("check", 2)]
+    {
+        assert_eq!(
+            rig.run(&words(command), status).stderr.contains("ON_CALL_TOKEN is not set"),
+            status == 2,
+            "{command}"
+        );
+    }
+    let mut console = rig.spawn_with(&[("ON_CALL_TOKEN", OPERATOR)], &["console"]);
+    let api = Api::new(&console.console(), Some(OPERATOR));
+    assert_eq!(api.get("/session")["may_act"], true);
+    api.with_header("authorization", "").refusal("/letters", None, 401);
+}
+
+#[test]
 fn other_sites_and_foreign_host_names_are_refused() {
     let rig = Rig::new("sites", 1);
     rig.configure(NEEDS_NUMBER);

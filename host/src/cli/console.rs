@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use super::dlt::Scope;
 use super::signals::Signals;
 use super::{Misconfigured, print};
-use crate::config::{Admin, Listen};
+use crate::config::{Admin, Config, Listen};
 use crate::console::{Backend, Console, Station};
 use crate::telemetry::{Phase, Telemetry};
 use crate::{admin, fleet};
@@ -26,7 +26,7 @@ pub struct Options {
 
 pub async fn console(path: &Path, Options { listen, scope }: Options) -> Result<()> {
     let (desk, config) = scope.open_with_config(path)?;
-    let admin = config.as_ref().map_or_else(Admin::from_environment, |config| Ok(config.admin.clone()));
+    let admin = if config.is_some() { Config::load(path).map(|whole| whole.admin) } else { Admin::from_environment() };
     // `console = false` is for the instances that share the config.
     let admin = Admin { console: true, ..admin.map_err(Misconfigured)? };
     let telemetry = Telemetry::start(&desk.tracing, true, None).await.map_err(Misconfigured)?;

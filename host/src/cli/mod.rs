@@ -112,9 +112,9 @@ impl Arguments {
         match self.command {
             Command::Demo(options) => demo::demo(options).await?,
             Command::Init(options) => init::init(path, &options)?,
-            Command::Run(options) => run::run(path, load(path)?, options).await?,
+            Command::Run(options) => run::run(path, load_whole(path)?, options).await?,
             Command::Console(options) => console::console(path, options).await?,
-            Command::Check(options) => return check::check(load(path)?, options).await,
+            Command::Check(options) => return check::check(load_whole(path)?, options).await,
             Command::Topics(options) => topics::topics(load(path)?, options).await?,
             Command::Status(options) => fleet::status(load(path)?, options).await?,
             Command::Pause(options) => fleet::pause(path, options).await?,
@@ -133,7 +133,14 @@ impl Arguments {
 }
 
 fn load(path: &Path) -> Result<(Config, Settings), Misconfigured> {
-    let config = Config::load(path).map_err(Misconfigured)?;
+    with_settings(Config::load_without_tokens(path).map_err(Misconfigured)?, path)
+}
+
+fn load_whole(path: &Path) -> Result<(Config, Settings), Misconfigured> {
+    with_settings(Config::load(path).map_err(Misconfigured)?, path)
+}
+
+fn with_settings(config: Config, path: &Path) -> Result<(Config, Settings), Misconfigured> {
     let settings = Settings::new(&config.kafka).map_err(|error| error.context(path.display().to_string()));
     Ok((config, settings.map_err(Misconfigured)?))
 }

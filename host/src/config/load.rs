@@ -18,10 +18,29 @@ const COMMON_OVERRIDES: [&str; 3] = ["NIXIE_KAFKA__BROKERS", "NIXIE_ADMIN__LISTE
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
+        Self::load_edited(path, |_| {})
+    }
+
+    /// For a command that serves no console, whose user need not know its tokens.
+    pub fn load_without_tokens(path: &Path) -> Result<Self> {
+        Self::load_edited(path, |tree| {
+            if let Some(Value::Object(admin)) = tree.get_mut("admin") {
+                admin.retain(|key, _| key != "readers" && key != "operators");
+            }
+        })
+    }
+
+    fn load_edited(path: &Path, edit: fn(&mut Value)) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
-            anyhow!("cannot read {}: {error}; name a UTF-8 TOML or YAML file with --config", path.display())
+            let mend = "name a UTF-8 TOML or YAML file with --config, or make one with `nixie init`";
+            anyhow!("cannot read {}: {error}; {mend}", path.display())
         })?;
-        Self::parse(&text, path, &environment()).with_context(|| path.display().to_string())
+        let load = || {
+            let mut tree = tree_of(&text, path)?;
+            edit(&mut tree);
+            Self::of_tree(tree, path, &environment())
+        };
+        load().with_context(|| path.display().to_string())
     }
 
     pub fn is_yaml(path: &Path) -> bool {
@@ -29,11 +48,10 @@ impl Config {
     }
 
     pub fn parse(text: &str, path: &Path, environment: &Environment) -> Result<Self> {
-        // The YAML parser takes a byte order mark for the start of another document.
-        let text = text.trim_start_matches('\u{feff}');
-        let file =
-            if Self::is_yaml(path) { Figment::from(Yaml::string(text)) } else { Figment::from(Toml::string(text)) };
-        let mut tree: Value = file.extract().map_err(explain::syntax)?;
+        Self::of_tree(tree_of(text, path)?, path, environment)
+    }
+
+    fn of_tree(mut tree: Value, path: &Path, environment: &Environment) -> Result<Self> {
         expand_variables(&mut tree, "", environment)?;
         let mut config: Self = extract(&mut tree, environment)?;
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -71,6 +89,14 @@ impl Admin {
         checks::check_admin(&admin)?;
         Ok(admin)
     }
+}
+
+fn tree_of(text: &str, path: &Path) -> Result<Value> {
+    // The YAML parser takes a byte order mark for the start of another document.
+    let text = text.trim_start_matches('\u{feff}');
+    let file =
+        if Config::is_yaml(path) { Figment::from(Yaml::string(text)) } else { Figment::from(Toml::string(text)) };
+    file.extract().map_err(explain::syntax)
 }
 
 fn environment() -> Environment {
