@@ -147,6 +147,17 @@ fn a_record_that_kafka_refuses_stays_open_and_holds_back_its_key_alone() {
 }
 
 #[test]
+fn a_dry_run_calls_no_service_and_does_not_take_that_for_a_missing_grant() {
+    let (rig, service) = (Rig::new("dry-http", 1), Service::start(|_| Reply::now(404)));
+    configure_http(&rig, &service, "");
+    rig.produce_values(["gone"]);
+    rig.catch_up();
+    let ended = rig.run(&words("dlt redrive --to route --json"), 0);
+    assert_eq!(of_kind(&ended.json_lines(), "letter")[0]["prediction"]["outcome"], "unknown");
+    assert_eq!((ended.stderr.as_str(), service.count()), ("", 1));
+}
+
+#[test]
 fn only_the_group_that_failed_takes_a_redrive_and_its_output_is_anybodys() {
     let (rig, service) = (Rig::new("addressed", 1), Service::start(|_| Reply::now(200)));
     rig.configure_probe(&format!(

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Letter;
 use super::plan::{Parcel, Target};
-use crate::plugin::{Plugins, Seat};
+use crate::plugin::{Denials, Plugins, Seat};
 use crate::record::{Record, Redrive, Role};
 
 /// For all the letters together.
@@ -34,7 +34,8 @@ impl Oracle {
     /// From the plugins that each route has now.
     pub fn new(live: BTreeMap<String, Result<Arc<Plugins>>>) -> Self {
         let offline = |live: Arc<Plugins>| {
-            let [processor, classifier] = Role::ALL.map(|role| Seat::of(live.seat(role).live().map(|it| it.offline())));
+            let [processor, classifier] =
+                Role::ALL.map(|role| Seat::of(live.seat(role).live().map(|it| it.offline(Denials::AreExpected))));
             Plugins::new(processor, classifier)
         };
         let unloaded = |error| format!("its plugins do not load here: {error:#}");

@@ -23,6 +23,14 @@ use crate::config::{HttpOrigin, PluginConfig};
 /// A request times out this long before its call does, so that the plugin can say what happened.
 const MAX_HEAD_START: Duration = Duration::from_millis(200);
 
+/// What a denied request means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Denials {
+    /// A grant is missing, and the log says which.
+    AreFaults,
+    AreExpected,
+}
+
 pub struct Outbound {
     allowed: Vec<HttpOrigin>,
     client: Client<HttpsConnector<HttpConnector>, Patient>,
@@ -82,7 +90,9 @@ impl WasiHttpHooks for Call {
             .filter(|outbound| origin.as_ref().is_some_and(|origin| outbound.allowed.contains(origin)));
         let Some(Outbound { client, .. }) = outbound else {
             let log = &self.grants.log;
-            if let Some(admitted) = log.throttle.admit() {
+            if self.grants.denials == Denials::AreFaults
+                && let Some(admitted) = log.throttle.admit()
+            {
                 let (route, plugin, origin) = (&log.route, &log.plugin, origin.as_ref().map(HttpOrigin::as_str));
                 let mend = "name the origin in `allow_http`; a shadow, `try` and `backtest` also need --allow-http";
                 tracing::warn!(route, plugin, origin, mend, suppressed = admitted.suppressed, "HTTP call denied");

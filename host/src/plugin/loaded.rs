@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::conduct::Conduct;
-use super::http::Outbound;
+use super::http::{Denials, Outbound};
 use super::instance::{Instance, SettingsRefused, Turn};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
@@ -60,12 +60,12 @@ impl Plugin {
         let origins: Vec<_> = config.allow_http.iter().map(HttpOrigin::as_str).collect();
         let identity = serde_json::json!([label, config.settings, config.timeout.millis(), memory, origins]);
         let (route, log, telemetry) = (route.clone(), Arc::new(log), runtime.telemetry.clone());
-        let (ticker, turnstile) = (runtime.ticker.clone(), Turnstile::default());
+        let (ticker, turnstile, denials) = (runtime.ticker.clone(), Turnstile::default(), Denials::AreFaults);
         let plugin = Self {
             label: label.into(),
             component: component.clone(),
             identity: sha256(identity.to_string().as_bytes()),
-            grants: Arc::new(Grants { timeout, memory, route, http, log, telemetry, ticker, turnstile }),
+            grants: Arc::new(Grants { timeout, memory, route, http, denials, log, telemetry, ticker, turnstile }),
             conduct: Conduct::default(),
             settings: serde_json::to_string(&config.settings)?,
             idle: Pool::default(),
@@ -79,7 +79,7 @@ impl Plugin {
     }
 
     /// A copy for rehearsals, with instances of its own and no HTTP.
-    pub fn offline(&self) -> Arc<Self> {
+    pub fn offline(&self, denials: Denials) -> Arc<Self> {
         let Grants { timeout, memory, ref route, ref log, ref telemetry, ref ticker, .. } = *self.grants;
         let (route, log, telemetry, ticker) = (route.clone(), log.clone(), telemetry.clone(), ticker.clone());
         let turnstile = Turnstile::default();
@@ -87,7 +87,7 @@ impl Plugin {
             label: self.label.clone(),
             component: self.component.clone(),
             identity: self.identity.clone(),
-            grants: Arc::new(Grants { timeout, memory, route, http: None, log, telemetry, ticker, turnstile }),
+            grants: Arc::new(Grants { timeout, memory, route, http: None, denials, log, telemetry, ticker, turnstile }),
             conduct: Conduct::default(),
             settings: self.settings.clone(),
             idle: Pool::default(),

@@ -29,6 +29,7 @@ mod ticker;
 mod turnstile;
 
 pub use component::{Component, MAX_COMPONENT_BYTES, Source};
+pub use http::Denials;
 pub use inspect::Inspection;
 pub use loaded::Plugin;
 pub use roles::{Attempt, Plugins};

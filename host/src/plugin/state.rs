@@ -9,7 +9,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::deadline::Stopwatch;
-use super::http::Outbound;
+use super::http::{Denials, Outbound};
 use super::limits::Budget;
 use super::log::{LogStream, PluginLog};
 use super::ticker::Ticker;
@@ -30,6 +30,7 @@ pub struct Grants {
     /// For its outputs.
     pub route: Arc<Route>,
     pub http: Option<Outbound>,
+    pub denials: Denials,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
     pub ticker: Ticker,

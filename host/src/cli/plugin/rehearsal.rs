@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Candidate;
 use crate::cli::Misconfigured;
 use crate::config::{HttpOrigin, Route};
-use crate::plugin::{Plugin, Plugins, Runtime, Seat};
+use crate::plugin::{Denials, Plugin, Plugins, Runtime, Seat};
 use crate::record::{Failure, Judgement, Output, Record, Role};
 use crate::route::Terms;
 
@@ -59,7 +59,9 @@ impl Rehearsal {
 
     /// One of the route's own plugins takes a role that the candidate lacks.
     pub fn cast(&mut self, role: Role, plugin: Option<&Arc<Plugin>>) {
-        let seat = Seat::of(plugin.map(|plugin| if self.may_call_out { plugin.clone() } else { plugin.offline() }));
+        let seat = Seat::of(
+            plugin.map(|plugin| if self.may_call_out { plugin.clone() } else { plugin.offline(Denials::AreFaults) }),
+        );
         match role {
             Role::Processor => self.plugins.processor = seat,
             Role::Classifier => self.plugins.classifier = seat,

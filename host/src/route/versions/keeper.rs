@@ -13,7 +13,7 @@ use super::{Configured, REFUSED, ROLLED_BACK, SWAPPED, Started, Terms, Version};
 use crate::clock::now;
 use crate::control::{Board, Ending, Entry, Release, Stage};
 use crate::fleet::{Control, Unfetched};
-use crate::plugin::{Component, Plugins, Runtime, Shadow};
+use crate::plugin::{Component, Denials, Plugins, Runtime, Shadow};
 use crate::record::{Millis, Role};
 
 /// While there are releases: for one that has failed its trial, and for the end of a probation.
@@ -207,7 +207,7 @@ impl Keeper {
             return Some(running);
         }
         let [processor, classifier] = Role::ALL.map(|role| started.plugin(role).cloned());
-        let classifier = classifier.or_else(|| live.classifier.live().map(|live| live.offline()));
+        let classifier = classifier.or_else(|| live.classifier.live().map(|live| live.offline(Denials::AreExpected)));
         let route = &under.route.name;
         let shadow = Shadow::start(route, processor, classifier);
         let shadow =
