@@ -15,7 +15,7 @@ const STATIC_MEMBER: &str = "\n[kafka.properties]\n'group.instance.id' = 'one'";
 
 #[test]
 fn kill_9_under_load_loses_nothing() {
-    const COUNT: usize = 20_000;
+    const COUNT: usize = 30_000;
     let rig = Rig::new("killed", 3);
     let service = Service::start(|request| {
         match (request.body.parse::<usize>().unwrap() % 50, request.header("nixie-attempt")) {
@@ -44,11 +44,12 @@ fn kill_9_under_load_loses_nothing() {
     };
     for _ in 0..5 {
         let (calls, nixie) = (service.count(), rig.start());
-        wait_until("more calls", || service.count() > calls + 2500);
+        // With no commit there would be nothing to check.
+        wait_until("a commit", || rig.commits().iter().any(|commit| *commit > 0));
+        wait_until("more calls", || service.count() > COUNT.min(calls + 2500));
         drop(nixie);
         assert_eq!(unaccounted(true), [""; 0]);
     }
-    assert!(rig.commits().iter().sum::<i64>() > 0, "nothing was committed between the kills");
     rig.catch_up();
     assert_eq!((unaccounted(false), rig.commits().iter().sum()), (Vec::new(), COUNT as i64));
     let parked: BTreeSet<_> =
