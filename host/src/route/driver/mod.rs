@@ -56,6 +56,8 @@ pub struct Driver {
     calls: Calls,
     writes: FuturesUnordered<BoxFuture<'static, Sent>>,
     observers: Vec<Box<dyn Observer>>,
+    /// Of the latest call that failed as in an outage.
+    last_error_type: String,
     looked_at: Millis,
     recommitted_at: Millis,
     doubt: stall::Doubt,
@@ -96,6 +98,7 @@ impl Driver {
             calls: Calls::new(),
             writes: FuturesUnordered::new(),
             observers: observers.collect(),
+            last_error_type: String::new(),
             looked_at: 0,
             recommitted_at: 0,
             doubt: stall::Doubt::default(),
@@ -196,7 +199,7 @@ impl Driver {
         self.looked_at = now;
         let obstacles = &self.machine.obstacles(now);
         let holds = &Vec::from_iter(Hold::ALL.into_iter().filter(|hold| self.machine.is_held(*hold)));
-        let complaints = &observers::complaints(holds, obstacles, &self.gaps, &self.writer);
+        let complaints = &observers::complaints(holds, &self.last_error_type, obstacles, &self.gaps, &self.writer);
         let is_first = self.machine.assigned().any(|id| (id.topic, id.index) == (0, 0));
         let status =
             Status { now, is_first, holds, obstacles, gaps: &self.gaps, complaints, plugins: &self.version.plugins };

@@ -46,13 +46,14 @@ impl Observer for Report {
 
 pub fn complaints(
     holds: &[Hold],
+    last_error_type: &str,
     obstacles: &[Obstacle],
     gaps: &BTreeMap<PartitionId, Gap>,
     writer: &Writer,
 ) -> Vec<Complaint> {
     let obstacles = obstacles.iter().map(|obstacle| of_obstacle(obstacle, writer));
     let gaps = gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold));
-    holds.iter().copied().map(of_hold).chain(obstacles).chain(gaps).collect()
+    holds.iter().map(|hold| of_hold(*hold, last_error_type)).chain(obstacles).chain(gaps).collect()
 }
 
 fn log(route: &Route, Complaint { problem, record, cause }: &Complaint) {
@@ -75,12 +76,14 @@ fn of_gap(gap: &Gap, policy: OutOfRange) -> Complaint {
     Complaint { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.mend()) }
 }
 
-fn of_hold(hold: Hold) -> Complaint {
+/// A failure's message is left out, since it may quote the record.
+fn of_hold(hold: Hold, last_error_type: &str) -> Complaint {
+    let outage = format!(
+        "calls fail as in an outage, the last with `{last_error_type}`, so only probes are made and nothing is parked; \
+         mend the service"
+    );
     let (headline, cause) = match hold {
-        Hold::Breaker => (
-            "breaker is open",
-            "calls fail as in an outage, so only probes are made and nothing is parked; mend the service",
-        ),
+        Hold::Breaker => ("breaker is open", &*outage),
         Hold::Flood => (
             "flood limit holds the route",
             "too many records were parked or skipped; swap in a mended plugin, or mend the cause and run `nixie resume`",
