@@ -1,6 +1,7 @@
 //! The console's JSON API.
 
 use nixie_tests::{Api, Nixie, Record, Rig, component, wait_for, wait_until};
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{NEEDS_NUMBER, assert_has, column, words};
@@ -54,6 +55,8 @@ fn it_tells_what_the_commands_tell_and_pages_stay_put_while_letters_come() {
     ] {
         assert_has(&api.refusal(path, None, status), &[cause]);
     }
+    let (status, answer) = api.send(Method::GET, "/api/v1/batches", None);
+    assert!(status == 405 && answer.starts_with(r#"{"error":"this path does not take"#), "{status} {answer}");
 }
 
 #[test]
@@ -65,6 +68,14 @@ fn a_batch_takes_only_what_its_dry_run_saw_and_repeats_nothing() {
     let counts = ["letters", "changed", "would_succeed", "would_fail"].map(|name| dry_run[name].as_u64().unwrap());
     assert_eq!((counts, &dry_run["examples"][0]["before"]), ([3, 2, 2, 1], &json!(r#"{"n":"2"}"#)));
     assert_eq!([rig.kafka.count(&rig.topic("DLT.audit")), rig.kafka.count(&rig.topic("out"))], [0, 0]);
+
+    let has_warning = |fix: (&str, &str)| {
+        let order =
+            json!({ "action": "redrive", "filter": { "id": "api-batch.DLT:0:0" }, "to": "route", fix.0: fix.1 });
+        column(api.post("/dry-runs", &order, 200)["warnings"].as_array().unwrap(), "code").contains(&"shape".into())
+    };
+    let fixes = [("jq", ".n = 1"), ("jq", ".n"), ("jq", "[.]"), ("value", r#"{"n": 1,,}"#)];
+    assert_eq!(fixes.map(has_warning), [false, true, true, true]);
 
     rig.produce([Record::keyed("unseen", r#"{"n":"9"}"#)]);
     rig.expect("DLT", 4);
@@ -120,6 +131,8 @@ fn no_order_runs_a_command_reads_a_secret_or_harms_the_process() {
     for (fields, status, cause) in [
         (json!({ "pipe": format!("touch {}", rig.path("ran").display()) }), 400, "unknown field `pipe`"),
         (json!({ "filter": { "id": [] } }), 400, "one or more"),
+        (json!({ "snapshot": null }), 400, "snapshot: invalid type: null"),
+        (json!({ "jq": null }), 400, "jq: invalid type: null"),
         (json!({ "filter": { "message": "" } }), 400, "only a key may be empty"),
         (json!({ "filter": { "kye": "key-0" } }), 400, "no filter `kye`"),
         (json!({ "value": "{}" }), 400, "for one letter"),

@@ -61,7 +61,8 @@ async fn admit(console: &Console, mut request: Request, next: Next) -> Answer {
         return sign_in(access, request).await;
     }
     let Some(caller) = access.caller(headers) else {
-        let refusal = Refusal::new(StatusCode::UNAUTHORIZED, "this needs a token; send `Authorization: Bearer TOKEN`");
+        let cause = "this needs a token from `admin.readers` or `admin.operators`; send `Authorization: Bearer TOKEN`";
+        let refusal = Refusal::new(StatusCode::UNAUTHORIZED, cause);
         let asked = if is_page { sign_in_page("") } else { refusal.into_response() };
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], asked).into_response());
     };

@@ -77,9 +77,11 @@ impl Console {
             .route("/batches/{batch}", get(batches::progress))
             .route("/batches/{batch}/stop", post(batches::stop));
         let unknown = "there is nothing at this path; /api/v1/openapi.yaml lists the API";
+        let unfit = "this path does not take that method; /api/v1/openapi.yaml lists the API";
         pages::router()
             .nest("/api/v1", api)
             .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, unknown))
+            .method_not_allowed_fallback(async move || Refusal::new(StatusCode::METHOD_NOT_ALLOWED, unfit))
             .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
             .layer(map_response(refusal::as_json))
             .layer(from_fn_with_state(self.clone(), gate::guard))

@@ -1,7 +1,7 @@
 //! The body that asks for a dry run or a batch. It has no way to name a command.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::access::Caller;
@@ -22,15 +22,20 @@ pub struct Order {
     filter: Map<String, Value>,
     to: Option<To>,
     to_topic: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     jq: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     value: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     value_base64: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     rate: Option<f64>,
     max_redrives: Option<u32>,
     force: Option<bool>,
     keep_going: Option<bool>,
     reason: Option<String>,
     batch: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     snapshot: Option<Snapshot>,
 }
 
@@ -130,6 +135,11 @@ pub fn checked<T, E: std::fmt::Display>(
     check: fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, Refusal> {
     text.as_deref().map(check).transpose().map_err(|mend| Refusal::malformed(format_args!("`{name}`: {mend}")))
+}
+
+/// A script that has failed to get a fix, a rate or a snapshot must not act without it.
+fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 fn require(holds: bool, cause: &str) -> Result<(), Refusal> {

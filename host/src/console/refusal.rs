@@ -76,5 +76,7 @@ pub async fn as_json(response: Response) -> Response {
     };
     let text = axum::body::to_bytes(response.into_body(), MAX_REJECTION_BYTES).await.unwrap_or_default();
     let mend = "/api/v1/openapi.yaml says what it takes";
-    Refusal::new(status, format_args!("{}; {mend}", String::from_utf8_lossy(&text))).into_response()
+    let cause =
+        String::from_utf8_lossy(&text).replace("Failed to deserialize the JSON body into the target type: ", "");
+    Refusal::new(status, format_args!("{cause}; {mend}")).into_response()
 }

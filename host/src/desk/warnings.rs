@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 use super::choice::Chosen;
 use super::plan::{Parcel, Plan, Target};
@@ -13,6 +14,7 @@ use super::{Desk, Id};
 use crate::config::backlog_group;
 use crate::kafka::{Found, usual_partitions};
 use crate::letter::{Action, State, redrive};
+use crate::record::Content;
 
 /// Of each source, in the search for newer records.
 const MAX_SEARCHED: i64 = 5_000_000;
@@ -60,6 +62,7 @@ pub fn of_plan(plan: &Plan) -> Vec<Warning> {
         Warning::about("repeated", "it has been redriven already, so its work may be done twice", redriven),
         among(plan, "arrived", "it is on the target already, so it is only recorded as redriven", |parcel| parcel.arrived_at.is_some()),
         among(plan, "unchanged", "the value is unchanged, so it fails again unless the cause was mended elsewhere", |parcel| parcel.fixed.is_none()),
+        among(plan, "shape", "the value was a JSON object or array, and the new one is not; in jq, `.a = 1` sets a field and keeps the rest", loses_shape),
         among(
             plan,
             "partitions",
@@ -115,6 +118,15 @@ pub fn of_cluster(desk: &Desk, plan: &Plan, target: &Target) -> Vec<Warning> {
         }
     }
     warnings.into_iter().flatten().collect()
+}
+
+fn loses_shape(parcel: &Parcel) -> bool {
+    let bracket = |content: &Content| {
+        let value = content.value()?;
+        let first = *value.trim_ascii_start().first().filter(|first| b"{[".contains(first))?;
+        serde_json::from_slice::<IgnoredAny>(value).ok().map(|_| first)
+    };
+    parcel.fixed.as_ref().is_some_and(|fixed| bracket(&parcel.original).is_some_and(|old| bracket(fixed) != Some(old)))
 }
 
 fn among(plan: &Plan, code: &'static str, problem: &str, is_affected: impl Fn(&Parcel) -> bool) -> Option<Warning> {
