@@ -1,16 +1,32 @@
 // A batch at work, and how it has ended.
 
 import { get, live, post, segment } from "./api.js";
-import { card, control, empty, facts, fill, h, heading, link, mono, notice, problem, sentence, url } from "./dom.js";
+import {
+  card,
+  control,
+  empty,
+  facts,
+  fill,
+  h,
+  heading,
+  link,
+  mono,
+  muted,
+  notice,
+  problem,
+  sentence,
+  url,
+} from "./dom.js";
 import { warningList } from "./dry-run.js";
 import { count, counted, time } from "./words.js";
 
 const PAST = { redrive: "redriven", discard: "discarded", quarantine: "quarantined" };
+const LATER = "A record that fails later is not counted here. It comes back among the open letters.";
 // Each with whether it leaves work undone.
 const COUNTS = [
   ["done_before", "Done by an earlier run", false],
   ["taken", "Taken by another run", false],
-  ["parked_again", "Parked again so far", true],
+  ["parked_again", "Parked again before its end", true],
   ["refused", "Refused by Kafka", true],
   ["uncertain", "Uncertain", true],
   ["held_back", "Held behind their key", true],
@@ -34,6 +50,7 @@ export function batchPage(session, name) {
     ];
     return [
       batch.ended_at && ending(batch),
+      batch.outcome?.done > 0 && batch.action === "redrive" && muted(LATER),
       progress(batch, batch.ended_at ? links : stop),
       warningList(batch.warnings),
     ];

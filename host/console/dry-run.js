@@ -34,10 +34,13 @@ export function warningList(warnings) {
 }
 
 function forecast({ letters, changed, would_succeed, would_fail, unknown }) {
-  return figures([
-    [`${count(changed)} of ${count(letters)}`, "get a new value"],
+  const predicted = [
     [count(would_succeed), "would succeed", would_succeed ? "good" : "plain"],
     [count(would_fail), "would fail again", would_fail ? "bad" : "plain"],
+  ];
+  return figures([
+    [`${count(changed)} of ${count(letters)}`, "get a new value"],
+    ...(unknown < letters ? predicted : []),
     [count(unknown), "cannot be predicted"],
   ]);
 }

@@ -1,5 +1,6 @@
 // The filters of a view. They live in its URL, under the API's names.
 
+import { segment } from "./api.js";
 import { h, link, mono, url } from "./dom.js";
 import { clock, counted } from "./words.js";
 
@@ -60,7 +61,10 @@ export function filterBar(session, path, filters, usualState) {
   const search = h("input", { type: "search", placeholder, "aria-label": placeholder, value: filters.search?.[0] });
   const onsubmit = (event) => {
     event.preventDefault();
-    go({ search: search.value.trim() });
+    const text = search.value.trim();
+    const isLetter = session.topics.includes(text.replace(/:\d+:\d+$/, "")) && !session.topics.includes(text);
+    if (isLetter && path === "/letters") location.assign(`/letters/${segment(text)}`);
+    else go({ search: text });
   };
   const rest = Object.entries(filters).filter(([name]) => name !== "search" && !isInMenu(name));
   return [

@@ -104,5 +104,5 @@ export function letterColumns(session) {
 
 // The last part of a topic's name tells a route's topics apart.
 function shortened(id) {
-  return id.slice(id.lastIndexOf(".") + 1);
+  return id.replace(/^.*\./, "…");
 }

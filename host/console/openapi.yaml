@@ -263,7 +263,7 @@ components:
         key: { $ref: "#/components/schemas/Texts" }
         message: { type: string, description: "A part of the message, or of its cluster" }
         trace_id: { type: string }
-        search: { type: string, description: A key or a trace id }
+        search: { type: string, description: "A key, or a trace id or at least 8 digits of its start" }
         route: { type: string }
         topic: { type: string, description: The one that the letter lies on }
         group: { type: string }

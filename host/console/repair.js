@@ -40,7 +40,12 @@ function form(order, verb, route, edit) {
     const kept = Object.fromEntries(KEPT_IN_URL.map((name) => [name, values.get(name)]));
     history.replaceState(null, "", url("/repair", { ...filtersInUrl(), ...kept }));
   };
-  const oninput = () => {
+  const oninput = ({ target }) => {
+    // The reason changes nothing that a dry run shows.
+    if (asked && target.name === "reason") {
+      asked.reason = target.value || undefined;
+      return;
+    }
     asked = null;
     fill(result);
   };

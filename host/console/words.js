@@ -1,7 +1,7 @@
 // Numbers, times, states and values, as people read them.
 
 import { segment } from "./api.js";
-import { badge, h, link, mono, muted } from "./dom.js";
+import { badge, h, link, muted } from "./dom.js";
 
 const UNITS = [
   ["d", 86_400_000],
@@ -17,7 +17,7 @@ const MAX_INDENT = 40;
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const stateBadge = (state) => badge(STATE_TONES[state] ?? "plain", state);
-export const letterLink = (id, text = id) => link(`/letters/${segment(id)}`, mono(text));
+export const letterLink = (id, text = id) => link(`/letters/${segment(id)}`, h("span.mono", { title: id }, text));
 export const pluginLabel = (label) => h("span.mono", { title: label }, label.replace(DIGEST, "@$1"));
 
 export function rate(perSecond) {

@@ -1,6 +1,6 @@
 //! The console's pages, in headless Chromium.
 
-use nixie_tests::{Browser, Record, Reply, Rig, Service};
+use nixie_tests::{Api, Browser, Record, Reply, Rig, Service, wait_until};
 use serde_json::json;
 
 use crate::{NEEDS_NUMBER, words};
@@ -43,10 +43,15 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.fill("//input", TOKEN);
     browser.press("Sign in");
     browser.expect(&["2 letters", "DESERIALIZE", "Parked over time"]);
+    browser.fill("//input[@type='search']", "pages.DLT:0:0");
+    browser.press("Search");
+    browser.expect(&["no JSON", "Edit and redrive"]);
+    browser.open(&format!("http://{}/letters?class=corrupt&search={}", nixie.admin(), &TRACE[..8]));
+    browser.expect(&["1 letter\n"]);
     browser.fill("//input[@type='search']", TRACE);
     browser.press("Search");
+    wait_until("the search", || browser.evaluate("location.search") == format!("?class=corrupt&search={TRACE}"));
     browser.expect(&["1 letter\n"]);
-    assert_eq!(browser.evaluate("location.search"), format!("?class=corrupt&search={TRACE}"));
     assert_text_stayed_text(&browser);
 
     browser.press("DLT:0:1");
@@ -59,9 +64,9 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.expect(&["Redrive 1 letter anyway"]);
     browser.fill("//textarea", &value("7"));
     assert!(!browser.text().contains("anyway"), "a dry run outlives its form");
-    browser.fill("//input[@name='reason']", MARKUP);
     browser.press("Dry run");
     browser.expect(&["-   \"n\": \"seven\"", "+   \"n\": 7"]);
+    browser.fill("//input[@name='reason']", MARKUP);
     assert_text_stayed_text(&browser);
     assert_eq!(rig.kafka.count("pages.DLT.audit"), 0);
 
@@ -95,7 +100,7 @@ fn a_held_route_stands_out_with_its_cause_and_its_mend() {
     rig.produce_values(["a"]);
     let (mut nixie, browser) = (rig.start(), Browser::start());
     browser.open(&format!("http://{}/", nixie.admin()));
-    browser.expect(&["0 of 1", "breaker open", "mend the service", "night-team", "held-page.retry.2"]);
+    browser.expect(&["0 of 1", "breaker open", "http.401", "mend the service", "night-team", "held-page.retry.2"]);
     browser.press("Pause");
     browser.fill("//input[@name='reason']", MARKUP);
     browser.press("Pause");
@@ -110,8 +115,10 @@ fn the_demo_serves_all_that_it_says_to_try() {
     let (mut demo, browser) = (rig.spawn(&words("demo --serve")), Browser::start());
     browser.open(&format!("http://{}/", demo.console()));
     browser.expect(&["2 of 2"]);
+    let api = Api::new(&demo.console(), None);
+    wait_until("letters to repair", || api.get("/letters?message=/ms")["total"].as_u64() > Some(1));
     browser.press("Letters");
-    browser.click("//a[@class='cluster']");
+    browser.click("//a[@class='cluster'][contains(., '/ms')]");
     browser.expect(&["Error type\nVALIDATION"]);
     browser.press("Redrive all");
     browser.fill("//textarea", ".ms |= tonumber");

@@ -26,6 +26,8 @@ pub struct Lookout {
     survey: Option<(Survey, Instant)>,
     watches: BTreeMap<String, Watch>,
     last: Option<(Value, Instant)>,
+    /// Each route's last pause or resume. Whoever gave a new one wants to see it at once.
+    orders: Vec<Option<i64>>,
 }
 
 struct Watch {
@@ -75,7 +77,9 @@ pub async fn overview(Ready(backend): Ready) -> Answer {
 
 impl Lookout {
     fn look(&mut self, backend: &Backend) -> Result<&Value> {
-        let last = match self.last.take().filter(|(_, at)| at.elapsed() < FRESH_FOR) {
+        let orders = Vec::from_iter(backend.stations.values().map(|station| station.board().last_order()));
+        let has_news = std::mem::replace(&mut self.orders, orders.clone()) != orders;
+        let last = match self.last.take().filter(|(_, at)| at.elapsed() < FRESH_FOR && !has_news) {
             Some(last) => last,
             None => (json!({ "at": now(), "routes": self.routes(backend)? }), Instant::now()),
         };

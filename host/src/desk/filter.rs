@@ -16,6 +16,8 @@ use crate::letter::{Facts, State};
 use crate::record::{Millis, Origin, is_topic_name};
 
 const CONTEXT_HEADERS: [&str; 3] = ["traceparent", "b3", "x-b3-traceid"];
+/// Fewer would match by chance.
+const MIN_TRACE_DIGITS: usize = 8;
 
 /// A letter's place.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +43,7 @@ pub struct Filter {
     pub message: Option<String>,
     pub keys: Vec<String>,
     pub trace_id: Option<String>,
-    /// A key or a trace id.
+    /// A key, or a trace id or its start.
     pub search: Option<String>,
     pub route: Option<String>,
     /// The one that the letter lies on.
@@ -79,6 +81,8 @@ impl Filter {
             [&facts.processor, &facts.classifier].into_iter().flatten().any(|label| is_of_plugin(label, digest))
         };
         let has_trace = |id: &String| trace_ids(facts, tracing).any(|found| is_trace(&found, id));
+        let is_searched =
+            |text: &str| trace_ids(facts, tracing).any(|found| is_trace(&found, text) || begins_trace(&found, text));
         (self.origins.is_empty() || facts.origin().is_some_and(|origin| self.origins.contains(&(&origin).into())))
             && self.message.as_ref().is_none_or(|part| facts.message.as_ref().is_some_and(|it| says(it, part)))
             && is_among(&self.classes, facts.class.as_deref().map(str::as_bytes))
@@ -89,7 +93,10 @@ impl Filter {
             && self.since.is_none_or(|since| time.is_some_and(|time| time >= since.time(self.now)))
             && self.until.is_none_or(|until| time.is_some_and(|time| time < until.time(self.now)))
             && self.trace_id.as_ref().is_none_or(has_trace)
-            && self.search.as_ref().is_none_or(|text| facts.key.as_deref() == Some(text.as_bytes()) || has_trace(text))
+            && self
+                .search
+                .as_ref()
+                .is_none_or(|text| facts.key.as_deref() == Some(text.as_bytes()) || is_searched(text))
     }
 
     pub fn takes_route(&self, letter: &Letter) -> bool {
@@ -145,14 +152,22 @@ fn says(message: &str, part: &str) -> bool {
     message.contains(part) || masked.contains(part)
 }
 
-/// Either may be a whole W3C or B3 context, and an id may have 64 bits or 128.
 fn is_trace(found: &str, wanted: &str) -> bool {
-    let number = |text: &str| {
-        let mut fields = text.trim().split('-');
-        let id = fields.next().filter(|first| first.len() != 2).or_else(|| fields.next())?;
-        u128::from_str_radix(id, 16).ok().filter(|_| matches!(id.len(), 16 | 32))
-    };
-    found == wanted || number(found).is_some_and(|found| Some(found) == number(wanted))
+    found == wanted || trace_number(found).is_some_and(|found| Some(found) == trace_number(wanted))
+}
+
+/// As a list shows it, with or without its ellipsis.
+fn begins_trace(found: &str, start: &str) -> bool {
+    let start = start.trim_end_matches('…');
+    let is_its = |digits| trace_number(found).is_some_and(|id| id >> (128 - 4 * start.len()) == digits);
+    (MIN_TRACE_DIGITS..32).contains(&start.len()) && u128::from_str_radix(start, 16).is_ok_and(is_its)
+}
+
+/// The text may be a whole W3C or B3 context, and an id may have 64 bits or 128.
+fn trace_number(text: &str) -> Option<u128> {
+    let mut fields = text.trim().split('-');
+    let id = fields.next().filter(|first| first.len() != 2).or_else(|| fields.next())?;
+    u128::from_str_radix(id, 16).ok().filter(|_| matches!(id.len(), 16 | 32))
 }
 
 /// By the start of its digest, with or without what stands before that in the label.
@@ -219,6 +234,13 @@ mod tests {
         }
         assert!(!is_trace(context, "00f067aa0ba902b7"));
         assert!(is_trace("order-7", "order-7") && !is_trace("order-7", "order-8"));
+    }
+
+    #[test]
+    fn a_trace_is_found_by_eight_digits_of_its_start() {
+        let begins = |start| begins_trace("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", start);
+        assert_eq!(["4bf92f35", "4BF92F357", "4bf92f35…"].map(begins), [true; 3]);
+        assert_eq!(["4bf92f3", "4bf92f36", "0e0e4736", "…", ""].map(begins), [false; 5]);
     }
 
     #[test]
