@@ -77,19 +77,22 @@ fn a_typescript_classifier_is_shadowed_promoted_and_rolled_back_on_three_instanc
     more_letters();
     assert_eq!(states(&rig), ["ended"]);
     assert_eq!(Broker::shared().generation("fleet"), generation);
-    assert!(service.count() < COUNT, "the load ended too soon");
+    let called = sorted_numbers(service.requests().into_iter().map(|request| request.body));
+    assert!(called.len() < COUNT, "the load ended too soon");
+    assert_eq!(called.windows(2).find(|pair| pair[0] == pair[1]), None, "a release repeated a call");
+    // From here on a call may repeat: one that fails during a stop is made again.
     fleet.into_iter().for_each(|nixie| drop(nixie.stop()));
     configure_http(&rig, &service, lines);
     rig.catch_up();
 
-    assert_eq!(sorted_numbers(service.requests().into_iter().map(|request| request.body)), Vec::from_iter(0..COUNT));
+    let (good, failed): (Vec<_>, Vec<_>) = (0..COUNT).partition(|number| status(*number) == 200);
+    assert_eq!(sorted_numbers(service.accepted()), good);
     let (letters, skips) = (rig.kafka.read("fleet.DLT"), rig.kafka.read("fleet.DLT.audit"));
     let skipped = skips
         .iter()
         .map(Record::json)
         .inspect(|skip| assert_eq!((&skip["classifier"], &skip["error_type"]), (&json!(new), &json!("http.409"))));
     let skipped = skipped.map(|skip| skip["error_message"].as_str().unwrap().replace("about ", ""));
-    let failed = Vec::from_iter((0..COUNT).filter(|number| status(*number) != 200));
     assert_eq!(sorted_numbers(letters.iter().map(Record::text).chain(skipped)), failed);
     let judged = BTreeSet::from_iter(letters.iter().map(|it| (it.header("x-classifier"), it.header(ERROR_TYPE))));
     assert_eq!(judged, [(&*old, "http.404"), (&old, "http.409"), (&new, "http.404")].into());
