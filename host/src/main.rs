@@ -5,20 +5,18 @@ mod cli;
 mod clock;
 mod config;
 mod console;
-mod control;
-mod delivery;
 mod desk;
 mod fleet;
 mod kafka;
-mod letter;
 mod plugin;
-mod record;
 mod route;
 mod setup;
 mod telemetry;
 
 use std::io::Write;
 use std::process::ExitCode;
+
+use nixie_core::{control, delivery, letter, record};
 
 use cli::{Arguments, Misconfigured};
 use telemetry::LogFormat;

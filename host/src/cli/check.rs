@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::kafka::{Cluster, Settings};
 use crate::plugin::Runtime;
 use crate::route::Configured;
-use crate::setup::{self, Severity, Survey};
+use crate::setup::{self, ClusterSnapshot, Severity};
 use crate::telemetry::Telemetry;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub async fn check((config, settings): (Config, Settings), options: Options) -> 
         plugins.push(Configured::load(&runtime, route).await.map_err(Misconfigured)?);
     }
     let cluster = Cluster::new(settings)?;
-    let survey = Survey::take(&cluster, &config).await?;
+    let survey = ClusterSnapshot::take(&cluster, &config).await?;
 
     let mut findings = setup::of_config(&config);
     findings.extend(setup::of_cluster(&cluster, &config, &survey, config.kafka.create_topics));

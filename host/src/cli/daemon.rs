@@ -13,19 +13,19 @@ use crate::config::{Config, Route};
 use crate::console::{Backend, Console, Station};
 use crate::control::LACKS;
 use crate::desk::Desk;
-use crate::fleet::{self, Control};
-use crate::kafka::{Cluster, Found, TopicSpec};
+use crate::fleet::{self, ControlTopic};
+use crate::kafka::{Cluster, TopicLookup, TopicSpec};
 use crate::plugin::Runtime;
 use crate::record::Role;
-use crate::route::{self, Configured, Keeper, Surroundings};
-use crate::setup::{self, Survey};
+use crate::route::{self, Configured, ReleaseManager, RouteContext};
+use crate::setup::{self, ClusterSnapshot};
 use crate::telemetry::Phase;
 
 const TRIAL_PARTITIONS: i32 = 3;
 
 pub struct Daemon {
-    routes: Vec<(Arc<Route>, Keeper)>,
-    surroundings: Surroundings,
+    routes: Vec<(Arc<Route>, ReleaseManager)>,
+    context: RouteContext,
     console: Arc<Console>,
 }
 
@@ -51,24 +51,24 @@ impl Daemon {
                 tokio::spawn(async move { control.tidy().await });
             }
             let route = Arc::new(config.routes[&name].clone());
-            let keeper = Keeper::start(runtime, configured(&name), control.clone().ok()).await;
+            let keeper = ReleaseManager::start(runtime, configured(&name), control.clone().ok()).await;
             routes.push((route.clone(), keeper.with_context(|| format!("route `{name}`"))?));
             stations.push(Station { route, control, configured: Some(configured(&name)) });
         }
         let served = Vec::from_iter(routes.iter().map(|(route, _)| route.clone()));
         let (desk, telemetry) = (Desk::of_routes(cluster, &served, &config.tracing), runtime.telemetry.clone());
         console.open(Backend::new(desk, Some(config), stations, &telemetry));
-        Ok(Self { routes, surroundings: Surroundings { cluster: cluster.clone(), survey, telemetry }, console })
+        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), survey, telemetry }, console })
     }
 
-    pub fn control(&self, route: &str) -> Option<&Arc<Control>> {
+    pub fn control(&self, route: &str) -> Option<&Arc<ControlTopic>> {
         self.routes.iter().find(|(known, _)| known.name == route)?.1.control()
     }
 
     /// `announce` is called once every route runs.
     pub async fn run(self, until_caught_up: bool, announce: impl FnOnce()) -> Result<()> {
-        let Self { routes, surroundings, console } = self;
-        let Surroundings { cluster, survey, telemetry } = &surroundings;
+        let Self { routes, context, console } = self;
+        let RouteContext { cluster, survey, telemetry } = &context;
         let awaited = routes.iter().filter(|_| until_caught_up);
         let waits = awaited.map(|(route, _)| route::until_caught_up(cluster, survey, route));
         let caught_up = try_join_all(waits.collect::<Result<Vec<_>>>()?);
@@ -79,7 +79,7 @@ impl Daemon {
             let plugins = keeper.versions().borrow().plugins.clone();
             let [processor, classifier] = Role::ALL.map(|role| plugins.label(role));
             tracing::info!(route = route.name, group = route.group(), processor, classifier, "route starts");
-            running.spawn(route::start(&surroundings, &route, keeper, None, stop.subscribe())?);
+            running.spawn(route::start(&context, &route, keeper, None, stop.subscribe())?);
         }
         telemetry.health.enter(Phase::Running);
         announce();
@@ -112,11 +112,11 @@ impl Daemon {
 
 /// Refuses a cluster that cannot serve the config, and creates nixie's own topics. A trial also gets its
 /// sources and outputs.
-pub async fn prepare(cluster: &Cluster, config: &Config, is_trial: bool) -> Result<Survey> {
-    let mut survey = Survey::take(cluster, config).await?;
+pub async fn prepare(cluster: &Cluster, config: &Config, is_trial: bool) -> Result<ClusterSnapshot> {
+    let mut survey = ClusterSnapshot::take(cluster, config).await?;
     for route in config.routes.values().filter(|_| is_trial) {
         for need in survey.needs(route).into_iter().filter(|need| !need.purpose.is_own()) {
-            if let Found::Nothing = survey.found(&need.topic) {
+            if let TopicLookup::Nothing = survey.found(&need.topic) {
                 survey.create(cluster, &need.topic, &TopicSpec::for_trial(TRIAL_PARTITIONS)).await?;
             }
         }

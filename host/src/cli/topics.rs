@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{print, print_json, refuse_errors, table};
 use crate::config::Config;
-use crate::kafka::{Cluster, Found, Settings};
-use crate::setup::{self, Purpose, Survey};
+use crate::kafka::{Cluster, Settings, TopicLookup};
+use crate::setup::{self, ClusterSnapshot, Purpose};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,7 +42,7 @@ struct Group {
 
 pub async fn topics((config, settings): (Config, Settings), options: Options) -> Result<()> {
     let cluster = Cluster::new(settings)?;
-    let mut survey = Survey::take(&cluster, &config).await?;
+    let mut survey = ClusterSnapshot::take(&cluster, &config).await?;
     let mut created = Vec::new();
     if options.create {
         refuse_errors(&setup::of_cluster(&cluster, &config, &survey, true))?;
@@ -75,7 +75,7 @@ pub async fn topics((config, settings): (Config, Settings), options: Options) ->
     print(format_args!("\n{}", table(["ACL ON", "NAME", "OPERATIONS"], on_topics.chain(on_groups))))
 }
 
-fn list(config: &Config, survey: &Survey, created: &[String]) -> Vec<Topic> {
+fn list(config: &Config, survey: &ClusterSnapshot, created: &[String]) -> Vec<Topic> {
     let (specs, mut topics) = (survey.specs(config), Vec::<Topic>::new());
     let takes_letters =
         |topic: &str| config.routes.values().any(|route| route.compensation_topics().any(|it| it == topic));
@@ -95,10 +95,10 @@ fn list(config: &Config, survey: &Survey, created: &[String]) -> Vec<Topic> {
         topics.push(Topic {
             purpose: need.purpose,
             state: match survey.found(&need.topic) {
-                Found::Topic(_) if created.contains(&need.topic) => "created",
-                Found::Topic(_) => "exists",
-                Found::Nothing => "missing",
-                Found::Forbidden => "forbidden",
+                TopicLookup::Topic(_) if created.contains(&need.topic) => "created",
+                TopicLookup::Topic(_) => "exists",
+                TopicLookup::Nothing => "missing",
+                TopicLookup::Forbidden => "forbidden",
             },
             partitions: spec.map(|spec| spec.partitions),
             replicas: spec.map(|spec| spec.replicas),

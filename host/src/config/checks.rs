@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::explain::suggest;
 use super::{Admin, Config, HttpOrigin, PluginConfig, Route};
-use crate::record::{MAX_NAME_BYTES, Then, is_topic_name};
+use crate::record::{FinalAction, MAX_NAME_BYTES, is_topic_name};
 
 const MAX_CONCURRENCY: usize = 4096;
 const MAX_FLOOD_WINDOW: usize = 1_000_000;
@@ -98,13 +98,13 @@ fn check_route(route: &Route) -> Checked {
         require!(flood.max < flood.window, "flood.max", "it could never be passed; write less than `window`");
     }
     for name in route.outputs.keys() {
-        let is_free = Then::from(name.clone()).output().is_some();
+        let is_free = FinalAction::from(name.clone()).output().is_some();
         require!(is_free, format!("outputs.{name}"), "`{name}` is a word of `then`; give the output another name");
     }
     for (class, rule) in &route.on {
         let key = |name| format!("on.{}.{name}", class.name());
         require!(rule.attempts != Some(0), key("attempts"), "write 1 or more");
-        if let Some(output) = rule.then.as_ref().and_then(Then::output) {
+        if let Some(output) = rule.then.as_ref().and_then(FinalAction::output) {
             let mut known = vec!["dead-letter", "quarantine", "skip", "hold"];
             known.extend(route.outputs.keys().map(String::as_str));
             require!(
@@ -180,7 +180,7 @@ fn check_topics(route: &Route) -> Checked {
 
     let mut names: Vec<(String, String)> = route.topics.iter().map(|topic| ("topics".into(), topic.clone())).collect();
     for source in &route.topics {
-        names.extend((1..=rungs).map(|rung| ("retry.topic".into(), route.retry_topic(source, rung))));
+        names.extend((1..=rungs).map(|retry_tier| ("retry.topic".into(), route.retry_topic(source, retry_tier))));
         let parked = [route.dead_letter_topic(source), route.audit_topic(source), route.overflow_topic(source)];
         names.extend(parked.map(|topic| ("dead_letter.topic".into(), topic)));
         names.push(("dead_letter.quarantine".into(), route.quarantine_topic(source)));

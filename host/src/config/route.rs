@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::values::{HttpOrigin, Ratio, Size, Span};
 use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
 use crate::letter::Format;
-use crate::record::{Class, Millis, Role, Then};
+use crate::record::{Class, FinalAction, Millis, Role};
 
 const DAY: u64 = 86_400;
 
@@ -127,7 +127,7 @@ impl PluginConfig {
 
     /// The outputs on which `builtin:rules` parks records.
     pub(super) fn rule_outputs(&self) -> impl Iterator<Item = &str> {
-        let is_output = |name: &&str| Then::from(name.to_string()).output().is_some();
+        let is_output = |name: &&str| FinalAction::from(name.to_string()).output().is_some();
         self.in_rows("rules", "destination").filter(|_| self.builtin() == Some("rules")).filter(is_output)
     }
 }
@@ -157,7 +157,7 @@ pub struct Override {
     /// Whether it goes through the retry topics.
     retry_topics: Option<bool>,
     /// "dead-letter", "quarantine", "skip", "hold" or the name of an output.
-    pub then: Option<Then>,
+    pub then: Option<FinalAction>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

@@ -3,8 +3,8 @@
 use super::{PluginConfig, Route};
 
 impl Route {
-    pub fn retry_topic(&self, source: &str, rung: usize) -> String {
-        self.expand(&self.retry.topic, source).replace("{n}", &rung.to_string())
+    pub fn retry_topic(&self, source: &str, retry_tier: usize) -> String {
+        self.expand(&self.retry.topic, source).replace("{n}", &retry_tier.to_string())
     }
 
     pub fn dead_letter_topic(&self, source: &str) -> String {

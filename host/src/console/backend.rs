@@ -15,11 +15,11 @@ use super::overview::Lookout;
 use super::refusal::Refusal;
 use super::resting::Resting;
 use crate::config::{Config, Route};
-use crate::control::Board;
+use crate::control::ControlState;
 use crate::desk::Desk;
-use crate::fleet::{Control, Lacking};
+use crate::fleet::{ControlTopic, Lacking};
 use crate::plugin::{Plugins, Runtime};
-use crate::route::{Configured, Keeper};
+use crate::route::{Configured, ReleaseManager};
 use crate::telemetry::Telemetry;
 
 pub struct Backend {
@@ -39,7 +39,7 @@ pub struct Backend {
 /// One route.
 pub struct Station {
     pub route: Arc<Route>,
-    pub control: Result<Arc<Control>, Lacking>,
+    pub control: Result<Arc<ControlTopic>, Lacking>,
     /// In a process that runs the route, and so follows changes to its plugins' tables.
     pub configured: Option<watch::Receiver<Arc<Configured>>>,
 }
@@ -84,7 +84,7 @@ impl Station {
         self.configured.as_ref().map_or_else(|| self.route.clone(), |configured| configured.borrow().route.clone())
     }
 
-    pub(super) fn board(&self) -> Board {
+    pub(super) fn board(&self) -> ControlState {
         self.control.as_ref().map(|control| control.board.borrow().clone()).unwrap_or_default()
     }
 
@@ -92,14 +92,14 @@ impl Station {
         self.control.as_ref().err().map(ToString::to_string)
     }
 
-    pub(super) fn control(&self) -> Result<&Control, Refusal> {
+    pub(super) fn control(&self) -> Result<&ControlTopic, Refusal> {
         self.control.as_deref().map_err(Refusal::conflict)
     }
 
     /// Loaded anew, so that trying them shows in no metric or trace of the running ones.
     pub(super) async fn plugins_to_try(&self, runtime: &Arc<Runtime>) -> Result<Arc<Plugins>> {
         let configured = Configured::load(runtime, &self.current_route()).await?;
-        Keeper::live_plugins(runtime, configured, self.control.as_ref().ok().cloned()).await
+        ReleaseManager::live_plugins(runtime, configured, self.control.as_ref().ok().cloned()).await
     }
 }
 

@@ -14,7 +14,7 @@ use crate::clock::now;
 use crate::desk::{Backlog, Desk};
 use crate::fleet::RouteStatus;
 use crate::record::Millis;
-use crate::setup::Survey;
+use crate::setup::ClusterSnapshot;
 
 /// So that many viewers cost Kafka no more than one.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Lookout {
-    survey: Option<(Survey, Instant)>,
+    survey: Option<(ClusterSnapshot, Instant)>,
     watches: BTreeMap<String, Watch>,
     last: Option<(Value, Instant)>,
     /// Each route's last pause or resume. Whoever gave a new one wants to see it at once.
@@ -92,7 +92,7 @@ impl Lookout {
         };
         let survey = match self.survey.take().filter(|(_, at)| at.elapsed() < SURVEY_FRESH_FOR) {
             Some(survey) => survey,
-            None => (Handle::current().block_on(Survey::take(cluster, config))?, Instant::now()),
+            None => (Handle::current().block_on(ClusterSnapshot::take(cluster, config))?, Instant::now()),
         };
         let (survey, _) = &*self.survey.insert(survey);
         let look = |(name, station @ Station { route, .. }): (&String, &Station)| {
@@ -108,7 +108,7 @@ impl Lookout {
 }
 
 impl Watch {
-    fn look(&mut self, station @ Station { route, .. }: &Station, survey: &Survey) -> Value {
+    fn look(&mut self, station @ Station { route, .. }: &Station, survey: &ClusterSnapshot) -> Value {
         let board = station.board();
         let status = RouteStatus::ask(&self.desk.cluster, survey, route, &board, station.problem());
         // A partition with no leader is when the instances' own reports are needed most.
@@ -118,8 +118,10 @@ impl Watch {
         for partitions in status.lags.chunk_by(|one, next| one.topic == next.topic) {
             let topic = &partitions[0].topic;
             let (written, lag) = partitions.iter().fold((0, 0), |(end, lag), it| (end + it.end, lag + it.lag));
-            let is_its = |rung: usize| route.topics.iter().any(|source| route.retry_topic(source, rung) == *topic);
-            let delay_ms = (1..).zip(route.delays()).find(|(rung, _)| is_its(*rung)).map(|(_, delay)| delay);
+            let is_its =
+                |retry_tier: usize| route.topics.iter().any(|source| route.retry_topic(source, retry_tier) == *topic);
+            let delay_ms =
+                (1..).zip(route.delays()).find(|(retry_tier, _)| is_its(*retry_tier)).map(|(_, delay)| delay);
             let kind = if route.topics.contains(topic) { "source" } else { "retry" };
             flow.push(TopicFlow {
                 kind,

@@ -12,7 +12,7 @@ use super::backend::{Ready, Station};
 use super::order::checked;
 use super::refusal::{Answer, Refusal, answer};
 use crate::clock::now;
-use crate::control::{Entry, Order, Report, Stage, Stamp};
+use crate::control::{ControlRecord, InstanceReport, OperatorCommand, Stage, Stamp};
 use crate::desk::errand;
 use crate::fleet::{self, Listed, Withdrawal};
 use crate::record::Millis;
@@ -85,7 +85,7 @@ pub async fn pause(
 ) -> Answer {
     let station = backend.station(&route)?;
     let reason = steering.reason.or_else(|| station.board().pause()?.reason.clone());
-    steer(station, &caller, Steering { reason }, Entry::Pause).await
+    steer(station, &caller, Steering { reason }, ControlRecord::Pause).await
 }
 
 pub async fn resume(
@@ -94,12 +94,17 @@ pub async fn resume(
     Path(route): Path<String>,
     Json(steering): Json<Steering>,
 ) -> Answer {
-    steer(backend.station(&route)?, &caller, steering, Entry::Resume).await
+    steer(backend.station(&route)?, &caller, steering, ControlRecord::Resume).await
 }
 
-async fn steer(station: &Station, caller: &Caller, Steering { reason }: Steering, kind: fn(Order) -> Entry) -> Answer {
+async fn steer(
+    station: &Station,
+    caller: &Caller,
+    Steering { reason }: Steering,
+    kind: fn(OperatorCommand) -> ControlRecord,
+) -> Answer {
     let reason = checked("reason", reason, errand::reason)?;
-    let order = Order { stamp: stamp(caller), reason, park: BTreeMap::new() };
+    let order = OperatorCommand { stamp: stamp(caller), reason, park: BTreeMap::new() };
     station.control()?.write(&kind(order)).await.map_err(Refusal::failed)?;
     answer(json!({ "route": station.route.name, "paused": station.board().pause().is_some() }))
 }
@@ -109,7 +114,7 @@ fn plugins_of(station: &Station) -> Answer {
     let configured = route.plugins().map(
         |(role, table)| json!({ "role": role, "plugin": table.plugin, "serves": board.live_for(role).next().is_none() }),
     );
-    let instance = |Report { id, nixie: version, plugins, releases, refusals, .. }: &Report| {
+    let instance = |InstanceReport { id, nixie: version, plugins, releases, refusals, .. }: &InstanceReport| {
         let mut fields = json!({ "id": id, "version": version, "plugins": plugins });
         (fields["releases"], fields["refusals"]) = (json!(releases), json!(refusals));
         fields

@@ -9,7 +9,7 @@ use super::plan::{Move, Plan};
 use super::progress::Progress;
 use super::{Desk, Id, Letter};
 use crate::letter::State;
-use crate::letter::redrive::{self, Postmark};
+use crate::letter::redrive::{self, RedriveKey};
 use crate::record::Content;
 
 /// Of each target, the newest.
@@ -35,7 +35,7 @@ impl Plan {
             let mut progress = Progress::new("records searched", logs.iter().map(|log| log.end - log.start).sum());
             let _ = desk.cluster.tail(desk.reader_group(), &topic).read(&logs, |at, record| {
                 progress.step();
-                if let Some((postmark, addressee)) = Postmark::of(&topic, &record)
+                if let Some((postmark, addressee)) = RedriveKey::of(&topic, &record)
                     && let Some(indexes) = sought.get_mut(&postmark)
                     && let Some(place) =
                         indexes.iter().position(|it| is_its(desk, &self.moves[*it], &record, addressee))
@@ -63,9 +63,9 @@ impl Plan {
 }
 
 /// As the run that claimed the letter would have sent it.
-fn postmark(desk: &Desk, Move { chosen, parcel }: &Move) -> Option<Postmark> {
+fn postmark(desk: &Desk, Move { chosen, parcel }: &Move) -> Option<RedriveKey> {
     let Letter { facts, standing, .. } = desk.chosen(chosen);
-    Some(Postmark {
+    Some(RedriveKey {
         batch: standing?.batch.as_deref()?.into(),
         origin: facts.origin()?.to_string(),
         produced_at: facts.timestamp.map(|timestamp| timestamp.millis),

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use super::Desk;
 use super::ledger::Standing;
 use crate::config::backlog_group;
-use crate::kafka::{Found, Tail};
+use crate::kafka::{Tail, TopicLookup};
 use crate::record::Millis;
 
 /// For each topic. Reading goes on when some have been dealt with.
@@ -69,9 +69,9 @@ impl Backlog {
         desk.read_ledgers()?;
         for shelf in &desk.shelves {
             let logs = match desk.cluster.topic(&shelf.topic)? {
-                Found::Topic(facts) => desk.cluster.logs_of(&shelf.topic, 0..facts.partitions)?,
-                Found::Forbidden => bail!("cannot read `{}`; grant Read on it", shelf.topic),
-                Found::Nothing => {
+                TopicLookup::Topic(facts) => desk.cluster.logs_of(&shelf.topic, 0..facts.partitions)?,
+                TopicLookup::Forbidden => bail!("cannot read `{}`; grant Read on it", shelf.topic),
+                TopicLookup::Nothing => {
                     self.piles.remove(&shelf.topic);
                     continue;
                 }

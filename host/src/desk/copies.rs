@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
 
-use crate::kafka::{Cluster, Found, Tail};
+use crate::kafka::{Cluster, Tail, TopicLookup};
 use crate::record::{Content, Origin};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -25,7 +25,7 @@ struct Copied {
 impl Copies {
     pub fn catch_up(&mut self, cluster: &Cluster, group: &str, topic: &str) -> Result<()> {
         let earlier = self.topics.remove(topic);
-        let Found::Topic(facts) = cluster.topic(topic)? else { return Ok(()) };
+        let TopicLookup::Topic(facts) = cluster.topic(topic)? else { return Ok(()) };
         let logs = cluster.logs_of(topic, 0..facts.partitions)?;
         let new = || Copied { tail: cluster.tail(group, topic), partitions: Vec::new(), bytes: 0 };
         let mut copied = earlier.unwrap_or_else(new);

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use super::Letter;
 use super::mask::mask;
 use crate::config::{Span, Tracing};
-use crate::letter::{Facts, State};
+use crate::letter::{LetterMetadata, State};
 use crate::record::{Millis, Origin, is_topic_name};
 
 const CONTEXT_HEADERS: [&str; 3] = ["traceparent", "b3", "x-b3-traceid"];
@@ -73,7 +73,7 @@ impl Filter {
     }
 
     /// All but its place, its route and its state.
-    pub fn takes_facts(&self, facts: &Facts, time: Option<Millis>, tracing: &Tracing) -> bool {
+    pub fn takes_facts(&self, facts: &LetterMetadata, time: Option<Millis>, tracing: &Tracing) -> bool {
         let is_among = |wanted: &[String], found: Option<&[u8]>| {
             wanted.is_empty() || wanted.iter().any(|wanted| Some(wanted.as_bytes()) == found)
         };
@@ -135,7 +135,7 @@ impl<'a> Sieve<'a> {
 }
 
 /// Every text that finds the letter by trace.
-pub(super) fn trace_ids(facts: &Facts, tracing: &Tracing) -> impl Iterator<Item = String> {
+pub(super) fn trace_ids(facts: &LetterMetadata, tracing: &Tracing) -> impl Iterator<Item = String> {
     let names = || CONTEXT_HEADERS.into_iter().chain(tracing.headers.iter().map(String::as_str));
     let headers =
         facts.headers.iter().filter(move |it| names().any(|name| it.name.eq_ignore_ascii_case(name.as_bytes())));

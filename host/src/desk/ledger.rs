@@ -11,9 +11,9 @@ use anyhow::{Result, bail, ensure};
 use foldhash::fast::RandomState;
 
 use super::progress::Progress;
-use crate::kafka::{Cluster, Found, Tail};
+use crate::kafka::{Cluster, Tail, TopicLookup};
 use crate::letter::event::{Mark, Opening, Step, VERSION};
-use crate::letter::{Action, Event, Facts, State};
+use crate::letter::{Action, Event, LetterMetadata, State};
 use crate::record::{Content, Millis};
 
 pub const PARTITION: i32 = 0;
@@ -101,9 +101,9 @@ impl Ledger {
     /// A topic that does not exist has no events.
     pub fn catch_up(&mut self, cluster: &Cluster) -> Result<()> {
         self.exists = match cluster.topic(self.topic())? {
-            Found::Topic(_) => true,
-            Found::Nothing => false,
-            Found::Forbidden => {
+            TopicLookup::Topic(_) => true,
+            TopicLookup::Nothing => false,
+            TopicLookup::Forbidden => {
                 bail!("cannot read `{}`, which has the letters' states; grant Read on it", self.topic())
             }
         };
@@ -161,10 +161,10 @@ impl Book {
         let standing = Standing { offset, batch, state, at: mark.at, parked_at: mark.parked_at };
         // A letter that is known only by its place would otherwise be a new one on the quarantine topic.
         if state == State::Quarantined
-            && identity.starts_with(Facts::BY_PLACE.as_bytes())
+            && identity.starts_with(LetterMetadata::BY_PLACE.as_bytes())
             && let Ok(Event { new_id: Some(copy), .. }) = serde_json::from_slice(value)
         {
-            let copy = hash(format!("{}{copy}", Facts::BY_PLACE).as_bytes());
+            let copy = hash(format!("{}{copy}", LetterMetadata::BY_PLACE).as_bytes());
             self.standings.insert(copy, Standing { batch: None, ..standing });
         }
         self.standings.insert(hash(identity), standing);

@@ -43,7 +43,7 @@ pub use row::Row;
 
 use crate::config::{Route, Tracing};
 use crate::kafka::Cluster;
-use crate::letter::{Facts, State};
+use crate::letter::{LetterMetadata, State};
 use crate::record::{Content, Millis, Origin};
 use crate::telemetry;
 use copies::Copies;
@@ -81,7 +81,7 @@ struct Served {
 pub struct Letter<'a> {
     pub at: &'a Origin,
     pub stored: &'a Content,
-    pub facts: Facts<'a>,
+    pub facts: LetterMetadata<'a>,
     pub route: Option<&'a Arc<Route>>,
     pub identity: String,
     pub state: State,
@@ -161,7 +161,7 @@ impl Desk {
     /// `None` for a record of another group, or one that is no letter.
     pub fn letter<'a>(&'a self, at: &'a Origin, stored: &'a Content) -> Option<Letter<'a>> {
         let shelf = self.shelves.iter().find(|shelf| shelf.topic == at.topic)?;
-        let facts = Facts::read(&at.topic, stored);
+        let facts = LetterMetadata::read(&at.topic, stored);
         let served = match &facts.group {
             _ if self.routes.is_empty() => None,
             Some(group) if facts.is_own || shelf.strays.is_some() => Some(self.served(group)?),

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Desk, Id, Letter};
-use crate::kafka::{Cluster, Found, Tail};
-use crate::letter::Elsewhere;
-use crate::letter::overflow::{Pieces, Spilled};
+use crate::kafka::{Cluster, Tail, TopicLookup};
+use crate::letter::PayloadLocation;
+use crate::letter::overflow::{OverflowPointer, Pieces};
 use crate::record::{Content, Origin, is_topic_name};
 
 /// Above any record that librdkafka can fetch by default.
@@ -34,14 +34,14 @@ impl Originals {
     /// Why the record cannot be had until the ACLs change.
     pub fn denial(&self, Letter { facts, .. }: &Letter) -> Result<Option<String>> {
         let topic = match &facts.elsewhere {
-            Elsewhere::Nowhere => None,
-            Elsewhere::Source => facts.origin().map(|origin| origin.topic).filter(|topic| is_topic_name(topic)),
-            Elsewhere::Overflow(spilled) => {
+            PayloadLocation::Nowhere => None,
+            PayloadLocation::Source => facts.origin().map(|origin| origin.topic).filter(|topic| is_topic_name(topic)),
+            PayloadLocation::Overflow(spilled) => {
                 spilled.iter().flatten().find_map(|it| it.at.parse().ok()).map(|at: Id| at.topic)
             }
         };
         let Some(topic) = topic else { return Ok(None) };
-        let is_denied = matches!(self.cluster.topic(&topic)?, Found::Forbidden);
+        let is_denied = matches!(self.cluster.topic(&topic)?, TopicLookup::Forbidden);
         Ok(is_denied.then(|| format!("its record is on `{topic}`; grant Read on that topic")))
     }
 
@@ -51,11 +51,11 @@ impl Originals {
         }
         match &facts.elsewhere {
             _ if facts.flaw.is_some() => Ok(Err(format!("it is malformed: {}", facts.flaw.unwrap_or_default()))),
-            Elsewhere::Nowhere => {
+            PayloadLocation::Nowhere => {
                 Ok(Ok(Content::new(facts.key.as_deref(), facts.value.as_deref(), facts.own_headers())))
             }
-            Elsewhere::Source => self.at_source(facts.origin()),
-            Elsewhere::Overflow(spilled) => {
+            PayloadLocation::Source => self.at_source(facts.origin()),
+            PayloadLocation::Overflow(spilled) => {
                 let mut fetch = |at: usize| spilled[at].as_ref().map(|spilled| self.spilled(spilled)).transpose();
                 let (value, head) = (fetch(0)?, fetch(1)?);
                 Ok(value.transpose().and_then(|value| match head.transpose()? {
@@ -79,7 +79,7 @@ impl Originals {
         Ok(found.ok_or_else(|| format!("it has no copy of the record, and {origin} is gone")))
     }
 
-    fn spilled(&mut self, Spilled { at, length, sha256 }: &Spilled) -> Result<Result<Vec<u8>, String>> {
+    fn spilled(&mut self, OverflowPointer { at, length, sha256 }: &OverflowPointer) -> Result<Result<Vec<u8>, String>> {
         let Ok(first) = at.parse::<Id>() else { return Ok(Err("its overflow pointer is damaged".into())) };
         if *length > MAX_SPILLED_BYTES {
             return Ok(Err(format!("it has over 256 MiB, more than a command takes; read its chunks from {first}")));
@@ -93,7 +93,7 @@ impl Originals {
 
     /// It reads nothing if that record has expired.
     fn read_from(&mut self, first: &Id, each: impl FnMut(Origin, Content) -> ControlFlow<()>) -> Result<()> {
-        if let Found::Nothing | Found::Forbidden = self.cluster.topic(&first.topic)? {
+        if let TopicLookup::Nothing | TopicLookup::Forbidden = self.cluster.topic(&first.topic)? {
             return Ok(());
         }
         let Some(log) = self.cluster.log(&first.topic, first.partition)?.filter(|log| log.contains(&first.offset))

@@ -10,7 +10,7 @@ use super::choice::{self, Chosen};
 use super::errand::Redrive;
 use super::progress::Progress;
 use super::{Desk, Id, Letter, Originals, fix};
-use crate::kafka::{Found, TopicConfig};
+use crate::kafka::{TopicConfig, TopicLookup};
 use crate::letter::redrive;
 use crate::record::{Content, is_topic_name};
 
@@ -204,11 +204,11 @@ impl Plan {
     fn destination(&mut self, desk: &Desk, topic: &str) -> Result<Option<Arc<str>>> {
         if !self.destinations.contains_key(topic) && is_topic_name(topic) {
             match desk.cluster.topic(topic)? {
-                Found::Topic(facts) => {
+                TopicLookup::Topic(facts) => {
                     self.destinations.insert(topic.into(), Destination { partitions: facts.partitions, config: None });
                 }
-                Found::Nothing => {}
-                Found::Forbidden => bail!("cannot write to `{topic}`; grant Write on it"),
+                TopicLookup::Nothing => {}
+                TopicLookup::Forbidden => bail!("cannot write to `{topic}`; grant Write on it"),
             }
         }
         Ok(self.destinations.get_key_value(topic).map(|(topic, _)| topic.clone()))

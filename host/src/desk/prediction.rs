@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Letter;
 use super::plan::{Parcel, Target};
-use crate::plugin::{Denials, Plugins, Seat};
+use crate::plugin::{Denials, Plugins, VersionChain};
 use crate::record::{Record, Redrive, Role};
 
 /// For all the letters together.
@@ -34,8 +34,8 @@ impl Oracle {
     /// From the plugins that each route has now.
     pub fn new(live: BTreeMap<String, Result<Arc<Plugins>>>) -> Self {
         let offline = |live: Arc<Plugins>| {
-            let [processor, classifier] =
-                Role::ALL.map(|role| Seat::of(live.seat(role).live().map(|it| it.offline(Denials::AreExpected))));
+            let [processor, classifier] = Role::ALL
+                .map(|role| VersionChain::of(live.seat(role).live().map(|it| it.offline(Denials::AreExpected))));
             Plugins::new(processor, classifier)
         };
         let unloaded = |error| format!("its plugins do not load here: {error:#}");
@@ -59,10 +59,10 @@ impl Oracle {
         let origin = letter.facts.origin().unwrap_or_else(|| letter.at.clone());
         let redrive = Redrive::counted(letter.facts.redrives + 1);
         let record = Arc::new(Record { redrive, ..Record::fresh(origin, parcel.content().clone()) });
-        let Err(judgement) = plugins.attempt(&record, 1, Instant::now()).await.result else {
+        let Err(classified) = plugins.attempt(&record, 1, Instant::now()).await.result else {
             return Prediction::Succeeds;
         };
-        let (class, failure) = (judgement.class().name(), judgement.failure);
+        let (class, failure) = (classified.class().name(), classified.failure);
         // A plugin may report the denied call in its own words, or trap on it.
         let may_be_denial = failure.is_fault() || failure.hint.is_none_or(|hint| hint.may_be_outage());
         if may_be_denial && !route.processor.allow_http.is_empty() {

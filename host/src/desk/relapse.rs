@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{Desk, ledger};
-use crate::kafka::{Found, Landed, Tail};
-use crate::letter::Facts;
+use crate::kafka::{RecordMetadata, Tail, TopicLookup};
+use crate::letter::LetterMetadata;
 
 /// Fewer prove nothing.
 const MIN_RELAPSES: usize = 10;
@@ -29,7 +29,7 @@ impl Relapses {
     pub fn watch(desk: &Desk, batch: &str) -> Result<Self> {
         let mut tails = Vec::new();
         for topic in desk.topics() {
-            if let Found::Topic(_) = desk.cluster.topic(topic)? {
+            if let TopicLookup::Topic(_) = desk.cluster.topic(topic)? {
                 let mut tail = desk.cluster.tail(desk.reader_group(), topic);
                 tail.seek(desk.cluster.logs(topic)?.iter().map(|log| log.end).collect());
                 tails.push(tail);
@@ -42,7 +42,12 @@ impl Relapses {
         self.parked.len()
     }
 
-    pub fn note_sent(&mut self, group: Option<String>, topic: &Arc<str>, Landed { partition, offset }: Landed) {
+    pub fn note_sent(
+        &mut self,
+        group: Option<String>,
+        topic: &Arc<str>,
+        RecordMetadata { partition, offset }: RecordMetadata,
+    ) {
         self.sent.entry((group, topic.clone())).or_default().insert(partition, offset);
     }
 
@@ -63,7 +68,7 @@ impl Relapses {
     fn look(&mut self, desk: &Desk) -> Result<()> {
         for tail in &mut self.tails {
             let _ = tail.read(&desk.cluster.logs(&tail.topic)?, |at, stored| {
-                let facts = Facts::read(&at.topic, &stored);
+                let facts = LetterMetadata::read(&at.topic, &stored);
                 if facts.batch.as_deref() == Some(&self.batch) {
                     self.parked.insert(ledger::hash(facts.identity(&at).as_bytes()));
                 }

@@ -8,9 +8,9 @@ use anyhow::{Result, bail, ensure};
 use super::choice::Ends;
 use super::progress::Progress;
 use super::{Desk, Filter, Id, Letter, Sieve, ledger};
-use crate::kafka::Found;
+use crate::kafka::TopicLookup;
 use crate::letter::event::Step;
-use crate::letter::{Action, Event, Facts, State};
+use crate::letter::{Action, Event, LetterMetadata, State};
 use crate::record::{Content, Origin};
 
 /// The offsets to read of each topic's partitions.
@@ -150,8 +150,17 @@ impl Desk {
         let standing = self.ledgers[ledger].standing(hash);
         let is_answered = event.step == Some(Step::Intent) && standing.is_some_and(|it| it.offset != at.offset);
         let is_spent = is_answered || self.ledgers[ledger].is_void(at.offset);
-        let letter =
-            Letter { at, stored, facts: Facts::of_event(event), route, identity, state, ledger, hash, standing };
+        let letter = Letter {
+            at,
+            stored,
+            facts: LetterMetadata::of_event(event),
+            route,
+            identity,
+            state,
+            ledger,
+            hash,
+            standing,
+        };
         Some(Entry { event, letter, is_spent })
     }
 
@@ -159,9 +168,9 @@ impl Desk {
         let mut bounds = Bounds::default();
         for topic in topics {
             match self.cluster.topic(topic)? {
-                Found::Topic(_) => {}
-                Found::Nothing => continue,
-                Found::Forbidden => bail!("cannot read `{topic}`; grant Read on it"),
+                TopicLookup::Topic(_) => {}
+                TopicLookup::Nothing => continue,
+                TopicLookup::Forbidden => bail!("cannot read `{topic}`; grant Read on it"),
             }
             let (logs, hidden) = self.cluster.logs_and_hidden(topic)?;
             for from in hidden {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind};
 
 use super::{Desk, Letter};
-use crate::kafka::Landed;
+use crate::kafka::RecordMetadata;
 use crate::letter::Event;
 use crate::telemetry::{self, Sketch, Tracer, random_span_id};
 
@@ -26,7 +26,14 @@ impl Span {
         format!("00-{}-{}-01", self.parent.trace_id(), self.id)
     }
 
-    pub fn export(&self, tracer: &Tracer, event: &Event, topic: &str, began: SystemTime, landed: Option<Landed>) {
+    pub fn export(
+        &self,
+        tracer: &Tracer,
+        event: &Event,
+        topic: &str,
+        began: SystemTime,
+        landed: Option<RecordMetadata>,
+    ) {
         tracer.export(true, || {
             let mut sketch = Sketch::messaging(("redrive", "send"), Some(topic), SpanKind::Producer)
                 .placed(self.id, self.parent.span_id(), began..SystemTime::now())

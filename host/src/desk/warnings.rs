@@ -12,7 +12,7 @@ use super::plan::{Parcel, Plan, Target};
 use super::progress::Progress;
 use super::{Desk, Id};
 use crate::config::backlog_group;
-use crate::kafka::{Found, usual_partitions};
+use crate::kafka::{TopicLookup, usual_partitions};
 use crate::letter::{Action, State, redrive};
 use crate::record::Content;
 
@@ -149,7 +149,7 @@ fn other_groups(desk: &Desk, source: &str, letters: &[(&Chosen, &Parcel)]) -> Re
 /// The letters whose key has a later record that is not among them, and how many records were not searched.
 fn overtaken(desk: &Desk, source: &str, letters: &[(&Chosen, &Parcel)]) -> Result<(Vec<Id>, i64)> {
     let keyed = Vec::from_iter(letters.iter().filter_map(|(it, parcel)| Some((*it, parcel.original.key()?))));
-    if keyed.is_empty() || matches!(desk.cluster.topic(source)?, Found::Nothing) {
+    if keyed.is_empty() || matches!(desk.cluster.topic(source)?, TopicLookup::Nothing) {
         return Ok((Vec::new(), 0));
     }
     let chosen: HashSet<_> = keyed.iter().map(|(it, _)| (it.rank.partition, it.rank.offset)).collect();

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::config::{Route, Start};
 use crate::kafka::Cluster;
-use crate::setup::Survey;
+use crate::setup::ClusterSnapshot;
 
 #[derive(Clone, Serialize)]
 pub struct Lag {
@@ -17,7 +17,7 @@ pub struct Lag {
 }
 
 /// Of each partition of the sources and the retry topics.
-pub fn of(cluster: &Cluster, survey: &Survey, route: &Route) -> Result<Vec<Lag>> {
+pub fn of(cluster: &Cluster, survey: &ClusterSnapshot, route: &Route) -> Result<Vec<Lag>> {
     let (commits, mut lags) = (cluster.commits(route.group())?, Vec::<Lag>::new());
     let retry_topics = route.topics.iter().flat_map(|source| survey.retry_topics(route, source));
     for topic in route.topics.iter().cloned().chain(retry_topics).filter(|topic| survey.facts(topic).is_some()) {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::clock::now;
 use crate::config::Route;
-use crate::control::{Board, Comparison, Release, Stage, Stamp};
+use crate::control::{Comparison, ControlState, Release, Stage, Stamp};
 use crate::record::{Millis, Role};
 
 #[derive(Serialize)]
@@ -33,11 +33,11 @@ pub struct Listed<'a> {
 
 impl<'a> Listed<'a> {
     /// The newest first.
-    pub fn all(route: &'a Route, board: &'a Board) -> Vec<Self> {
+    pub fn all(route: &'a Route, board: &'a ControlState) -> Vec<Self> {
         board.releases().into_iter().map(|release| Self::new(route, board, release)).collect()
     }
 
-    fn new(route: &'a Route, board: &'a Board, release: &'a Release) -> Self {
+    fn new(route: &'a Route, board: &'a ControlState, release: &'a Release) -> Self {
         let (id, ending, now) = (&release.id, board.ending(&release.id), now());
         let serves = |role: &Role| board.live_for(*role).next().is_some_and(|live| live.id == *id);
         let served = Vec::from_iter(release.roles.iter().copied().filter(serves));

@@ -21,8 +21,8 @@ pub use status::{Instance, RouteStatus};
 
 use crate::clock::now;
 use crate::config::Route;
-use crate::control::{Board, Entry, Stamp};
-use crate::kafka::{Cluster, Followed, Found, Producer, Receipt};
+use crate::control::{ControlRecord, ControlState, Stamp};
+use crate::kafka::{Cluster, DeliveryFuture, Followed, Producer, TopicLookup};
 use crate::record::Content;
 use crate::telemetry::Throttle;
 
@@ -31,10 +31,10 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const ENTRIES: i32 = 0;
 
 /// One route's control topic.
-pub struct Control {
+pub struct ControlTopic {
     pub topic: String,
     /// Kept up to date, also with what this process writes.
-    pub board: watch::Receiver<Board>,
+    pub board: watch::Receiver<ControlState>,
     /// This process, as the board knows it.
     pub instance: Arc<str>,
     group: String,
@@ -53,22 +53,25 @@ pub enum Lacking {
 }
 
 /// By route, each read to its end. They share one consumer and one producer.
-pub async fn connect(cluster: &Arc<Cluster>, routes: &[&Route]) -> Result<BTreeMap<String, Result<Control, Lacking>>> {
+pub async fn connect(
+    cluster: &Arc<Cluster>,
+    routes: &[&Route],
+) -> Result<BTreeMap<String, Result<ControlTopic, Lacking>>> {
     let instance = Arc::<str>::from(format!("{}-{}-{:04x}", host_name(), std::process::id(), fastrand::u16(..)));
     let producer = Arc::new(Producer::new(cluster.settings(), None, None));
     let (mut controls, mut readers, mut waits) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for route in routes {
         let topic = route.control_topic();
         let control = match cluster.topic(&topic)? {
-            Found::Nothing => Err(Lacking::Missing(topic)),
-            Found::Forbidden => Err(Lacking::Forbidden(topic)),
-            Found::Topic(facts) => {
-                let ((sender, board), (is_read, wait)) = (watch::channel(Board::default()), oneshot::channel());
+            TopicLookup::Nothing => Err(Lacking::Missing(topic)),
+            TopicLookup::Forbidden => Err(Lacking::Forbidden(topic)),
+            TopicLookup::Topic(facts) => {
+                let ((sender, board), (is_read, wait)) = (watch::channel(ControlState::default()), oneshot::channel());
                 readers.insert(topic.clone(), Reader { board: sender, is_read: Some(is_read), next: 0 });
                 waits.push((&route.name, topic.clone(), wait));
                 let (instance, cluster, producer) = (instance.clone(), cluster.clone(), producer.clone());
                 let (group, partitions) = (route.group().into(), facts.partitions);
-                Ok(Control { topic, board, instance, group, partitions, cluster, producer })
+                Ok(ControlTopic { topic, board, instance, group, partitions, cluster, producer })
             }
         };
         controls.insert(route.name.clone(), control);
@@ -99,7 +102,7 @@ fn host_name() -> String {
 }
 
 struct Reader {
-    board: watch::Sender<Board>,
+    board: watch::Sender<ControlState>,
     /// Told once: that the end was reached, or that reading is denied.
     is_read: Option<oneshot::Sender<bool>>,
     next: i64,
@@ -113,7 +116,7 @@ impl Reader {
         };
         if std::mem::replace(&mut self.next, offset + 1) > 0 && *offset == 0 {
             tracing::warn!(topic, "the control topic was recreated, so its releases and pauses are gone");
-            self.board.send_replace(Board::default());
+            self.board.send_replace(ControlState::default());
         }
         self.board.send_if_modified(|board| {
             board.apply(*offset, content).unwrap_or_else(|cause| {
@@ -126,22 +129,22 @@ impl Reader {
     }
 }
 
-impl Control {
+impl ControlTopic {
     pub fn stamp(&self) -> Stamp {
         Stamp { at: now(), by: self.instance.to_string() }
     }
 
     /// Records land in the order of these calls.
-    pub fn post(&self, entry: &Entry) -> Receipt {
+    pub fn post(&self, entry: &ControlRecord) -> DeliveryFuture {
         self.producer.send_to(&self.topic, ENTRIES, &entry.encode())
     }
 
-    pub fn erase(&self, key: &str) -> Receipt {
+    pub fn erase(&self, key: &str) -> DeliveryFuture {
         self.producer.send_to(&self.topic, ENTRIES, &Content::new(Some(key.as_bytes()), None, []))
     }
 
     /// Gives its offset, once it is on the board.
-    pub async fn write(&self, entry: &Entry) -> Result<i64> {
+    pub async fn write(&self, entry: &ControlRecord) -> Result<i64> {
         let offset = self.landed(self.post(entry)).await?;
         let mut board = self.board.clone();
         let is_seen = tokio::time::timeout(PATIENCE, board.wait_for(|board| board.has_reached(offset))).await.is_ok();
@@ -149,14 +152,14 @@ impl Control {
         Ok(offset)
     }
 
-    pub async fn landed(&self, receipt: Receipt) -> Result<i64> {
+    pub async fn landed(&self, receipt: DeliveryFuture) -> Result<i64> {
         let silent = || format!("Kafka does not answer a write to `{}`; it may still take effect", self.topic);
         let landed = tokio::time::timeout(PATIENCE, receipt).await.ok().with_context(silent)?;
         Ok(landed.with_context(|| format!("cannot write to `{}`", self.topic))?.offset)
     }
 
     /// For an instance, which goes on whether or not the write lands.
-    pub fn expect(self: &Arc<Self>, receipt: Receipt) {
+    pub fn expect(self: &Arc<Self>, receipt: DeliveryFuture) {
         let control = self.clone();
         tokio::spawn(async move {
             if let Err(error) = control.landed(receipt).await {

@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::Control;
+use super::ControlTopic;
 use crate::clock::now;
 use crate::config::PluginSettings;
-use crate::control::{Chunks, Entry, Release, Stage, Stamp};
+use crate::control::{Chunks, ControlRecord, Release, Stage, Stamp};
 use crate::letter::overflow::{Pieces, chunks};
 use crate::plugin::{Component, MAX_COMPONENT_BYTES, Source};
 use crate::record::Content;
@@ -41,14 +41,14 @@ pub fn new_release(
     }
 }
 
-impl Control {
+impl ControlTopic {
     /// Fills in `release.chunks`. The release itself is still to be written.
     pub async fn upload(&self, release: &mut Release, bytes: &[u8]) -> Result<()> {
         let limit = self.cluster.configs(&[&self.topic]).await?.remove(&self.topic).map(|it| it.max_message_bytes);
         let size = limit.map_or(CHUNK_BYTES, |limit| (limit / 2).clamp(MIN_CHUNK_BYTES, CHUNK_BYTES));
         let partition = self.partitions - 1;
         release.chunks = Chunks { count: bytes.len().div_ceil(size), partition, first_offset: 0 };
-        self.write(&Entry::Release(Box::new(Release { stage: Stage::Uploading, ..release.clone() }))).await?;
+        self.write(&ControlRecord::Release(Box::new(Release { stage: Stage::Uploading, ..release.clone() }))).await?;
 
         let send = |chunk| self.producer.send_to(&self.topic, partition, &chunk);
         let receipts: Vec<_> = chunks(bytes, size, |index| release.chunk_key(index)).map(send).collect();

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::Control;
-use crate::control::{Board, Ending, Entry, Release, Stage, Stamp};
+use super::ControlTopic;
+use crate::control::{ControlRecord, ControlState, Release, ReleaseEnd, Stage, Stamp};
 
 #[derive(Clone, Copy)]
 pub enum Withdrawal<'a> {
@@ -13,10 +13,10 @@ pub enum Withdrawal<'a> {
     All,
 }
 
-impl Control {
+impl ControlTopic {
     /// Gives a release its stage, and gives back the candidates that it has ended.
     pub async fn enact(&self, release: &Release) -> Result<Vec<Release>> {
-        self.write(&Entry::Release(Box::new(release.clone()))).await?;
+        self.write(&ControlRecord::Release(Box::new(release.clone()))).await?;
         let shares_a_role = |other: &Release| other.roles.iter().any(|role| release.roles.contains(role));
         let (board, mut ended) = (self.board.borrow().clone(), Vec::new());
         require_current(&board, &release.id)?;
@@ -68,13 +68,13 @@ impl Control {
     }
 
     async fn end(&self, release: &Release, stamp: &Stamp, cause: String) -> Result<()> {
-        let ending = Ending { stamp: stamp.clone(), release: release.id.clone(), cause };
-        self.write(&Entry::Ended(ending)).await.map(drop)
+        let ending = ReleaseEnd { stamp: stamp.clone(), release: release.id.clone(), cause };
+        self.write(&ControlRecord::Ended(ending)).await.map(drop)
     }
 }
 
-pub fn require_current(board: &Board, id: &str) -> Result<()> {
-    let Some(Ending { stamp, cause, .. }) = board.ending(id) else { return Ok(()) };
+pub fn require_current(board: &ControlState, id: &str) -> Result<()> {
+    let Some(ReleaseEnd { stamp, cause, .. }) = board.ending(id) else { return Ok(()) };
     bail!("release {id} has been withdrawn by {}: {cause}", stamp.by)
 }
 

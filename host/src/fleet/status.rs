@@ -8,17 +8,17 @@ use serde::Serialize;
 use super::lag::{self, Lag};
 use crate::clock::now;
 use crate::config::Route;
-use crate::control::{Board, Comparison, Complaint, InUse, Lineup, Order, Report};
+use crate::control::{ActiveReleases, Comparison, ControlState, InUse, InstanceReport, OperatorCommand, Problem};
 use crate::kafka::Cluster;
 use crate::record::Millis;
-use crate::setup::Survey;
+use crate::setup::ClusterSnapshot;
 
 #[derive(Serialize)]
 pub struct RouteStatus<'a> {
     pub route: &'a str,
     pub group: &'a str,
     pub lag: i64,
-    pub paused: Option<&'a Order>,
+    pub paused: Option<&'a OperatorCommand>,
     pub instances: Vec<Instance<'a>>,
     /// The partitions that no live instance reports.
     pub unassigned: Vec<Lag>,
@@ -41,30 +41,37 @@ pub struct Instance<'a> {
     pub lag: i64,
     pub partitions: Vec<Lag>,
     pub plugins: &'a [InUse],
-    pub releases: &'a Lineup,
+    pub releases: &'a ActiveReleases,
     pub refusals: &'a BTreeMap<String, String>,
     pub holds: &'a [String],
-    pub troubles: &'a [Complaint],
+    pub troubles: &'a [Problem],
 }
 
 impl<'a> RouteStatus<'a> {
     /// Blocks. `problem` is why the route has no control topic.
     pub fn ask(
         cluster: &Cluster,
-        survey: &Survey,
+        survey: &ClusterSnapshot,
         route: &'a Route,
-        board: &'a Board,
+        board: &'a ControlState,
         problem: Option<String>,
     ) -> Result<Self> {
         let (lags, members) = (lag::of(cluster, survey, route)?, cluster.members(route.group())?.len());
         Ok(Self::new(route, board, lags, members, problem))
     }
 
-    pub fn new(route: &'a Route, board: &'a Board, lags: Vec<Lag>, members: usize, problem: Option<String>) -> Self {
-        let has =
-            |report: &Report, at: &Lag| report.partitions.get(&at.topic).is_some_and(|it| it.contains(&at.partition));
+    pub fn new(
+        route: &'a Route,
+        board: &'a ControlState,
+        lags: Vec<Lag>,
+        members: usize,
+        problem: Option<String>,
+    ) -> Self {
+        let has = |report: &InstanceReport, at: &Lag| {
+            report.partitions.get(&at.topic).is_some_and(|it| it.contains(&at.partition))
+        };
         let reports = Vec::from_iter(board.live_reports(now()));
-        let instance = |&report: &&'a Report| {
+        let instance = |&report: &&'a InstanceReport| {
             let partitions = Vec::from_iter(lags.iter().filter(|lag| has(report, lag)).cloned());
             Instance {
                 id: &report.id,

@@ -40,7 +40,7 @@ enum Admin {
 }
 
 #[derive(Debug, Clone)]
-pub enum Found {
+pub enum TopicLookup {
     Topic(TopicFacts),
     Nothing,
     /// We may not know whether it exists.
@@ -171,16 +171,16 @@ impl Cluster {
         Err(self.unreachable(code))
     }
 
-    pub fn topic(&self, name: &str) -> Result<Found> {
+    pub fn topic(&self, name: &str) -> Result<TopicLookup> {
         let metadata = self.metadata(name)?;
-        let Some(topic) = metadata.topics().first() else { return Ok(Found::Nothing) };
+        let Some(topic) = metadata.topics().first() else { return Ok(TopicLookup::Nothing) };
         match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
             (None, partitions @ [first, ..]) => {
                 let (partitions, replicas) = (partitions.len() as i32, first.replicas().len() as i32);
-                Ok(Found::Topic(TopicFacts { partitions, replicas }))
+                Ok(TopicLookup::Topic(TopicFacts { partitions, replicas }))
             }
-            (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => Ok(Found::Nothing),
-            (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => Ok(Found::Forbidden),
+            (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => Ok(TopicLookup::Nothing),
+            (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => Ok(TopicLookup::Forbidden),
             (Some(code), _) => bail!("cannot look up the topic `{name}`: {code}; {}", reporter::mend(code)),
         }
     }
@@ -205,7 +205,7 @@ impl Cluster {
             );
         }
         let deadline = Instant::now() + PATIENCE;
-        while !matches!(self.topic(name)?, Found::Topic(_)) {
+        while !matches!(self.topic(name)?, TopicLookup::Topic(_)) {
             ensure!(
                 Instant::now() < deadline,
                 "the topic `{name}` was created but does not appear; see the brokers' logs"

@@ -11,12 +11,12 @@ mod reporter;
 mod settings;
 mod tail;
 
-pub use cluster::{Cluster, Denied, Found, TopicConfig, TopicFacts, TopicSpec};
-pub use consumer::{Batch, CommitNews, Consumer, Duty, Event, Fetched, Subscription};
+pub use cluster::{Cluster, Denied, TopicConfig, TopicFacts, TopicLookup, TopicSpec};
+pub use consumer::{Batch, CommitNews, Consumer, Event, Fetched, MemberRole, Subscription};
 pub use embedded::Embedded;
 pub use follow::Followed;
-pub use offsets::Gap;
-pub use producer::{Landed, Producer, Receipt, SendError};
+pub use offsets::OffsetGap;
+pub use producer::{DeliveryFuture, Producer, RecordMetadata, SendError};
 pub use raw::TopicId;
 pub use raw::usual_partitions;
 pub use settings::Settings;

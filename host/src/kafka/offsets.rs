@@ -12,14 +12,14 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::cluster::{ASK_AGAIN_AFTER, PATIENCE};
 use super::raw::{self, Notice, Position, Queue};
 use super::reporter::{self, Reporter};
-use super::{Cluster, Found};
+use super::{Cluster, TopicLookup};
 use crate::record::{Content, Origin};
 
 const END_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A position that its partition's log no longer has.
 #[derive(Debug, Clone)]
-pub struct Gap {
+pub struct OffsetGap {
     pub topic: String,
     pub partition: i32,
     /// With none, it was a position in an earlier topic of that name.
@@ -27,7 +27,7 @@ pub struct Gap {
     pub log: Range<i64>,
 }
 
-impl Gap {
+impl OffsetGap {
     pub fn of_recreated(topic: &str, partition: i32) -> Self {
         Self { topic: topic.into(), partition, position: None, log: 0..0 }
     }
@@ -42,7 +42,7 @@ impl Gap {
     }
 }
 
-impl fmt::Display for Gap {
+impl fmt::Display for OffsetGap {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { topic, partition, position, log: Range { start, end } } = self;
         write!(formatter, "{topic}:{partition}: ")?;
@@ -104,7 +104,9 @@ impl Cluster {
     }
 
     pub fn partitions(&self, topic: &str) -> Result<usize> {
-        let Found::Topic(facts) = self.topic(topic)? else { bail!("the topic `{topic}` has gone; create it again") };
+        let TopicLookup::Topic(facts) = self.topic(topic)? else {
+            bail!("the topic `{topic}` has gone; create it again")
+        };
         Ok(facts.partitions as usize)
     }
 

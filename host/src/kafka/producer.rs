@@ -19,7 +19,7 @@ const MAX_BATCH_BYTES: usize = 1_000_000;
 const MAX_HEADERS: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Landed {
+pub struct RecordMetadata {
     pub partition: i32,
     pub offset: i64,
 }
@@ -54,12 +54,12 @@ impl SendError {
     }
 }
 
-type Outcome = Result<Landed, SendError>;
+type Outcome = Result<RecordMetadata, SendError>;
 
 /// The record is on its way whether or not this is awaited.
-pub struct Receipt(oneshot::Receiver<Outcome>);
+pub struct DeliveryFuture(oneshot::Receiver<Outcome>);
 
-impl Future for Receipt {
+impl Future for DeliveryFuture {
     type Output = Outcome;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
@@ -86,22 +86,22 @@ impl Producer {
     }
 
     /// Records of one key and topic land in the order of these calls.
-    pub fn send(&self, topic: &str, content: &Content) -> Receipt {
+    pub fn send(&self, topic: &str, content: &Content) -> DeliveryFuture {
         self.batched.send(topic, None, content)
     }
 
     /// With no partition the key decides. Records of one partition land in the order of these calls.
-    pub fn send_at(&self, topic: &str, partition: Option<i32>, content: &Content) -> Receipt {
+    pub fn send_at(&self, topic: &str, partition: Option<i32>, content: &Content) -> DeliveryFuture {
         self.batched.send(topic, partition, content)
     }
 
     /// In a batch of its own, so that a refusal is about this record.
-    pub fn send_alone(&self, topic: &str, content: &Content) -> Receipt {
+    pub fn send_alone(&self, topic: &str, content: &Content) -> DeliveryFuture {
         self.unbatched.send(topic, None, content)
     }
 
     /// Likewise alone. Records of one partition land in the order of these calls.
-    pub fn send_to(&self, topic: &str, partition: i32, content: &Content) -> Receipt {
+    pub fn send_to(&self, topic: &str, partition: i32, content: &Content) -> DeliveryFuture {
         self.unbatched.send(topic, Some(partition), content)
     }
 
@@ -126,11 +126,11 @@ struct Client {
 }
 
 impl Client {
-    fn send(&self, topic: &str, partition: Option<i32>, content: &Content) -> Receipt {
+    fn send(&self, topic: &str, partition: Option<i32>, content: &Content) -> DeliveryFuture {
         let (answer, receipt) = oneshot::channel();
         if content.has_more_headers_than(MAX_HEADERS) {
             let _ = answer.send(Err(SendError(RDKafkaErrorCode::MessageSizeTooLarge)));
-            return Receipt(receipt);
+            return DeliveryFuture(receipt);
         }
         let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new(answer));
         (record.key, record.payload, record.headers, record.partition) =
@@ -151,7 +151,7 @@ impl Client {
             }
             let _ = record.delivery_opaque.send(Err(SendError(code)));
         }
-        Receipt(receipt)
+        DeliveryFuture(receipt)
     }
 }
 
@@ -164,7 +164,7 @@ impl ProducerContext for Reporter {
             // librdkafka takes a batch for stored once a later one is, and gives it no offset. But a broker that has
             // nothing from this producer yet takes any sequence number, also right after refusing the first.
             Ok(message) if message.offset() < 0 => Err(SendError(RDKafkaErrorCode::Inconsistent)),
-            Ok(message) => Ok(Landed { partition: message.partition(), offset: message.offset() }),
+            Ok(message) => Ok(RecordMetadata { partition: message.partition(), offset: message.offset() }),
             Err((error, _)) => Err(SendError(reporter::code(error))),
         });
     }

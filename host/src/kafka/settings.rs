@@ -9,7 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
-use super::Duty;
+use super::MemberRole;
 use super::reporter::Reporter;
 use crate::config::Kafka;
 
@@ -166,9 +166,9 @@ impl Settings {
         config
     }
 
-    pub(super) fn member(&self, group: &str, duty: Duty) -> ClientConfig {
+    pub(super) fn member(&self, group: &str, role: MemberRole) -> ClientConfig {
         let mut config = self.consumer(group);
-        for name in ["client.id", "group.instance.id"].into_iter().filter(|_| duty == Duty::Retries) {
+        for name in ["client.id", "group.instance.id"].into_iter().filter(|_| role == MemberRole::Retries) {
             if let Some(id) = config.get(name).map(|id| format!("{id}{RETRIES_SUFFIX}")) {
                 config.set(name, id);
             }

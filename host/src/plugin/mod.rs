@@ -34,5 +34,5 @@ pub use inspect::Inspection;
 pub use loaded::Plugin;
 pub use roles::{Attempt, Plugins};
 pub use runtime::Runtime;
-pub use seat::Seat;
+pub use seat::VersionChain;
 pub use shadow::Shadow;

@@ -8,7 +8,7 @@ use super::bindings;
 use super::deadline::Overrun;
 use super::instance::Panic;
 use super::limits::OutOfMemory;
-use crate::record::{Class, Content, Failure, Millis, Then, Verdict};
+use crate::record::{Class, Content, Failure, FinalAction, Millis, Verdict};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// Where librdkafka's own reading ends.
@@ -57,7 +57,7 @@ pub fn verdict(verdict: bindings::Verdict) -> Verdict {
     Verdict {
         class: Class::ALL[verdict.class as usize],
         retry_after: verdict.retry_after_ms.map(millis),
-        destination: verdict.destination.map(|name| Then::from(cap(name, NAME_BYTES))),
+        destination: verdict.destination.map(|name| FinalAction::from(cap(name, NAME_BYTES))),
         details: cap_details(verdict.details),
     }
 }

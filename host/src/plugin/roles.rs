@@ -6,30 +6,30 @@ use tokio::time::Instant;
 
 use super::instance::Turn;
 use super::outcome::Outcome;
-use super::{Plugin, Seat, Shadow, outcome};
-use crate::record::{Failure, Judgement, Outline, Output, Record, Role, Then, Verdict, sha256};
+use super::{Plugin, Shadow, VersionChain, outcome};
+use crate::record::{AttemptSummary, ClassifiedFailure, Failure, FinalAction, Output, Record, Role, Verdict, sha256};
 
 /// One version of a route's plugins. An attempt keeps the version that it began with.
 #[derive(Clone, PartialEq)]
 pub struct Plugins {
     /// Empty only where failures are judged and no attempt is made.
-    pub processor: Seat,
-    pub classifier: Seat,
+    pub processor: VersionChain,
+    pub classifier: VersionChain,
     pub shadow: Option<Arc<Shadow>>,
 }
 
 pub struct Attempt {
     /// Of the processor that made it, in its seat.
     pub rank: usize,
-    pub result: Result<Vec<Output>, Box<Judgement>>,
+    pub result: Result<Vec<Output>, Box<ClassifiedFailure>>,
 }
 
 impl Plugins {
-    pub fn new(processor: Seat, classifier: Seat) -> Self {
+    pub fn new(processor: VersionChain, classifier: VersionChain) -> Self {
         Self { processor, classifier, shadow: None }
     }
 
-    pub fn seat(&self, role: Role) -> &Seat {
+    pub fn seat(&self, role: Role) -> &VersionChain {
         match role {
             Role::Processor => &self.processor,
             Role::Classifier => &self.classifier,
@@ -62,8 +62,8 @@ impl Plugins {
     }
 
     /// Of an attempt that succeeded.
-    pub fn outline(&self, rank: usize, attempt: u32) -> Outline {
-        Outline { attempt, processor: self.processor_label(rank), classifier: None, failure: None }
+    pub fn summary(&self, rank: usize, attempt: u32) -> AttemptSummary {
+        AttemptSummary { attempt, processor: self.processor_label(rank), classifier: None, failure: None }
     }
 
     pub async fn attempt(&self, record: &Arc<Record>, attempt: u32, began: Instant) -> Attempt {
@@ -87,34 +87,40 @@ impl Plugins {
         attempt: u32,
         outputs: &[Output],
         reason: String,
-    ) -> Box<Judgement> {
-        let mut judgement = self.judge(record, attempt, outcome::output_refused(reason)).await;
-        judgement.processor = outputs.iter().find_map(|output| output.label.clone()).unwrap_or(judgement.processor);
-        judgement
+    ) -> Box<ClassifiedFailure> {
+        let mut classified = self.judge(record, attempt, outcome::output_refused(reason)).await;
+        classified.processor = outputs.iter().find_map(|output| output.label.clone()).unwrap_or(classified.processor);
+        classified
     }
 
     /// A failure that no call here has given.
-    pub async fn judge(&self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<Judgement> {
+    pub async fn judge(&self, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<ClassifiedFailure> {
         self.judge_as(self.processor.rank_for(record), record, attempt, failure).await
     }
 
-    async fn judge_as(&self, rank: usize, record: &Arc<Record>, attempt: u32, failure: Failure) -> Box<Judgement> {
+    async fn judge_as(
+        &self,
+        rank: usize,
+        record: &Arc<Record>,
+        attempt: u32,
+        failure: Failure,
+    ) -> Box<ClassifiedFailure> {
         let (processor, is_canary) = (self.processor_label(rank), self.processor.is_canary(rank));
-        let mut judgement = Box::new(Judgement { processor, is_canary, ..Judgement::default() });
+        let mut classified = Box::new(ClassifiedFailure { processor, is_canary, ..ClassifiedFailure::default() });
         let began = Instant::now();
         let ask = |plugin, began| verdict(plugin, Turn { record, attempt, began }, &failure);
         if outcome::past_limit(&record.content).is_none()
             && let Some(answer) = self.classifier.ask(record, began, ask).await
         {
             match answer.result {
-                Ok(verdict) => judgement.verdict = verdict,
-                Err(own) => judgement.classifier_failure = Some(*own),
+                Ok(verdict) => classified.verdict = verdict,
+                Err(own) => classified.classifier_failure = Some(*own),
             }
-            (judgement.classifier, judgement.took) = (Some(answer.by.label.clone()), began.elapsed());
-            judgement.is_canary |= answer.is_canary;
+            (classified.classifier, classified.took) = (Some(answer.by.label.clone()), began.elapsed());
+            classified.is_canary |= answer.is_canary;
         }
-        judgement.failure = failure;
-        judgement
+        classified.failure = failure;
+        classified
     }
 
     fn processor_label(&self, rank: usize) -> Arc<str> {
@@ -135,7 +141,7 @@ async fn verdict(classifier: &Plugin, turn: Turn<'_>, failure: &Failure) -> Outc
     let answer = classifier.classify(turn, failure).await;
     let answer = answer.inspect_err(|own| report("the classifier failed, so it has no opinion", &own.error_type));
     let Some(mut verdict) = answer? else { return Ok(None) };
-    if let Some(name) = verdict.destination.as_ref().and_then(Then::output)
+    if let Some(name) = verdict.destination.as_ref().and_then(FinalAction::output)
         && classifier.grants.route.output_topic(name).is_none()
     {
         report("the classifier named an unknown destination, so `then` decides; declare it under `outputs`", name);

@@ -11,7 +11,7 @@ use super::outcome::Outcome;
 use crate::record::{Class, Failure, Record};
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Seat {
+pub struct VersionChain {
     /// The newest first.
     trials: Vec<Trial>,
     settled: Option<Arc<Plugin>>,
@@ -32,7 +32,7 @@ pub(super) struct Answer<'a, T> {
     pub result: Outcome<T>,
 }
 
-impl Seat {
+impl VersionChain {
     pub fn of(settled: Option<Arc<Plugin>>) -> Self {
         Self { trials: Vec::new(), settled }
     }

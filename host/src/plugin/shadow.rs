@@ -12,9 +12,9 @@ use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::{Plugin, Plugins, Seat};
+use super::{Plugin, Plugins, VersionChain};
 use crate::control::Comparison;
-use crate::record::{Failure, Judgement, Output, Record};
+use crate::record::{ClassifiedFailure, Failure, Output, Record};
 use crate::telemetry::Throttle;
 
 const MAX_QUEUED_BYTES: usize = 4 << 20;
@@ -60,7 +60,7 @@ impl Shadow {
         let shadow = Arc::new(Self {
             route: route.into(),
             candidate: processor.clone().or(classifier.clone()).context("a shadow needs a role")?,
-            plugins: Plugins::new(Seat::of(processor), Seat::of(classifier)),
+            plugins: Plugins::new(VersionChain::of(processor), VersionChain::of(classifier)),
             queue: Mutex::default(),
             missed: AtomicU64::new(0),
             comparison: Mutex::default(),
@@ -78,7 +78,7 @@ impl Shadow {
     }
 
     /// Never waits, also not for the lock: its holder may have no core.
-    pub fn offer(&self, record: &Arc<Record>, attempt: u32, result: &Result<Vec<Output>, Box<Judgement>>) {
+    pub fn offer(&self, record: &Arc<Record>, attempt: u32, result: &Result<Vec<Output>, Box<ClassifiedFailure>>) {
         if result.is_ok() && self.plugins.processor.live().is_none() {
             return;
         }
@@ -88,7 +88,7 @@ impl Shadow {
         };
         let live = match result {
             Ok(outputs) => Ok(hash(outputs)),
-            Err(judgement) => Err(Box::new((judgement.failure.clone(), judgement.ruling()))),
+            Err(classified) => Err(Box::new((classified.failure.clone(), classified.ruling()))),
         };
         queue.bytes += record.content.size() + CASE_OVERHEAD_BYTES;
         queue.cases.push(Case { record: record.clone(), attempt, live });
@@ -114,7 +114,7 @@ impl Shadow {
         let candidate = match (&own, &live) {
             (Ok(outputs), Ok(live)) if hash(outputs) != *live => format!("{PROCESSED} with other outputs"),
             (Ok(_), _) => PROCESSED.into(),
-            (Err(judgement), _) => judgement.ruling(),
+            (Err(classified), _) => classified.ruling(),
         };
         let live = live.map_or_else(|live| live.1, |_| PROCESSED.into());
         if live != candidate

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::delivery::Job;
 use crate::plugin::{Attempt, Plugins};
-use crate::record::{Judgement, Output};
+use crate::record::{ClassifiedFailure, Output};
 
 /// Above this, other cores are worth the hand-over.
 const SLOW: Duration = Duration::from_micros(50);
@@ -37,7 +37,7 @@ pub struct Finished {
     /// The version that it ran on, and which of its processors.
     pub plugins: Arc<Plugins>,
     pub rank: usize,
-    pub result: Result<Vec<Output>, Box<Judgement>>,
+    pub result: Result<Vec<Output>, Box<ClassifiedFailure>>,
 }
 
 type Call = Pin<Box<dyn Future<Output = Finished> + Send>>;
@@ -166,5 +166,5 @@ fn run_series(plugins: &Arc<Plugins>, jobs: Vec<Job>) -> (Series, Option<Call>) 
 }
 
 fn is_smooth(finished: &Finished) -> bool {
-    !finished.result.as_ref().is_err_and(|judgement| judgement.class().may_be_outage())
+    !finished.result.as_ref().is_err_and(|classified| classified.class().may_be_outage())
 }

@@ -8,22 +8,23 @@ use anyhow::{Result, bail};
 
 use super::inputs;
 use crate::config::{OutOfRange, Route};
-use crate::kafka::{Cluster, Gap};
-use crate::setup::Survey;
+use crate::kafka::{Cluster, OffsetGap};
+use crate::setup::ClusterSnapshot;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}; {}", .0, OutOfRange::Hold.mend())]
-struct Held(Gap);
+struct Held(OffsetGap);
 
 /// The future ends when every record that the sources hold now is settled, and no retry is waiting.
 pub fn until_caught_up(
     cluster: &Arc<Cluster>,
-    survey: &Survey,
+    survey: &ClusterSnapshot,
     route: &Arc<Route>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
-    let (sources, retries): (Vec<_>, Vec<_>) = inputs::of(route, survey).into_iter().partition(|input| input.rung == 0);
+    let (sources, retries): (Vec<_>, Vec<_>) =
+        inputs::of(route, survey).into_iter().partition(|input| input.retry_tier == 0);
     let sources =
         sources.into_iter().map(|input| Ok((cluster.logs(&input.topic)?, input.topic))).collect::<Result<Vec<_>>>()?;
     let (cluster, route) = (cluster.clone(), route.clone());
@@ -31,8 +32,8 @@ pub fn until_caught_up(
     Ok(async move {
         let commits = cluster.commits(route.group())?;
         let has_passed = |topic: &str, logs: &[Range<i64>], offsets: &[Option<i64>]| {
-            if !Gap::among(topic, logs, offsets).is_empty()
-                && let Some(gap) = Gap::among(topic, &cluster.logs(topic)?, offsets).first()
+            if !OffsetGap::among(topic, logs, offsets).is_empty()
+                && let Some(gap) = OffsetGap::among(topic, &cluster.logs(topic)?, offsets).first()
             {
                 match route.out_of_range {
                     OutOfRange::Hold => bail!(Held(gap.clone())),

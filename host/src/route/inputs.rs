@@ -3,32 +3,31 @@
 use std::sync::Arc;
 
 use crate::config::{Route, Start};
-use crate::delivery::PartitionId;
-use crate::kafka::{Duty, Subscription};
-use crate::record::{Millis, Record};
-use crate::setup::Survey;
+use crate::kafka::{MemberRole, Subscription};
+use crate::record::{Millis, PartitionId, Record};
+use crate::setup::ClusterSnapshot;
 
 pub struct Input {
     pub topic: Arc<str>,
     pub source: Arc<str>,
     /// The number of the retry topic; 0 for a source.
-    pub rung: usize,
+    pub retry_tier: usize,
     /// The longest that a record may wait on it.
     pub delay: Millis,
 }
 
-pub fn of(route: &Route, survey: &Survey) -> Vec<Input> {
+pub fn of(route: &Route, survey: &ClusterSnapshot) -> Vec<Input> {
     let delays = route.delays();
     let longest = delays.iter().copied().max().unwrap_or(0);
     let mut inputs = Vec::<Input>::new();
     for source in &route.topics {
         let source = Arc::<str>::from(source.as_str());
-        inputs.push(Input { topic: source.clone(), source: source.clone(), rung: 0, delay: 0 });
+        inputs.push(Input { topic: source.clone(), source: source.clone(), retry_tier: 0, delay: 0 });
         for (index, topic) in survey.retry_topics(route, &source).into_iter().enumerate() {
             // Sources may share their retry topics.
             if inputs.iter().all(|input| *input.topic != *topic) {
                 let delay = delays.get(index).copied().unwrap_or(longest);
-                inputs.push(Input { topic: topic.into(), source: source.clone(), rung: index + 1, delay });
+                inputs.push(Input { topic: topic.into(), source: source.clone(), retry_tier: index + 1, delay });
             }
         }
     }
@@ -41,9 +40,9 @@ pub fn source<'a>(inputs: &'a [Input], partition: PartitionId, record: &Record) 
 }
 
 pub fn subscription(route: &Route, inputs: &[Input]) -> Subscription {
-    let topic = |Input { topic, rung, .. }: &Input| match rung {
-        0 => (topic.clone(), route.start, Duty::Sources),
-        _ => (topic.clone(), Start::Earliest, Duty::Retries),
+    let topic = |Input { topic, retry_tier, .. }: &Input| match retry_tier {
+        0 => (topic.clone(), route.start, MemberRole::Sources),
+        _ => (topic.clone(), Start::Earliest, MemberRole::Retries),
     };
     Subscription {
         route: route.name.clone(),

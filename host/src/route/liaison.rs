@@ -9,17 +9,17 @@ use super::Version;
 use super::inputs::Input;
 use super::observers::Status;
 use crate::clock::now;
-use crate::control::{Entry, Flood, HEARTBEAT, InUse, Report};
+use crate::control::{ControlRecord, Flood, HEARTBEAT, InUse, InstanceReport};
 use crate::delivery::{Hold, Machine};
-use crate::fleet::Control;
-use crate::kafka::Receipt;
+use crate::fleet::ControlTopic;
+use crate::kafka::DeliveryFuture;
 use crate::record::Millis;
 
 const REMIND_INTERVAL: Millis = 60_000;
 const MAX_TROUBLES: usize = 100;
 
 pub struct Liaison {
-    control: Arc<Control>,
+    control: Arc<ControlTopic>,
     route: String,
     /// The offsets of the last resume and the last flood that were acted on.
     resumed: Option<i64>,
@@ -29,14 +29,14 @@ pub struct Liaison {
     /// The machine's flood hold is on the board, or on its way there.
     is_flood_known: bool,
     obeyed: Option<i64>,
-    last: Report,
+    last: InstanceReport,
     /// One report at a time, so that none pile up while Kafka is away.
-    receipt: Option<Receipt>,
+    receipt: Option<DeliveryFuture>,
     warned_at: Millis,
 }
 
 impl Liaison {
-    pub fn new(control: &Arc<Control>, route: &str) -> Self {
+    pub fn new(control: &Arc<ControlTopic>, route: &str) -> Self {
         let (id, nixie) = (control.instance.to_string(), env!("CARGO_PKG_VERSION").into());
         let resumed = control.board.borrow().resume().map(|(offset, _)| offset);
         Self {
@@ -47,7 +47,7 @@ impl Liaison {
             inherited: control.board.borrow().flood().map(|(offset, _)| offset),
             is_flood_known: false,
             obeyed: None,
-            last: Report { id, nixie, started_at: now(), ..Report::default() },
+            last: InstanceReport { id, nixie, started_at: now(), ..InstanceReport::default() },
             receipt: None,
             warned_at: 0,
         }
@@ -72,7 +72,7 @@ impl Liaison {
         }
         if machine.is_held(Hold::Flood) && !std::mem::replace(&mut self.is_flood_known, true) {
             let flood = Flood { stamp: control.stamp(), plugins: version.fingerprint.clone() };
-            control.expect(control.post(&Entry::Flood(flood)));
+            control.expect(control.post(&ControlRecord::Flood(flood)));
         }
 
         let is_stopping = machine.is_held(Hold::Paused) && machine.has_calls_in_flight();
@@ -90,7 +90,7 @@ impl Liaison {
         }
         self.flooded = flood.map(|(offset, _)| offset).or(self.flooded);
         if was_held || flood.is_some() {
-            self.control.expect(self.control.erase(Entry::FLOOD_KEY));
+            self.control.expect(self.control.erase(ControlRecord::FLOOD_KEY));
         }
     }
 
@@ -109,7 +109,7 @@ impl Liaison {
             .assigned()
             .for_each(|id| partitions.entry(inputs[id.topic].topic.to_string()).or_default().push(id.index));
         let in_use = version.plugins.in_use();
-        let report = Report {
+        let report = InstanceReport {
             partitions,
             plugins: in_use
                 .map(|(role, stage, it)| InUse { role, stage: stage.into(), plugin: it.label.to_string() })
@@ -118,20 +118,20 @@ impl Liaison {
             refusals: version.refusals.clone(),
             shadow: version.plugins.shadow.as_ref().map(|shadow| shadow.comparison()),
             holds: status.holds.iter().map(|hold| hold.name().into()).collect(),
-            troubles: status.complaints.iter().take(MAX_TROUBLES).cloned().collect(),
+            troubles: status.problems.iter().take(MAX_TROUBLES).cloned().collect(),
             stranded: if status.obstacles.is_empty() { 0 } else { machine.stranded_count() },
             obeyed: self.obeyed,
             ..self.last.clone()
         };
         self.receipt = None;
         if report != self.last || !(self.last.at..self.last.at + HEARTBEAT).contains(&status.now) {
-            self.last = Report { at: status.now, ..report };
-            self.receipt = Some(self.control.post(&Entry::Instance(Box::new(self.last.clone()))));
+            self.last = InstanceReport { at: status.now, ..report };
+            self.receipt = Some(self.control.post(&ControlRecord::Instance(Box::new(self.last.clone()))));
         }
     }
 
     /// The receipt also covers what was posted before.
-    pub fn leave(&self) -> Receipt {
+    pub fn leave(&self) -> DeliveryFuture {
         self.control.erase(&self.last.key())
     }
 }

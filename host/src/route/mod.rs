@@ -19,32 +19,32 @@ use tokio::task::JoinSet;
 pub use calls::Finished;
 pub use caught_up::until_caught_up;
 pub use observers::Observer;
-pub use versions::{Configured, Keeper, Reloader, Started, Terms, Version};
+pub use versions::{Configured, ReleaseManager, Reloader, Started, Terms, Version};
 pub use writer::Sent;
 
 use crate::config::Route;
 use crate::kafka::Cluster;
-use crate::setup::Survey;
+use crate::setup::ClusterSnapshot;
 use crate::telemetry::Telemetry;
 use driver::Driver;
 
 /// What the routes of a process share.
-pub struct Surroundings {
+pub struct RouteContext {
     pub cluster: Arc<Cluster>,
-    pub survey: Survey,
+    pub survey: ClusterSnapshot,
     pub telemetry: Arc<Telemetry>,
 }
 
 /// Joins the group now. The future runs the route until `stop` changes, and then drains and commits.
 pub fn start(
-    surroundings: &Surroundings,
+    context: &RouteContext,
     route: &Arc<Route>,
-    keeper: Keeper,
+    keeper: ReleaseManager,
     extra_observer: Option<Box<dyn Observer>>,
     stop: watch::Receiver<()>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let name = format!("route `{}`", route.name);
-    let driver = Driver::new(surroundings, route, keeper.versions(), keeper.control(), extra_observer);
+    let driver = Driver::new(context, route, keeper.versions(), keeper.control(), extra_observer);
     let driver = driver.context(name.clone())?;
     Ok(async move {
         let mut keeping = JoinSet::new();

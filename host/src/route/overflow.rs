@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::kafka::{Cluster, Landed, Producer, SendError, TopicId};
-use crate::letter::overflow::{Spilled, chunks};
-use crate::letter::{Case, Format};
+use crate::kafka::{Cluster, Producer, RecordMetadata, SendError, TopicId};
+use crate::letter::overflow::{OverflowPointer, chunks};
+use crate::letter::{FailedRecord, Format};
 use crate::record::sha256;
 
 const CHUNK_BYTES: usize = 512 * 1024;
@@ -29,7 +29,7 @@ type Waiting = HashMap<(String, String), Chunks>;
 
 #[derive(Clone, Copy)]
 struct Chunks {
-    first: Landed,
+    first: RecordMetadata,
     written_at: Instant,
     /// Whoever mends a DLT by recreating it may recreate this topic too.
     topic_id: Option<TopicId>,
@@ -43,11 +43,11 @@ impl Overflow {
     pub async fn park<'a>(
         &self,
         producer: &Producer,
-        case: &Case<'_>,
+        case: &FailedRecord<'_>,
         format: Format,
         topic: &'a str,
         overflow_topic: &'a str,
-    ) -> Result<Landed, Failed<'a>> {
+    ) -> Result<RecordMetadata, Failed<'a>> {
         let original = &case.record.content;
         let value = match original.value() {
             Some(value) => Some(self.spill(producer, overflow_topic, value).await?),
@@ -67,7 +67,12 @@ impl Overflow {
         Ok(landed)
     }
 
-    async fn spill<'a>(&self, producer: &Producer, topic: &'a str, bytes: &[u8]) -> Result<Spilled, Failed<'a>> {
+    async fn spill<'a>(
+        &self,
+        producer: &Producer,
+        topic: &'a str,
+        bytes: &[u8],
+    ) -> Result<OverflowPointer, Failed<'a>> {
         let key = (topic.to_owned(), sha256(bytes));
         let (cluster, name) = (self.cluster.clone(), topic.to_owned());
         let topic_id = tokio::task::spawn_blocking(move || cluster.topic_id(&name)).await.ok().flatten();
@@ -86,7 +91,11 @@ impl Overflow {
                 first
             }
         };
-        Ok(Spilled { at: format!("{topic}:{}:{}", first.partition, first.offset), length: bytes.len(), sha256: key.1 })
+        Ok(OverflowPointer {
+            at: format!("{topic}:{}:{}", first.partition, first.offset),
+            length: bytes.len(),
+            sha256: key.1,
+        })
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
@@ -95,7 +104,12 @@ impl Overflow {
 }
 
 /// Says where the first one landed. The hash is each chunk's key, which keeps them on one partition.
-async fn send_chunks(producer: &Producer, topic: &str, bytes: &[u8], sha256: &str) -> Result<Landed, SendError> {
+async fn send_chunks(
+    producer: &Producer,
+    topic: &str,
+    bytes: &[u8],
+    sha256: &str,
+) -> Result<RecordMetadata, SendError> {
     let mut size = CHUNK_BYTES;
     loop {
         let receipts: Vec<_> =

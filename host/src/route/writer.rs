@@ -7,16 +7,16 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::Surroundings;
+use super::RouteContext;
 use super::inputs::{self, Input};
 use super::overflow::Overflow;
 use crate::clock::now;
 use crate::config::Route;
-use crate::delivery::{Evidence, Job, PartitionId, Write, Written};
-use crate::kafka::{Landed, Producer, Receipt, SendError};
-use crate::letter::Case;
+use crate::delivery::{Job, Write, Written};
+use crate::kafka::{DeliveryFuture, Producer, RecordMetadata, SendError};
+use crate::letter::FailedRecord;
 use crate::plugin::Plugins;
-use crate::record::{Content, Place, Record};
+use crate::record::{Content, Evidence, ParkTarget, PartitionId, Record};
 use crate::setup::Purpose;
 use crate::telemetry::Telemetry;
 
@@ -25,7 +25,7 @@ pub struct Sent {
     pub write: Arc<Write>,
     pub written: Written,
     /// Of its last record.
-    pub landed: Option<Landed>,
+    pub landed: Option<RecordMetadata>,
     pub began: Instant,
 }
 
@@ -48,13 +48,15 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(
-        Surroundings { cluster, survey, telemetry }: &Surroundings,
+        RouteContext { cluster, survey, telemetry }: &RouteContext,
         route: &Arc<Route>,
         inputs: &Arc<[Input]>,
     ) -> Self {
         let settings = cluster.settings();
-        let written =
-            survey.needs(route).into_iter().filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::Control));
+        let written = survey
+            .needs(route)
+            .into_iter()
+            .filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::ControlTopic));
         let smallest_limit = written.filter_map(|need| Some(survey.config(&need.topic)?.max_message_bytes)).min();
         let is_compacted = |topic: &&Arc<str>| survey.config(topic).is_some_and(|config| config.is_compacted);
         Self {
@@ -105,15 +107,20 @@ impl Writer {
         let (route, source) = (&self.route, inputs::source(&self.inputs, partition, record));
         match write {
             Write::Outputs(outputs) => outputs[0].topic.to_string(),
-            Write::Retry { rung, .. } => route.retry_topic(source, *rung),
-            Write::Park(Place::DeadLetter, _) => route.dead_letter_topic(source),
-            Write::Park(Place::Quarantine, _) => route.quarantine_topic(source),
-            Write::Park(Place::Output(name), _) => route.outputs[name].to_string(),
+            Write::Retry { retry_tier, .. } => route.retry_topic(source, *retry_tier),
+            Write::Park(ParkTarget::DeadLetter, _) => route.dead_letter_topic(source),
+            Write::Park(ParkTarget::Quarantine, _) => route.quarantine_topic(source),
+            Write::Park(ParkTarget::Output(name), _) => route.outputs[name].to_string(),
             Write::Skip(_) => route.audit_topic(source),
         }
     }
 
-    async fn await_receipts(&self, job: &Job, write: &Write, receipts: Vec<Receipt>) -> Result<Option<Landed>, Miss> {
+    async fn await_receipts(
+        &self,
+        job: &Job,
+        write: &Write,
+        receipts: Vec<DeliveryFuture>,
+    ) -> Result<Option<RecordMetadata>, Miss> {
         let mut last = None;
         for (index, receipt) in receipts.into_iter().enumerate() {
             last = Some(match receipt.await {
@@ -125,7 +132,13 @@ impl Writer {
     }
 
     /// The record may get through after all: alone, or in chunks.
-    async fn recover(&self, job: &Job, write: &Write, index: usize, mut error: SendError) -> Result<Landed, Miss> {
+    async fn recover(
+        &self,
+        job: &Job,
+        write: &Write,
+        index: usize,
+        mut error: SendError,
+    ) -> Result<RecordMetadata, Miss> {
         let (topic, content) = self.records(job, write).nth(index).expect("one receipt for each record");
         if error.is_refusal() {
             match self.producer.send_alone(&topic, &content).await {
@@ -160,11 +173,13 @@ impl Writer {
                     self.compacted_outputs.contains(&output.topic) && output.content_for(record).key().is_none()
                 })
                 .map(|output| format!("`{}` is compacted, so an output needs a key", output.topic)),
-            Write::Park(Place::Output(name), _) => self.compacted_outputs.get(&self.route.outputs[name]).map(|topic| {
-                format!(
-                    "`{topic}` is compacted, and would erase letters; set its cleanup.policy to delete, and restart"
-                )
-            }),
+            Write::Park(ParkTarget::Output(name), _) => {
+                self.compacted_outputs.get(&self.route.outputs[name]).map(|topic| {
+                    format!(
+                        "`{topic}` is compacted, and would erase letters; set its cleanup.policy to delete, and restart"
+                    )
+                })
+            }
             _ => None,
         }
     }
@@ -195,8 +210,8 @@ impl Writer {
             .chain(evidence)
     }
 
-    fn case<'a>(&'a self, record: &'a Record, evidence: &'a Evidence) -> Case<'a> {
+    fn case<'a>(&'a self, record: &'a Record, evidence: &'a Evidence) -> FailedRecord<'a> {
         let traceparent = self.telemetry.tracer.failure_traceparent(record);
-        Case { record, evidence, group: self.route.group(), owner: self.route.owner.as_deref(), traceparent }
+        FailedRecord { record, evidence, group: self.route.group(), owner: self.route.owner.as_deref(), traceparent }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Need, Purpose, Survey};
+use super::{ClusterSnapshot, Need, Purpose};
 use crate::config::{Config, Route, Start};
 use crate::control::LACKS;
 use crate::delivery::Ordering;
-use crate::kafka::{Cluster, Found, Gap, TopicConfig};
+use crate::kafka::{Cluster, OffsetGap, TopicConfig, TopicLookup};
 use crate::record::Millis;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -88,7 +88,7 @@ pub fn of_config(config: &Config) -> Vec<Finding> {
 }
 
 /// With `will_create`, a missing topic of nixie's own is no fault.
-pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_create: bool) -> Vec<Finding> {
+pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot, will_create: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     for route in config.routes.values() {
         for need in survey.needs(route) {
@@ -103,31 +103,31 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_crea
             const GRANT: &str = "grant the ACLs that `nixie topics` lists";
             const DESCRIBE: &str = "grant DescribeConfigs on it";
             match survey.found(topic) {
-                Found::Forbidden if need.purpose == Purpose::Control => {
+                TopicLookup::Forbidden if need.purpose == Purpose::ControlTopic => {
                     add(Warning, "no-control-topic", &format!("may not be used, so it lacks {LACKS}"), GRANT)
                 }
-                Found::Nothing if need.purpose == Purpose::Control && !will_create => add(
+                TopicLookup::Nothing if need.purpose == Purpose::ControlTopic && !will_create => add(
                     Warning,
                     "no-control-topic",
                     &format!("does not exist, so it lacks {LACKS}"),
                     "have it made as `nixie topics` says",
                 ),
-                Found::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),
-                Found::Nothing if !need.purpose.is_own() => {
+                TopicLookup::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),
+                TopicLookup::Nothing if !need.purpose.is_own() => {
                     add(Error, "topic-missing", "does not exist", "create it, or correct its name")
                 }
                 // Its source is missing, and that is the fault to mend.
-                Found::Nothing if need.spec.is_none() => {}
-                Found::Nothing if will_create => {
+                TopicLookup::Nothing if need.spec.is_none() => {}
+                TopicLookup::Nothing if will_create => {
                     add(Note, "topic-to-create", "does not exist yet", "`nixie run` will create it")
                 }
-                Found::Nothing => add(
+                TopicLookup::Nothing => add(
                     Error,
                     "topic-missing",
                     "does not exist",
                     "have it made as `nixie topics` says, or set kafka.create_topics = true",
                 ),
-                Found::Topic(_) => match survey.config(topic) {
+                TopicLookup::Topic(_) => match survey.config(topic) {
                     Some(actual) => {
                         judge_topic(route, &need, actual, need.source.and_then(|source| survey.config(source)), add)
                     }
@@ -159,7 +159,7 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &Survey, will_crea
 
 /// It has the only copy of what is written to it, once the commit has moved on.
 fn keeps_records(route: &Route, need: &Need) -> bool {
-    (need.purpose.is_own() && need.purpose != Purpose::Control)
+    (need.purpose.is_own() && need.purpose != Purpose::ControlTopic)
         || route.compensation_topics().any(|it| it == need.topic)
 }
 
@@ -170,7 +170,7 @@ fn judge_topic(
     source: Option<TopicConfig>,
     mut add: impl FnMut(Severity, &'static str, &str, &str),
 ) {
-    if need.purpose == Purpose::Control {
+    if need.purpose == Purpose::ControlTopic {
         if actual.expires {
             let problem = "is not just compacted, so retention would undo releases and pauses";
             add(Warning, "control-expires", problem, "set its cleanup.policy to compact");
@@ -213,7 +213,7 @@ fn judge_topic(
     }
 }
 
-pub fn of_groups(cluster: &Cluster, config: &Config, survey: &Survey) -> Result<Vec<Finding>> {
+pub fn of_groups(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for route in config.routes.values() {
         let group = route.group();
@@ -252,7 +252,7 @@ pub fn of_groups(cluster: &Cluster, config: &Config, survey: &Survey) -> Result<
                     "if that is not meant, correct `group` or `start`",
                 ));
             }
-            for gap in Gap::among(&need.topic, &logs, &offsets) {
+            for gap in OffsetGap::among(&need.topic, &logs, &offsets) {
                 findings.push(Finding::new(Warning, "out-of-range", route, gap.to_string(), route.out_of_range.mend()));
             }
         }

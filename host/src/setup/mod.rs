@@ -12,16 +12,16 @@ use needs::Need;
 pub use needs::Purpose;
 
 use crate::config::{Config, MAX_RETRY_TOPICS, Route};
-use crate::kafka::{Cluster, Denied, Found, TopicConfig, TopicFacts, TopicSpec};
+use crate::kafka::{Cluster, Denied, TopicConfig, TopicFacts, TopicLookup, TopicSpec};
 
 /// Every topic that the config names, as the cluster has it.
 #[derive(Default)]
-pub struct Survey {
-    topics: BTreeMap<String, Found>,
+pub struct ClusterSnapshot {
+    topics: BTreeMap<String, TopicLookup>,
     configs: BTreeMap<String, Result<TopicConfig, Denied>>,
 }
 
-impl Survey {
+impl ClusterSnapshot {
     pub async fn take(cluster: &Cluster, config: &Config) -> Result<Self> {
         let mut survey = Self::default();
         for route in config.routes.values() {
@@ -30,8 +30,8 @@ impl Survey {
             }
             // Retry topics that were dropped from `delays` may still hold records.
             for source in &route.topics {
-                for rung in route.delays().len() + 1..=MAX_RETRY_TOPICS {
-                    if !survey.look_up(cluster, &route.retry_topic(source, rung))? {
+                for retry_tier in route.delays().len() + 1..=MAX_RETRY_TOPICS {
+                    if !survey.look_up(cluster, &route.retry_topic(source, retry_tier))? {
                         break;
                     }
                 }
@@ -49,7 +49,8 @@ impl Survey {
         config: &Config,
         can_do_without: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>> {
-        let missing = self.specs(config).into_iter().filter(|(topic, _)| matches!(self.found(topic), Found::Nothing));
+        let missing =
+            self.specs(config).into_iter().filter(|(topic, _)| matches!(self.found(topic), TopicLookup::Nothing));
         let mut created = Vec::new();
         for (topic, spec) in missing.collect::<Vec<_>>() {
             match self.create(cluster, &topic, &spec).await {
@@ -82,14 +83,14 @@ impl Survey {
         specs
     }
 
-    pub fn found(&self, topic: &str) -> &Found {
-        self.topics.get(topic).unwrap_or(&Found::Nothing)
+    pub fn found(&self, topic: &str) -> &TopicLookup {
+        self.topics.get(topic).unwrap_or(&TopicLookup::Nothing)
     }
 
     pub fn facts(&self, topic: &str) -> Option<&TopicFacts> {
         match self.found(topic) {
-            Found::Topic(facts) => Some(facts),
-            Found::Nothing | Found::Forbidden => None,
+            TopicLookup::Topic(facts) => Some(facts),
+            TopicLookup::Nothing | TopicLookup::Forbidden => None,
         }
     }
 
@@ -103,8 +104,9 @@ impl Survey {
 
     /// The retry topics of a source, in order: those in `delays`, then any more that exist.
     pub fn retry_topics(&self, route: &Route, source: &str) -> Vec<String> {
-        let topics = (1..=MAX_RETRY_TOPICS).map(|rung| (rung, route.retry_topic(source, rung)));
-        let in_use = topics.take_while(|(rung, topic)| *rung <= route.delays().len() || self.facts(topic).is_some());
+        let topics = (1..=MAX_RETRY_TOPICS).map(|retry_tier| (retry_tier, route.retry_topic(source, retry_tier)));
+        let in_use =
+            topics.take_while(|(retry_tier, topic)| *retry_tier <= route.delays().len() || self.facts(topic).is_some());
         let mut topics: Vec<_> = in_use.map(|(_, topic)| topic).collect();
         // A template need not have `{n}`.
         topics.dedup();

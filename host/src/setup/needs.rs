@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Survey;
+use super::ClusterSnapshot;
 use crate::config::Route;
 use crate::kafka::{TopicConfig, TopicFacts, TopicSpec};
 use crate::letter::{EVIDENCE_ROOM, Format};
@@ -23,7 +23,7 @@ pub enum Purpose {
     Audit,
     Overflow,
     Output,
-    Control,
+    ControlTopic,
 }
 
 impl Purpose {
@@ -57,7 +57,7 @@ impl TopicSpec {
     }
 }
 
-impl Survey {
+impl ClusterSnapshot {
     pub fn needs<'a>(&self, route: &'a Route) -> Vec<Need<'a>> {
         let mut needs = Vec::new();
         for source in &route.topics {
@@ -87,7 +87,7 @@ impl Survey {
             max_message_bytes: USUAL_MAX_MESSAGE_BYTES,
             retention: None,
         });
-        needs.push(Need { topic: route.control_topic(), purpose: Purpose::Control, source: None, spec });
+        needs.push(Need { topic: route.control_topic(), purpose: Purpose::ControlTopic, source: None, spec });
         needs
     }
 }
@@ -96,7 +96,7 @@ fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<Top
     let largest = config.map_or(USUAL_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
     let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
     let (partitions, max_message_bytes, retention) = match purpose {
-        Purpose::Source | Purpose::Output | Purpose::Control => return None,
+        Purpose::Source | Purpose::Output | Purpose::ControlTopic => return None,
         Purpose::Retry => {
             let longest_delay = route.delays().into_iter().max().unwrap_or(0);
             (source.partitions, largest + EVIDENCE_ROOM, retention.max(2 * longest_delay))

@@ -17,22 +17,22 @@ pub enum Phase {
 #[derive(Default)]
 pub struct Health {
     phase: Mutex<Phase>,
-    loops: Mutex<Vec<(String, Pulse)>>,
+    loops: Mutex<Vec<(String, Heartbeat)>>,
 }
 
 /// When a loop last went round.
 #[derive(Clone)]
-pub struct Pulse(Arc<Mutex<Instant>>);
+pub struct Heartbeat(Arc<Mutex<Instant>>);
 
-impl Pulse {
+impl Heartbeat {
     pub fn beat(&self) {
         *lock(&self.0) = Instant::now();
     }
 }
 
 impl Health {
-    pub fn watch(&self, name: String) -> Pulse {
-        let pulse = Pulse(Arc::new(Mutex::new(Instant::now())));
+    pub fn watch(&self, name: String) -> Heartbeat {
+        let pulse = Heartbeat(Arc::new(Mutex::new(Instant::now())));
         lock(&self.loops).push((name, pulse.clone()));
         pulse
     }
@@ -47,7 +47,7 @@ impl Health {
 
     /// The names of the loops that have stopped going round.
     pub fn stalled(&self, now: Instant) -> Vec<String> {
-        let is_stalled = |pulse: &Pulse| now.saturating_duration_since(*lock(&pulse.0)) >= STALLED_AFTER;
+        let is_stalled = |pulse: &Heartbeat| now.saturating_duration_since(*lock(&pulse.0)) >= STALLED_AFTER;
         lock(&self.loops).iter().filter(|(_, pulse)| is_stalled(pulse)).map(|(name, _)| name.clone()).collect()
     }
 }

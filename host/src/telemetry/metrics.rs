@@ -54,7 +54,7 @@ pub struct Reading {
 }
 
 /// By publisher. A series that it no longer publishes is gone.
-type Board = Arc<Mutex<BTreeMap<String, Vec<Reading>>>>;
+type GaugeStore = Arc<Mutex<BTreeMap<String, Vec<Reading>>>>;
 
 pub struct Metrics {
     pub records: Counter<u64>,
@@ -64,7 +64,7 @@ pub struct Metrics {
     pub plugin_call: Histogram<f64>,
     pub plugin_swaps: Counter<u64>,
     pub dropped_spans: Counter<u64>,
-    board: Board,
+    board: GaugeStore,
     provider: SdkMeterProvider,
     registry: Option<Registry>,
     link: Option<Arc<Link>>,
@@ -82,7 +82,7 @@ impl Metrics {
         if let Some(exporter) = otlp {
             provider = provider.with_periodic_exporter(exporter);
         }
-        let (provider, board) = (provider.build(), Board::default());
+        let (provider, board) = (provider.build(), GaugeStore::default());
 
         let meter = provider.meter("nixie");
         observe_gauges(&meter, &board);
@@ -142,7 +142,7 @@ pub fn route_labels(route: &Route, more: impl IntoIterator<Item = KeyValue>) -> 
     own.into_iter().map(|(name, value)| KeyValue::new(name, value)).chain(more).collect()
 }
 
-fn observe_gauges(meter: &Meter, board: &Board) {
+fn observe_gauges(meter: &Meter, board: &GaugeStore) {
     for (gauge, name, description) in GAUGES {
         let board = board.clone();
         let instrument = meter.i64_observable_gauge(name).with_description(description);

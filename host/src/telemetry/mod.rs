@@ -17,11 +17,11 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::{EnvResourceDetector, TelemetryResourceDetector};
 use tokio::task::spawn_blocking;
 
-pub use health::{Health, Phase, Pulse};
+pub use health::{Health, Heartbeat, Phase};
 pub use logs::{LogFormat, start_logs};
 pub use metrics::{Gauge, Metrics, Reading, route_labels};
 pub use throttle::Throttle;
-pub use trace::{Sketch, Tap, Tracer, context_of, random_span_id};
+pub use trace::{Sketch, Tap, Tracer, context_of, random_attempt_ids, random_span_id};
 
 use crate::config::Tracing;
 use otlp::{Collector, Signal, SpanQueue, Watched};

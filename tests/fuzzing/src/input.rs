@@ -1,6 +1,6 @@
 //! Any bytes, read in the notation of the frozen samples: a line for each field, with a tab after its name.
 
-use crate::record::{Content, Header, Origin, Timestamp};
+use nixie_core::record::{Content, Header, Origin, Timestamp};
 
 pub const NOW: i64 = 1_700_000_005_000;
 

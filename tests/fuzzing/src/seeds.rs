@@ -6,11 +6,11 @@ use crate::input;
 
 pub type Seeds = Vec<Vec<u8>>;
 
-const CONTROL: &str = include_str!("../../../host/src/control/samples/v1.tsv");
+const CONTROL: &str = include_str!("../../../host/core/control/samples/v1.tsv");
 const FORWARDER_KEY: &str = "%08%03%12%02in%18%02%20%22%28%80%d0%95%ff%bc%31%32%01k";
 
 pub fn letters() -> Seeds {
-    let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../host/src/letter/samples")).unwrap();
+    let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../host/core/letter/samples")).unwrap();
     let mut samples = Vec::from_iter(folder.map(|file| fs::read(file.unwrap().path()).unwrap()));
     samples.sort();
     samples
@@ -86,7 +86,7 @@ pub fn control_topics() -> Seeds {
 
 pub fn chunks() -> Seeds {
     let run = "whole\t0123456789\nversion=1,start=0,length=10\t0123\nversion=1,start=2,length=10\t23456789\n";
-    let frozen = input::content(&input::fields(include_bytes!("../../../host/src/letter/samples/v1-chunk.txt")));
+    let frozen = input::content(&input::fields(include_bytes!("../../../host/core/letter/samples/v1-chunk.txt")));
     let place = frozen.header("x-nixie-chunk").unwrap();
     let last = [b"whole\t0123456789abcdefghij\nversion=1,start=0,length=20\t0123456789abcdef\n", place, b"\tghij"];
     vec![run.into(), last.concat()]

@@ -55,6 +55,6 @@ impl Observer for Fates {
             (Written::Acknowledged, Write::Skip(evidence)) => ("skipped, as noted on", evidence),
             _ => return,
         };
-        self.note(job, Some(format!("{}: {verb} {}", evidence.judgement.class().name(), topic())));
+        self.note(job, Some(format!("{}: {verb} {}", evidence.classified.class().name(), topic())));
     }
 }

@@ -18,10 +18,10 @@ use tokio::sync::watch;
 use super::daemon::prepare;
 use super::{Misconfigured, print, table};
 use crate::config::{Admin, Config, PluginConfig, Route};
-use crate::kafka::{Cluster, Embedded, Landed, Producer, Settings};
+use crate::kafka::{Cluster, Embedded, Producer, RecordMetadata, Settings};
 use crate::plugin::Runtime;
 use crate::record::{Content, Header, Origin, Role};
-use crate::route::{self, Configured, Keeper, Surroundings};
+use crate::route::{self, Configured, ReleaseManager, RouteContext};
 use crate::telemetry::Telemetry;
 use fates::Fates;
 use waterfall::Spans;
@@ -80,7 +80,7 @@ impl Demo {
     async fn run(&self, config: &Config, telemetry: &Arc<Telemetry>) -> Result<()> {
         let runtime = Runtime::new(telemetry)?;
         let configured = watch::Sender::new(Configured::load(&runtime, &self.route).await?);
-        let keeper = Keeper::start(&runtime, configured.subscribe(), None).await?;
+        let keeper = ReleaseManager::start(&runtime, configured.subscribe(), None).await?;
         let mut versions = keeper.versions();
         let swap = async {
             let classifier =
@@ -92,9 +92,9 @@ impl Demo {
             Ok(versions.borrow().plugins.label(Role::Classifier).unwrap_or_default().to_owned())
         };
         let survey = prepare(&self.cluster, config, true).await?;
-        let surroundings = Surroundings { cluster: self.cluster.clone(), survey, telemetry: telemetry.clone() };
+        let context = RouteContext { cluster: self.cluster.clone(), survey, telemetry: telemetry.clone() };
         let (fates, stop) = (Box::new(self.fates.clone()), watch::Sender::new(()));
-        let running = tokio::spawn(route::start(&surroundings, &self.route, keeper, Some(fates), stop.subscribe())?);
+        let running = tokio::spawn(route::start(&context, &self.route, keeper, Some(fates), stop.subscribe())?);
         let played = self.play(swap, telemetry).await;
         stop.send_replace(());
         running.await?.and(played)
@@ -155,7 +155,7 @@ impl Demo {
                 .await
                 .ok()
                 .context("Kafka does not take the loans; see the brokers' logs")?;
-            let Landed { partition, offset } = landed?;
+            let RecordMetadata { partition, offset } = landed?;
             let fate = self.fates.of((partition, offset)).await?;
             rows.push([
                 key,

@@ -14,7 +14,7 @@ use crate::cli::{console, print};
 use crate::clock::now;
 use crate::config::Config;
 use crate::control::{Stage, Stamp};
-use crate::fleet::{Control, new_release};
+use crate::fleet::{ControlTopic, new_release};
 use crate::kafka::{Cluster, Producer};
 use crate::plugin::{Component, Runtime, Source};
 use crate::route::Configured;
@@ -52,7 +52,7 @@ pub async fn serve(
     outcome
 }
 
-async fn deploy_shadow(runtime: &Runtime, control: &Control) -> Result<()> {
+async fn deploy_shadow(runtime: &Runtime, control: &ControlTopic) -> Result<()> {
     let source = Source::read(SHADOW)?;
     let component = Component::compile(runtime, &source)?;
     let stamp = Stamp { at: now(), by: "demo".into() };

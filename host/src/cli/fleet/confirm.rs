@@ -8,7 +8,7 @@ use super::Fleet;
 use crate::cli::output::counted;
 use crate::clock::now;
 use crate::config::Span;
-use crate::control::{Board, Report};
+use crate::control::{ControlState, InstanceReport};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -36,7 +36,7 @@ impl Fleet {
     pub async fn confirmations(
         &self,
         wait: &Wait,
-        answer: impl Fn(&Board, &Report) -> Result<Answer>,
+        answer: impl Fn(&ControlState, &InstanceReport) -> Result<Answer>,
     ) -> Result<Option<Vec<String>>> {
         let Some(Span(patience)) = wait.wait else { return Ok(None) };
         let deadline = Instant::now() + patience;

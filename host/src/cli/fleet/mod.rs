@@ -16,14 +16,14 @@ pub use steer::{PauseOptions, ResumeOptions, pause, resume};
 use super::{choose_route, load};
 use crate::clock::now;
 use crate::config::Route;
-use crate::control::{Board, Stamp};
-use crate::fleet::{self, Control};
+use crate::control::{ControlState, Stamp};
+use crate::fleet::{self, ControlTopic};
 use crate::kafka::Cluster;
 
 /// One route's instances.
 pub struct Fleet {
     pub route: Arc<Route>,
-    pub control: Control,
+    pub control: ControlTopic,
     cluster: Arc<Cluster>,
 }
 
@@ -37,7 +37,7 @@ impl Fleet {
     }
 
     /// A copy, since the topic is not followed while the board is borrowed.
-    pub fn board(&self) -> Board {
+    pub fn board(&self) -> ControlState {
         self.control.board.borrow().clone()
     }
 }

@@ -8,11 +8,11 @@ use crate::cli::choose_route;
 use crate::cli::output::{age, counted, print, print_json, short_label, table};
 use crate::clock::now;
 use crate::config::Config;
-use crate::control::{Board, Comparison, Complaint, Ending, InUse, Order, Release};
+use crate::control::{Comparison, ControlState, InUse, OperatorCommand, Problem, Release, ReleaseEnd};
 use crate::fleet::{self, Instance, Lag, RouteStatus};
 use crate::kafka::{Cluster, Settings};
 use crate::record::Millis;
-use crate::setup::Survey;
+use crate::setup::ClusterSnapshot;
 
 const LATELY: Millis = 3_600_000;
 
@@ -32,7 +32,7 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         None => config.routes.values().collect(),
     };
     let cluster = Arc::new(Cluster::new(settings)?);
-    let survey = Survey::take(&cluster, &config).await?;
+    let survey = ClusterSnapshot::take(&cluster, &config).await?;
     for (index, (name, control)) in fleet::connect(&cluster, &routes).await?.into_iter().enumerate() {
         let (route, board) = (&config.routes[&name], control.as_ref().map(|it| it.board.borrow().clone()));
         let problem = board.as_ref().err().map(ToString::to_string);
@@ -50,11 +50,11 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
     Ok(())
 }
 
-fn print_status(status: &RouteStatus, board: &Board) -> Result<()> {
+fn print_status(status: &RouteStatus, board: &ControlState) -> Result<()> {
     let RouteStatus { route, group, lag, instances, .. } = status;
     print(format_args!("Route {route}, group {group}: {}, lag {lag}", counted(instances.len(), "instance")))?;
     status.problem.iter().try_for_each(|problem| print(format_args!("No instance can report: {problem}")))?;
-    if let Some(Order { stamp, reason, .. }) = status.paused {
+    if let Some(OperatorCommand { stamp, reason, .. }) = status.paused {
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         print(format_args!("Paused {} ago by {}{reason}", age(stamp.at), stamp.by))?;
     }
@@ -73,7 +73,7 @@ fn print_status(status: &RouteStatus, board: &Board) -> Result<()> {
     }
     for Instance { id, troubles, refusals, .. } in instances {
         // The pause has been told once.
-        for Complaint { problem, record, cause } in troubles.iter().filter(|it| it.problem != Complaint::PAUSED) {
+        for Problem { problem, record, cause } in troubles.iter().filter(|it| it.problem != Problem::PAUSED) {
             let record = record.as_ref().map(|record| format!(" at {record}")).unwrap_or_default();
             print(format_args!("\n{id}: {problem}{record}\n  {cause}"))?;
         }
@@ -104,10 +104,10 @@ fn row(instance: &Instance) -> [String; 6] {
 }
 
 /// If it serves, or has been withdrawn lately.
-fn news_of(board: &Board, release: &Release) -> Option<String> {
+fn news_of(board: &ControlState, release: &Release) -> Option<String> {
     let title = format!("Release {} ({})", release.id, short_label(&release.label()));
     match board.ending(&release.id) {
-        Some(Ending { stamp, cause, .. }) => (now().saturating_sub(stamp.at) < LATELY)
+        Some(ReleaseEnd { stamp, cause, .. }) => (now().saturating_sub(stamp.at) < LATELY)
             .then(|| format!("{title} was withdrawn {} ago by {}: {cause}", age(stamp.at), stamp.by)),
         None => board.lineup().has(&release.id).then(|| format!("{title}: {}", release.stage)),
     }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Fleet, Wait, operator_stamp};
 use crate::cli::output::{counted, print, print_json};
 use crate::clock::now;
-use crate::control::{Entry, Order};
+use crate::control::{ControlRecord, OperatorCommand};
 
 #[derive(clap::Args)]
 pub struct PauseOptions {
@@ -47,9 +47,9 @@ struct Common {
 pub async fn pause(config: &Path, PauseOptions { common, reason }: PauseOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref().or(common.flagged.as_deref())).await?;
     let reason = reason.or_else(|| fleet.board().pause()?.reason.clone());
-    let order = Order { stamp: operator_stamp(), reason, park: BTreeMap::new() };
+    let order = OperatorCommand { stamp: operator_stamp(), reason, park: BTreeMap::new() };
     let news = format!("`{0}` is paused until `nixie resume {0}`, also across restarts.", fleet.route.name);
-    give(&fleet, Entry::Pause(order), &news, &common).await
+    give(&fleet, ControlRecord::Pause(order), &news, &common).await
 }
 
 pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions) -> Result<()> {
@@ -68,27 +68,27 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     };
     give(
         &fleet,
-        Entry::Resume(Order { stamp: operator_stamp(), reason: None, park: shares(park, &stranded) }),
+        ControlRecord::Resume(OperatorCommand { stamp: operator_stamp(), reason: None, park: shares(park, &stranded) }),
         &news,
         &common,
     )
     .await
 }
 
-async fn give(fleet: &Fleet, order: Entry, news: &str, Common { wait, json, .. }: &Common) -> Result<()> {
+async fn give(fleet: &Fleet, order: ControlRecord, news: &str, Common { wait, json, .. }: &Common) -> Result<()> {
     let offset = fleet.control.write(&order).await?;
     if !json {
         print(news)?;
     }
     let confirmed = fleet.confirmations(wait, |board, report| {
-        let is_overruled = board.pause().is_some() != matches!(order, Entry::Pause(_));
+        let is_overruled = board.pause().is_some() != matches!(order, ControlRecord::Pause(_));
         ensure!(!is_overruled, "somebody else has given the opposite order since; see `nixie status`");
         Ok((report.obeyed >= Some(offset)).into())
     });
     let confirmed = confirmed.await?;
     if *json {
         return print_json(
-            &json!({ "route": fleet.route.name, "paused": matches!(order, Entry::Pause(_)), "confirmed": confirmed }),
+            &json!({ "route": fleet.route.name, "paused": matches!(order, ControlRecord::Pause(_)), "confirmed": confirmed }),
         );
     }
     print(Wait::summary(confirmed.as_deref()))

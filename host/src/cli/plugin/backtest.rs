@@ -110,7 +110,7 @@ fn read(mut desk: Desk, last: i64, letters: &mpsc::Sender<(Origin, Opened)>) -> 
 
 impl Tally {
     async fn replay(&mut self, rehearsal: &Rehearsal, policy: &Policy, id: &Origin, letter: Opened) {
-        let Opened { record, attempts, judgement: old } = letter;
+        let Opened { record, attempts, classified: old } = letter;
         let failure = (!rehearsal.has(Role::Processor)).then(|| old.failure.clone());
         let new = rehearsal.run(&Arc::new(record), attempts, failure).await.err();
         let changed = new.as_ref().is_none_or(|new| new.ruling() != old.ruling());

@@ -10,7 +10,7 @@ use crate::cli::fleet::{Answer, Fleet, Wait, operator_stamp};
 use crate::cli::output::{print, print_json, short_label};
 use crate::clock::now;
 use crate::config::Span;
-use crate::control::{Board, Release, Report, Stage};
+use crate::control::{ControlState, InstanceReport, Release, Stage};
 use crate::fleet::{Withdrawal, new_release, percent, require_current};
 use crate::record::Role;
 use crate::route::Terms;
@@ -107,7 +107,8 @@ pub async fn rollback(config: &Path, RollbackOptions { release, configured, comm
             print(format_args!("The {} is {}.", role.name(), serving.as_deref().unwrap_or("as configured")))?;
         }
     }
-    let is_rid = |_: &Board, report: &Report| Ok((!chosen.iter().any(|it| report.releases.has(&it.id))).into());
+    let is_rid =
+        |_: &ControlState, report: &InstanceReport| Ok((!chosen.iter().any(|it| report.releases.has(&it.id))).into());
     let confirmed = conclude(&fleet, &common, is_rid).await?;
     if !common.json {
         return Ok(());
@@ -129,7 +130,7 @@ async fn announce(fleet: &Fleet, release: &Release, verb: &str, common: &Common)
         let roles = Vec::from_iter(roles.iter().map(|role| role.name())).join(" and ");
         print(format_args!("Release {} {verb} the {roles} of `{route}`: {stage}.", title(release)))?;
     }
-    let answer = |board: &Board, report: &Report| {
+    let answer = |board: &ControlState, report: &InstanceReport| {
         require_current(board, id)?;
         ensure!(
             board.lineup().gives_its_place_to(release),
@@ -151,7 +152,7 @@ async fn announce(fleet: &Fleet, release: &Release, verb: &str, common: &Common)
 async fn conclude(
     fleet: &Fleet,
     common: &Common,
-    answer: impl Fn(&Board, &Report) -> Result<Answer>,
+    answer: impl Fn(&ControlState, &InstanceReport) -> Result<Answer>,
 ) -> Result<Option<Vec<String>>> {
     fleet.control.tidy_or_warn().await;
     let confirmed = fleet.confirmations(&common.wait, answer).await?;

@@ -23,7 +23,7 @@ use crate::config::{PluginSettings, Route, Tracing};
 use crate::fleet;
 use crate::kafka::Cluster;
 use crate::plugin::{Component, Plugins, Runtime, Source};
-use crate::route::{Configured, Keeper, Started, Terms};
+use crate::route::{Configured, ReleaseManager, Started, Terms};
 use crate::telemetry::Telemetry;
 
 #[derive(clap::Subcommand)]
@@ -113,5 +113,5 @@ pub fn runtime() -> Result<Arc<Runtime>> {
 pub async fn live_plugins(runtime: &Arc<Runtime>, cluster: &Arc<Cluster>, route: &Route) -> Result<Arc<Plugins>> {
     let configured = Configured::load(runtime, route).await.map_err(Misconfigured)?;
     let control = fleet::connect(cluster, &[route]).await?.into_values().flatten().next();
-    Keeper::live_plugins(runtime, configured, control.map(Arc::new)).await
+    ReleaseManager::live_plugins(runtime, configured, control.map(Arc::new)).await
 }

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::Candidate;
 use crate::cli::Misconfigured;
 use crate::config::{HttpOrigin, Route};
-use crate::plugin::{Denials, Plugin, Plugins, Runtime, Seat};
-use crate::record::{Failure, Judgement, Output, Record, Role};
+use crate::plugin::{Denials, Plugin, Plugins, Runtime, VersionChain};
+use crate::record::{ClassifiedFailure, Failure, Output, Record, Role};
 use crate::route::Terms;
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ impl Rehearsal {
         let origins = (!uses_own_grants).then(|| allow_http.clone().unwrap_or_default());
         let terms = Terms { settings: candidate.settings()?, allow_http: origins };
         let started = candidate.start(runtime, route, &candidate.read()?, &terms).await?;
-        let [processor, classifier] = Role::ALL.map(|role| Seat::of(started.plugin(role).cloned()));
+        let [processor, classifier] = Role::ALL.map(|role| VersionChain::of(started.plugin(role).cloned()));
         let plugins = Plugins::new(processor, classifier);
         Ok(Self { label: started.component.label(), plugins, may_call_out: uses_own_grants })
     }
@@ -59,7 +59,7 @@ impl Rehearsal {
 
     /// One of the route's own plugins takes a role that the candidate lacks.
     pub fn cast(&mut self, role: Role, plugin: Option<&Arc<Plugin>>) {
-        let seat = Seat::of(
+        let seat = VersionChain::of(
             plugin.map(|plugin| if self.may_call_out { plugin.clone() } else { plugin.offline(Denials::AreFaults) }),
         );
         match role {
@@ -74,7 +74,7 @@ impl Rehearsal {
         record: &Arc<Record>,
         attempt: u32,
         failure: Option<Failure>,
-    ) -> Result<Vec<Output>, Box<Judgement>> {
+    ) -> Result<Vec<Output>, Box<ClassifiedFailure>> {
         match failure {
             Some(failure) => Err(self.plugins.judge(record, attempt, failure).await),
             None => self.plugins.attempt(record, attempt, Instant::now()).await.result,

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::lines::{self, Lines};
 use crate::config::Route;
-use crate::record::{Content, Judgement, Output, Record};
+use crate::record::{ClassifiedFailure, Content, Output, Record};
 
 /// `case` is not compared, so that a saved result stays right when cases are added before it.
 const FIELDS: [&str; 10] = [
@@ -26,25 +26,30 @@ const TRACE_HEADERS: [&[u8]; 2] = [b"traceparent", b"tracestate"];
 
 pub type Expectation = Map<String, Value>;
 
-pub fn to_json(case: usize, record: &Record, result: &Result<Vec<Output>, Box<Judgement>>, route: &Route) -> Value {
-    let judgement = match result {
+pub fn to_json(
+    case: usize,
+    record: &Record,
+    result: &Result<Vec<Output>, Box<ClassifiedFailure>>,
+    route: &Route,
+) -> Value {
+    let classified = match result {
         Ok(outputs) => {
             let outputs = Vec::from_iter(outputs.iter().map(|it| output(&it.topic, it.content_for(record))));
             return json!({ "case": case, "outcome": "processed", "outputs": outputs });
         }
-        Err(judgement) => judgement,
+        Err(classified) => classified,
     };
-    let details = judgement.failure.details.iter().chain(judgement.verdict.iter().flat_map(|it| &it.details));
+    let details = classified.failure.details.iter().chain(classified.verdict.iter().flat_map(|it| &it.details));
     json!({
         "case": case,
         "outcome": "failed",
-        "error_type": judgement.failure.error_type,
-        "message": judgement.failure.message,
-        "class": judgement.class(),
-        "retry_after_ms": judgement.retry_after(),
-        "then": route.policy().then(judgement).name(),
+        "error_type": classified.failure.error_type,
+        "message": classified.failure.message,
+        "class": classified.class(),
+        "retry_after_ms": classified.retry_after(),
+        "then": route.policy().then(classified).name(),
         "details": Map::from_iter(details.map(|(name, value)| (name.clone(), value.as_str().into()))),
-        "classifier_error": judgement.classifier_error(),
+        "classifier_error": classified.classifier_error(),
     })
 }
 

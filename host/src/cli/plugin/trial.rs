@@ -13,7 +13,7 @@ use crate::cli::lines::Lines;
 use crate::cli::output::{counted, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
-use crate::record::{Failure, Judgement, Output, Role};
+use crate::record::{ClassifiedFailure, Failure, Output, Role};
 use crate::route::Configured;
 
 const MESSAGE_CHARS: usize = 100;
@@ -54,7 +54,7 @@ pub async fn run(config: &Path, options: Options) -> Result<()> {
         let problems = match &expectations {
             Some(expectations) => results::differences(&expectations[index], &json),
             None => {
-                result.as_ref().err().and_then(|judgement| fault(judgement, failure.is_some())).into_iter().collect()
+                result.as_ref().err().and_then(|classified| fault(classified, failure.is_some())).into_iter().collect()
             }
         };
         failed += usize::from(!problems.is_empty());
@@ -110,7 +110,7 @@ async fn prepare(options: &Options, route: &Arc<Route>, cases: &[Case]) -> Resul
 }
 
 /// A failure that the case itself has given is none of the plugin's.
-fn fault(Judgement { failure, classifier_failure, .. }: &Judgement, was_given: bool) -> Option<String> {
+fn fault(ClassifiedFailure { failure, classifier_failure, .. }: &ClassifiedFailure, was_given: bool) -> Option<String> {
     let told = |failure: &Failure| {
         let backtrace = failure.backtrace.iter().flat_map(|text| text.lines()).map(|line| format!("\n    {line}"));
         format!("{}: {}{}", failure.error_type, failure.message, String::from_iter(backtrace))
@@ -119,15 +119,15 @@ fn fault(Judgement { failure, classifier_failure, .. }: &Judgement, was_given: b
     (failure.is_fault() && !was_given).then(|| told(failure)).or(of_classifier)
 }
 
-fn row(case: usize, result: &Result<Vec<Output>, Box<Judgement>>, route: &Route) -> [String; 4] {
+fn row(case: usize, result: &Result<Vec<Output>, Box<ClassifiedFailure>>, route: &Route) -> [String; 4] {
     match result {
         Ok(outputs) => {
             let sent = Vec::from_iter(outputs.iter().map(|output| format!("sends to {}", output.topic))).join(", ");
             [case.to_string(), "processed".into(), String::new(), excerpt(&sent, MESSAGE_CHARS)]
         }
-        Err(judgement) => {
-            let failure = format!("{}: {}", judgement.failure.error_type, judgement.failure.message);
-            [case.to_string(), judgement.ruling(), route.policy().course(judgement), excerpt(&failure, MESSAGE_CHARS)]
+        Err(classified) => {
+            let failure = format!("{}: {}", classified.failure.error_type, classified.failure.message);
+            [case.to_string(), classified.ruling(), route.policy().course(classified), excerpt(&failure, MESSAGE_CHARS)]
         }
     }
 }

@@ -14,7 +14,7 @@ use super::plan::{Move, Plan};
 use super::progress::Progress;
 use super::relapse::Relapses;
 use super::{Backlog, Desk, Id};
-use crate::kafka::{Found, Producer, TopicSpec};
+use crate::kafka::{Producer, TopicLookup, TopicSpec};
 use crate::letter::event::Opening;
 use crate::letter::{Action, Event};
 use crate::telemetry::Tracer;
@@ -122,7 +122,7 @@ impl Desk {
             "`nixie topics --create` makes it"
         };
         ensure!(!is_own, "there is no audit topic `{}`; {mend}", ledger.topic());
-        let replicas = if let Found::Topic(facts) = self.cluster.topic(shelf)? { facts.replicas } else { 1 };
+        let replicas = if let TopicLookup::Topic(facts) = self.cluster.topic(shelf)? { facts.replicas } else { 1 };
         let spec = TopicSpec { replicas, retention: Some(AUDIT_RETENTION), ..TopicSpec::for_trial(1) };
         self.cluster.create_topic(ledger.topic(), &spec).await?;
         ledger.catch_up(&self.cluster)

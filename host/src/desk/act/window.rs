@@ -11,9 +11,9 @@ use crate::clock::now;
 use crate::desk::plan::{Move, Parcel};
 use crate::desk::span::Span;
 use crate::desk::{Letter, filter, ledger};
-use crate::kafka::{Landed, Receipt};
+use crate::kafka::{DeliveryFuture, RecordMetadata};
 use crate::letter::event::{Step, VERSION};
-use crate::letter::redrive::Return;
+use crate::letter::redrive::RedriveHeaders;
 use crate::letter::{Action, Event, State};
 use crate::record::Content;
 
@@ -136,7 +136,7 @@ impl<'a> Run<'a> {
         }
         let span = Span::of(self.desk, letter, self.tracer);
         let traceparent = span.as_ref().map(Span::traceparent);
-        let back = Return {
+        let back = RedriveHeaders {
             topic: &parcel.topic,
             is_addressed: self.order.is_addressed && (letter.facts.is_own || letter.route.is_some()),
             batch: &self.order.opening.batch,
@@ -151,7 +151,7 @@ impl<'a> Run<'a> {
         &mut self,
         mut claim: Claim<'a>,
         Parcel { topic, .. }: &Parcel,
-        receipt: Receipt,
+        receipt: DeliveryFuture,
         began: SystemTime,
         deadline: Instant,
     ) -> (Option<Claim<'a>>, Result<()>) {
@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
             span.export(self.tracer, &claim.event, topic, began, answer.as_ref().ok().and_then(|it| it.ok()));
         }
         match answer {
-            Ok(Ok(landed @ Landed { partition, offset })) => {
+            Ok(Ok(landed @ RecordMetadata { partition, offset })) => {
                 self.relapses.iter_mut().for_each(|it| it.note_sent(claim.event.consumer_group.clone(), topic, landed));
                 let (step, state) = (Some(Step::Done), Some(self.order.action.state()));
                 let new_id = Some(format!("{topic}:{partition}:{offset}"));

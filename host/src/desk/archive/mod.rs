@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Desk, Filter, Letter, Originals, Row, export, ledger};
-use crate::letter::{Elsewhere, State};
+use crate::letter::{PayloadLocation, State};
 use crate::record::Millis;
 use table::Table;
 
@@ -80,8 +80,8 @@ fn columns(row: &Row, letter: &Letter) -> Result<Map<String, Value>> {
     let (original, stored) = (row.record, letter.stored);
     let base64 = |bytes: Option<&[u8]>| Value::from(bytes.map(|bytes| BASE64_STANDARD.encode(bytes)));
     let is_head_elsewhere = match &letter.facts.elsewhere {
-        Elsewhere::Overflow(spilled) => spilled[1].is_some(),
-        elsewhere => matches!(elsewhere, Elsewhere::Source),
+        PayloadLocation::Overflow(spilled) => spilled[1].is_some(),
+        elsewhere => matches!(elsewhere, PayloadLocation::Source),
     };
     let fetched = original.headers().filter(|_| is_head_elsewhere && row.problem.is_none());
     let mut columns: Map<_, _> = serde_json::from_value(serde_json::to_value(row.with_payload())?)?;

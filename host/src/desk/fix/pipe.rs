@@ -14,11 +14,11 @@ const COMPLAINT_BYTES: u64 = 1024;
 
 /// Through files with no name, so that neither side can block the other.
 pub fn pipe(command: &str, value: &[u8]) -> Result<Vec<u8>> {
-    let (mut input, mut output, mut complaints) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+    let (mut input, mut output, mut problems) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
     input.write_all(value)?;
     input.rewind()?;
     let mut shell = Command::new("sh");
-    shell.args(["-c", command]).stdin(input).stdout(output.try_clone()?).stderr(complaints.try_clone()?);
+    shell.args(["-c", command]).stdin(input).stdout(output.try_clone()?).stderr(problems.try_clone()?);
     let (mut child, began) = (shell.process_group(0).spawn().context("--pipe cannot start `sh`")?, Instant::now());
     let status = loop {
         let (status, is_too_long) = (child.try_wait()?, output.metadata()?.len() > MAX_VALUE_BYTES);
@@ -39,8 +39,8 @@ pub fn pipe(command: &str, value: &[u8]) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.take(limit).read_to_end(&mut bytes)).map(|_| bytes)
     };
-    let complaint = String::from_utf8_lossy(&read(&mut complaints, COMPLAINT_BYTES)?).trim().to_owned();
-    ensure!(status.success(), "--pipe ends with {status}{}{complaint}", if complaint.is_empty() { "" } else { ": " });
+    let problem = String::from_utf8_lossy(&read(&mut problems, COMPLAINT_BYTES)?).trim().to_owned();
+    ensure!(status.success(), "--pipe ends with {status}{}{problem}", if problem.is_empty() { "" } else { ": " });
     let mut fixed = read(&mut output, MAX_VALUE_BYTES)?;
     ensure!(!fixed.is_empty() || value.is_empty(), "--pipe writes nothing; have it write the new value to stdout");
     // Most tools end their output with a newline.

@@ -3,9 +3,8 @@
 
 use std::collections::VecDeque;
 
-use crate::delivery::PartitionId;
 use crate::kafka::raw::Message;
-use crate::record::{Content, Timestamp};
+use crate::record::{Content, PartitionId, Timestamp};
 
 const MAX_ITEMS: usize = 2048;
 const MAX_BYTES: usize = 1 << 20;

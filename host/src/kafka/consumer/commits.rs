@@ -9,9 +9,9 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Checkpoints, Subscription};
-use crate::delivery::{Checkpoint, PartitionId};
 use crate::kafka::raw::{Notice, Position, Queue};
 use crate::kafka::reporter::Reporter;
+use crate::record::{Checkpoint, PartitionId};
 
 /// The default of a broker's `offset.metadata.max.bytes`.
 const METADATA_BYTES: usize = 4096;

@@ -15,12 +15,12 @@ use tokio::sync::mpsc::Sender;
 use super::commits::Committer;
 use super::placing::refused_position;
 use super::recreation::TopicIds;
-use super::{Batch, Command, CommitNews, Duty, Event, Subscription};
-use crate::delivery::PartitionId;
+use super::{Batch, Command, CommitNews, Event, MemberRole, Subscription};
 use crate::kafka::offsets;
 use crate::kafka::raw::{Notice, Position, Queue};
 use crate::kafka::reporter::{self, Reporter};
-use crate::telemetry::Pulse;
+use crate::record::PartitionId;
+use crate::telemetry::Heartbeat;
 
 /// Events, answers and commands wake the thread. Only the broker's `max.poll.interval.ms` needs this.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
@@ -34,8 +34,8 @@ const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A member's ties to its route.
 pub struct Post {
-    pub duty: Duty,
-    pub pulse: Pulse,
+    pub role: MemberRole,
+    pub pulse: Heartbeat,
     pub events: Sender<Event>,
     pub commands: Receiver<Command>,
     /// How many of the route's members have yet to make their last commit.
@@ -84,7 +84,7 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
         assigned: BTreeSet::new(),
         held: BTreeSet::new(),
         restarting: BTreeSet::new(),
-        topic_ids: TopicIds::new(&client, subscription, post.duty),
+        topic_ids: TopicIds::new(&client, subscription, post.role),
         queue: Queue::of_consumer(client.client()).waking_this_thread(),
         batch: Batch::default(),
         post,
@@ -194,7 +194,7 @@ impl Member<'_> {
         let mut recreated = Vec::new();
         if !self.is_closing {
             let are_lost = self.client.assignment_lost();
-            self.emit(Event::Revoking { by: self.post.duty, partitions: partitions.clone(), are_lost });
+            self.emit(Event::Revoking { by: self.post.role, partitions: partitions.clone(), are_lost });
             self.await_release();
             let committed;
             (committed, recreated) = self.commit_last(&partitions);

@@ -22,10 +22,10 @@ pub use batch::{Batch, Fetched};
 pub use commits::CommitNews;
 
 use super::reporter::Reporter;
-use super::{Gap, Settings};
+use super::{OffsetGap, Settings};
 use crate::config::{OutOfRange, Start};
-use crate::delivery::{Checkpoint, PartitionId};
-use crate::telemetry::Pulse;
+use crate::record::{Checkpoint, PartitionId};
+use crate::telemetry::Heartbeat;
 
 const BATCHES_AHEAD: usize = 2;
 
@@ -33,7 +33,7 @@ pub struct Subscription {
     pub route: String,
     pub group: String,
     /// A [`PartitionId`]'s topic is its place here.
-    pub topics: Vec<(Arc<str>, Start, Duty)>,
+    pub topics: Vec<(Arc<str>, Start, MemberRole)>,
     pub out_of_range: OutOfRange,
     /// The embedded broker tells none.
     pub has_topic_ids: bool,
@@ -41,7 +41,7 @@ pub struct Subscription {
 
 /// Which member reads a topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Duty {
+pub enum MemberRole {
     Sources,
     Retries,
 }
@@ -61,14 +61,14 @@ pub enum Event {
     Batch(Batch),
     /// Answer with [`Consumer::release`]. Lost partitions may have a new owner already.
     Revoking {
-        by: Duty,
+        by: MemberRole,
         partitions: Vec<PartitionId>,
         are_lost: bool,
     },
     /// With no new position, the partition is held.
     OutOfRange {
         partition: PartitionId,
-        gap: Gap,
+        gap: OffsetGap,
         new_position: Option<i64>,
     },
     /// Its topic is a new one of the same name. Reading starts again at offset 0, unless it is held.
@@ -109,41 +109,41 @@ impl Mailbox {
 
 pub struct Consumer {
     events: mpsc::Receiver<Event>,
-    members: BTreeMap<Duty, Mailbox>,
+    members: BTreeMap<MemberRole, Mailbox>,
     /// Bounded by its use: at most one for each command or rebalance.
     news: sync::Receiver<CommitNews>,
     subscription: Arc<Subscription>,
 }
 
 impl Consumer {
-    pub fn start(settings: &Settings, mut subscription: Subscription, pulse: impl Fn() -> Pulse) -> Result<Self> {
+    pub fn start(settings: &Settings, mut subscription: Subscription, pulse: impl Fn() -> Heartbeat) -> Result<Self> {
         // It serves one instance, and is slow to take in a second member.
         if settings.is_for_mock() {
             subscription.has_topic_ids = false;
-            subscription.topics.iter_mut().for_each(|(.., duty)| *duty = Duty::Sources);
+            subscription.topics.iter_mut().for_each(|(.., role)| *role = MemberRole::Sources);
         }
         let mut clients = Vec::new();
-        for duty in [Duty::Sources, Duty::Retries] {
-            let topics = Vec::from_iter(subscription.topics.iter().filter(|it| it.2 == duty).map(|it| &*it.0));
+        for role in [MemberRole::Sources, MemberRole::Retries] {
+            let topics = Vec::from_iter(subscription.topics.iter().filter(|it| it.2 == role).map(|it| &*it.0));
             if !topics.is_empty() {
-                let config = settings.member(&subscription.group, duty);
+                let config = settings.member(&subscription.group, role);
                 let client: BaseConsumer<_> = config.create_with_context(Reporter::for_route(&subscription.route))?;
                 client.subscribe(&topics)?;
-                clients.push((duty, client));
+                clients.push((role, client));
             }
         }
         let ((event_sender, events), (news_sender, news)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
         let mut consumer = Self { events, members: BTreeMap::new(), news, subscription: Arc::new(subscription) };
         let unfinished = Arc::new(AtomicUsize::new(clients.len()));
-        for (duty, client) in clients {
+        for (role, client) in clients {
             let (sender, commands) = sync::channel();
             let (subscription, events) = (consumer.subscription.clone(), event_sender.clone());
-            let post = member::Post { duty, pulse: pulse(), events, commands, unfinished: unfinished.clone() };
+            let post = member::Post { role, pulse: pulse(), events, commands, unfinished: unfinished.clone() };
             let news = news_sender.clone();
             let poll = move || member::serve(client, &subscription, &post, news);
             let running =
                 std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
-            consumer.members.insert(duty, Mailbox { commands: sender, thread: running.thread().clone() });
+            consumer.members.insert(role, Mailbox { commands: sender, thread: running.thread().clone() });
         }
         Ok(consumer)
     }
@@ -170,7 +170,7 @@ impl Consumer {
         self.members[&self.subscription.topics[partition.topic].2].send(Command::Restarted(partition));
     }
 
-    pub fn release(&self, by: Duty, last: Checkpoints) {
+    pub fn release(&self, by: MemberRole, last: Checkpoints) {
         self.members[&by].send(Command::Release(last));
     }
 
@@ -201,8 +201,8 @@ impl Consumer {
 
     /// For each member, those of its partitions.
     fn shares<T>(&self, mut items: Vec<(PartitionId, T)>) -> impl Iterator<Item = (&Mailbox, Vec<(PartitionId, T)>)> {
-        self.members.iter().map(move |(duty, member)| {
-            (member, items.extract_if(.., |(id, _)| self.subscription.topics[id.topic].2 == *duty).collect())
+        self.members.iter().map(move |(role, member)| {
+            (member, items.extract_if(.., |(id, _)| self.subscription.topics[id.topic].2 == *role).collect())
         })
     }
 }

@@ -14,8 +14,8 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::member::{COMMIT_PATIENCE, Member};
 use super::{CommitNews, Event};
 use crate::config::{OutOfRange, Start};
-use crate::delivery::{Checkpoint, PartitionId};
-use crate::kafka::{Gap, offsets, reporter};
+use crate::kafka::{OffsetGap, offsets, reporter};
+use crate::record::{Checkpoint, PartitionId};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -65,7 +65,7 @@ impl Member<'_> {
     fn reposition(&mut self, partition: PartitionId, position: i64, log: Range<i64>) -> Result<()> {
         let earliest_unread = if (log.start..=log.end).contains(&position) { position } else { log.start };
         let topic = self.subscription.name(partition).0.into();
-        let gap = Gap { topic, partition: partition.index, position: Some(position), log };
+        let gap = OffsetGap { topic, partition: partition.index, position: Some(position), log };
         let new_position = (self.subscription.out_of_range == OutOfRange::Earliest).then_some(earliest_unread);
         if let Some(position) = new_position {
             self.restart_at(partition, position)?;

@@ -9,12 +9,12 @@ use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::member::{COMMIT_PATIENCE, Member};
-use super::{Duty, Event, Subscription};
+use super::{Event, MemberRole, Subscription};
 use crate::config::OutOfRange;
-use crate::delivery::{Checkpoint, PartitionId};
-use crate::kafka::Gap;
+use crate::kafka::OffsetGap;
 use crate::kafka::raw::{Queue, TopicId};
 use crate::kafka::reporter::Reporter;
+use crate::record::{Checkpoint, PartitionId};
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
 /// The question may queue behind a fetch that waits for records.
@@ -29,8 +29,8 @@ pub struct TopicIds<'a> {
 }
 
 impl<'a> TopicIds<'a> {
-    pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, duty: Duty) -> Self {
-        let topics = subscription.topics.iter().filter(|it| it.2 == duty && subscription.has_topic_ids);
+    pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, role: MemberRole) -> Self {
+        let topics = subscription.topics.iter().filter(|it| it.2 == role && subscription.has_topic_ids);
         let (topics, answers) = (topics.map(|it| &*it.0).collect(), Queue::new(client.client()).waking_this_thread());
         Self { topics, known: BTreeMap::new(), answers, unanswered: 0, ask_at: Instant::now() }
     }
@@ -91,7 +91,7 @@ impl Member<'_> {
         let stale = self.among(&recreated, partitions);
         for id in &stale {
             let (topic, partition) = self.subscription.name(*id);
-            let cause = Gap::of_recreated(topic, partition);
+            let cause = OffsetGap::of_recreated(topic, partition);
             tracing::warn!(route = self.subscription.route, %cause, "the commit goes back to 0");
             self.commit_zero(*id);
         }

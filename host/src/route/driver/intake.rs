@@ -2,10 +2,9 @@
 
 use super::Driver;
 use crate::clock::now;
-use crate::delivery::PartitionId;
-use crate::kafka::{Event, Fetched, Gap};
-use crate::letter::{self, Reading};
-use crate::record::{Millis, Origin};
+use crate::kafka::{Event, Fetched, OffsetGap};
+use crate::letter::{self, ReadContext};
+use crate::record::{Millis, Origin, PartitionId};
 use crate::route::inputs::Input;
 use crate::route::observers;
 
@@ -42,7 +41,7 @@ impl Driver {
             Event::Recreated { partition, is_held } => {
                 self.machine.repositioned(partition, 0);
                 self.consumer.restarted(partition);
-                let gap = Gap::of_recreated(&self.inputs[partition.topic].topic, partition.index);
+                let gap = OffsetGap::of_recreated(&self.inputs[partition.topic].topic, partition.index);
                 if is_held {
                     self.gaps.insert(partition, gap);
                     self.look(now);
@@ -70,9 +69,13 @@ impl Driver {
             Fetched::Record { offset, timestamp, content } => (offset, timestamp, content),
             Fetched::End { next } => return self.machine.advance(id, next),
         };
-        let Input { topic, rung, delay, .. } = &self.inputs[id.topic];
+        let Input { topic, retry_tier, delay, .. } = &self.inputs[id.topic];
         let here = Origin { topic: topic.clone(), partition: id.index, offset, timestamp };
-        match letter::read(here, content, &Reading { group: self.route.group(), rung: *rung, delay: *delay, now }) {
+        match letter::read(
+            here,
+            content,
+            &ReadContext { group: self.route.group(), retry_tier: *retry_tier, delay: *delay, now },
+        ) {
             Some(record) => self.machine.fetched(id, record),
             None => self.machine.advance(id, offset + 1),
         }

@@ -20,14 +20,14 @@ use super::inputs::{self, Input};
 use super::liaison::Liaison;
 use super::observers::{self, Observer, Status};
 use super::writer::{Sent, Writer};
-use super::{Surroundings, Version};
+use super::{RouteContext, Version};
 use crate::clock::now;
 use crate::config::Route;
-use crate::delivery::{Hold, Machine, PartitionId};
-use crate::fleet::Control;
-use crate::kafka::{Batch, Consumer, Duty, Gap};
-use crate::record::Millis;
-use crate::telemetry::Pulse;
+use crate::delivery::{Hold, Machine};
+use crate::fleet::ControlTopic;
+use crate::kafka::{Batch, Consumer, MemberRole, OffsetGap};
+use crate::record::{Millis, PartitionId};
+use crate::telemetry::Heartbeat;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
 /// A broker that has stalled may take a commit that timed out after a newer one.
@@ -61,29 +61,29 @@ pub struct Driver {
     looked_at: Millis,
     recommitted_at: Millis,
     doubt: stall::Doubt,
-    pulse: Pulse,
+    pulse: Heartbeat,
     /// The partitions that `out_of_range` holds.
-    gaps: BTreeMap<PartitionId, Gap>,
+    gaps: BTreeMap<PartitionId, OffsetGap>,
     drain_time: Millis,
     took_event_at: Millis,
     /// Partitions that the group wants back, and by when.
-    revoking: BTreeMap<Duty, (Vec<PartitionId>, Millis)>,
+    revoking: BTreeMap<MemberRole, (Vec<PartitionId>, Millis)>,
     stop_by: Option<Millis>,
     failure: Option<anyhow::Error>,
 }
 
 impl Driver {
     pub fn new(
-        surroundings: &Surroundings,
+        context: &RouteContext,
         route: &Arc<Route>,
         mut versions: watch::Receiver<Arc<Version>>,
-        control: Option<&Arc<Control>>,
+        control: Option<&Arc<ControlTopic>>,
         extra_observer: Option<Box<dyn Observer>>,
     ) -> Result<Self> {
-        let (settings, inputs) = (surroundings.cluster.settings(), inputs::of(route, &surroundings.survey).into());
-        let pulse = |of| surroundings.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
-        let writer = Arc::new(Writer::new(surroundings, route, &inputs));
-        let observers = observers::usual(surroundings, route, &inputs).into_iter().chain(extra_observer);
+        let (settings, inputs) = (context.cluster.settings(), inputs::of(route, &context.survey).into());
+        let pulse = |of| context.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
+        let writer = Arc::new(Writer::new(context, route, &inputs));
+        let observers = observers::usual(context, route, &inputs).into_iter().chain(extra_observer);
         let version = versions.borrow_and_update().clone();
         Ok(Self {
             route: route.clone(),
@@ -199,16 +199,16 @@ impl Driver {
         self.looked_at = now;
         let obstacles = &self.machine.obstacles(now);
         let holds = &Vec::from_iter(Hold::ALL.into_iter().filter(|hold| self.machine.is_held(*hold)));
-        let complaints = &observers::complaints(holds, &self.last_error_type, obstacles, &self.gaps, &self.writer);
+        let problems = &observers::problems(holds, &self.last_error_type, obstacles, &self.gaps, &self.writer);
         let is_first = self.machine.assigned().any(|id| (id.topic, id.index) == (0, 0));
         let status =
-            Status { now, is_first, holds, obstacles, gaps: &self.gaps, complaints, plugins: &self.version.plugins };
+            Status { now, is_first, holds, obstacles, gaps: &self.gaps, problems, plugins: &self.version.plugins };
         self.observers.iter_mut().for_each(|observer| observer.looked_at(&status));
         self.liaison.iter_mut().for_each(|it| it.report(&status, &self.machine, &self.version, &self.inputs));
     }
 
     fn release_if_drained(&mut self, now: Millis) {
-        let is_over = |_: &Duty, (partitions, deadline): &mut (Vec<_>, _)| {
+        let is_over = |_: &MemberRole, (partitions, deadline): &mut (Vec<_>, _)| {
             now >= *deadline || self.machine.is_drained(partitions)
         };
         for (by, (partitions, _)) in Vec::from_iter(self.revoking.extract_if(.., is_over)) {

@@ -7,9 +7,8 @@ use std::time::Instant;
 
 use super::Driver;
 use crate::clock::now;
-use crate::delivery::PartitionId;
 use crate::kafka::CommitNews;
-use crate::record::Millis;
+use crate::record::{Millis, PartitionId};
 
 /// Ten ticks, and less than any session timeout leaves after a heartbeat.
 const STALL: Millis = 2_000;

@@ -92,8 +92,8 @@ impl Driver {
         if let Some(shadow) = &finished.plugins.shadow {
             shadow.offer(&finished.job.record, finished.job.attempt, &finished.result);
         }
-        if let Some(judgement) = finished.result.as_ref().err().filter(|it| it.class().may_be_outage()) {
-            self.last_error_type.clone_from(&judgement.failure.error_type);
+        if let Some(classified) = finished.result.as_ref().err().filter(|it| it.class().may_be_outage()) {
+            self.last_error_type.clone_from(&classified.failure.error_type);
         }
         self.machine.call_finished(now, finished.job.ticket, finished.result);
     }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::delivery::PartitionId;
 use crate::kafka::{Cluster, CommitNews};
+use crate::record::PartitionId;
 use crate::route::inputs::Input;
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);

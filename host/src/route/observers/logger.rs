@@ -21,13 +21,13 @@ impl Logger {
 
 impl Observer for Logger {
     fn attempted(&mut self, Finished { job, result, .. }: &Finished) {
-        if let Err(judgement) = result {
+        if let Err(classified) = result {
             tracing::debug!(
                 route = self.route.name,
                 record = %job.record.origin,
                 attempt = job.attempt,
-                class = judgement.class().name(),
-                error_type = judgement.failure.error_type,
+                class = classified.class().name(),
+                error_type = classified.failure.error_type,
                 trace_id = %self.telemetry.tracer.trace_id(&job.record),
                 "attempt failed"
             );
@@ -48,8 +48,8 @@ impl Observer for Logger {
                 record = %job.record.origin,
                 topic = topic(),
                 attempts = evidence.attempts,
-                class = evidence.judgement.class().name(),
-                error_type = evidence.judgement.failure.error_type,
+                class = evidence.classified.class().name(),
+                error_type = evidence.classified.failure.error_type,
                 %trace_id,
                 trace_url = self.telemetry.tracer.url(trace_id),
                 suppressed = admitted.suppressed,

@@ -13,9 +13,9 @@ use super::series::FailureSeries;
 use super::{Finished, Observer, Sent, Status};
 use crate::clock::now;
 use crate::config::Route;
-use crate::delivery::{Hold, Job, PartitionId, PartitionMap, Trouble, Write, Written};
+use crate::delivery::{Hold, Job, PartitionMap, StuckReason, Write, Written};
 use crate::kafka::{Cluster, CommitNews};
-use crate::record::{Class, Judgement, Place};
+use crate::record::{Class, ClassifiedFailure, ParkTarget, PartitionId};
 use crate::route::inputs::{self, Input};
 use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
 
@@ -53,7 +53,7 @@ impl Meters {
             lag: Lag::new(cluster, inputs),
         };
         // A series that appears with its first record shows no increase.
-        for source in inputs.iter().filter(|input| input.rung == 0) {
+        for source in inputs.iter().filter(|input| input.retry_tier == 0) {
             meters.count_processed(0, &source.topic);
             for (outcome, class) in OUTCOMES_OF_FAILURE.into_iter().flat_map(|it| Class::ALL.map(|class| (it, class))) {
                 meters.failures.count_outcome(0, &source.topic, class, outcome);
@@ -75,7 +75,7 @@ impl Meters {
 
     /// `None` for a retry topic, where every record has failed.
     fn tally(&mut self, id: PartitionId) -> Option<&mut Tally> {
-        (self.inputs[id.topic].rung == 0).then(|| self.sources.get_or_default(id))
+        (self.inputs[id.topic].retry_tier == 0).then(|| self.sources.get_or_default(id))
     }
 
     fn processed(&mut self, job: &Job) {
@@ -91,12 +91,12 @@ impl Meters {
         }
     }
 
-    fn failed(&mut self, job: &Job, judgement: &Judgement) {
-        if judgement.classifier.is_some() {
-            self.classifier_seconds.record(judgement.took.as_secs_f64());
+    fn failed(&mut self, job: &Job, classified: &ClassifiedFailure) {
+        if classified.classifier.is_some() {
+            self.classifier_seconds.record(classified.took.as_secs_f64());
         }
         let source = inputs::source(&self.inputs, job.partition, &job.record);
-        self.failures.count_failure(source, judgement.class(), &judgement.failure.error_type);
+        self.failures.count_failure(source, classified.class(), &classified.failure.error_type);
     }
 
     fn hand_over_successes(&mut self) {
@@ -127,13 +127,14 @@ impl Meters {
         let holds = holds.into_iter().chain([("out_of_range", !status.gaps.is_empty())]);
         holds.for_each(|(reason, is_held)| read(Gauge::Held, is_held.into(), &[("reason", reason)]));
 
-        let blocked = status.obstacles.iter().filter(|obstacle| matches!(obstacle.trouble, Trouble::Blocked { .. }));
+        let blocked =
+            status.obstacles.iter().filter(|obstacle| matches!(obstacle.trouble, StuckReason::Blocked { .. }));
         read(Gauge::BlockedPartitions, blocked.count() as i64, &[]);
         for obstacle in status.obstacles {
             let reason = match obstacle.trouble {
-                Trouble::Blocked { .. } => "write_fails",
-                Trouble::Stranded => "fails_in_place",
-                Trouble::FillsMemory => "fills_max_pending",
+                StuckReason::Blocked { .. } => "write_fails",
+                StuckReason::Stranded => "fails_in_place",
+                StuckReason::FillsMemory => "fills_max_pending",
             };
             let (id, partition) = (&obstacle.partition, obstacle.partition.index.to_string());
             read(
@@ -161,27 +162,27 @@ impl Meters {
 
 impl Observer for Meters {
     fn attempted(&mut self, Finished { job, took, result, .. }: &Finished) {
-        let judging = result.as_ref().map_or_else(|judgement| judgement.took, |_| Duration::ZERO);
+        let judging = result.as_ref().map_or_else(|classified| classified.took, |_| Duration::ZERO);
         self.processor_seconds.record(took.saturating_sub(judging).as_secs_f64());
         match result {
             Ok(outputs) if outputs.is_empty() => self.processed(job),
             Ok(_) => {}
-            Err(judgement) => self.failed(job, judgement),
+            Err(classified) => self.failed(job, classified),
         }
     }
 
     fn sent(&mut self, Sent { job, write, written, .. }: &Sent, _: &dyn Fn() -> String) {
         let (outcome, evidence) = match (written, &**write) {
-            (Written::OutputRefused(judgement), _) => return self.failed(job, judgement),
+            (Written::OutputRefused(classified), _) => return self.failed(job, classified),
             (Written::Failed(_) | Written::TooLargeToRetry, _) => return,
             (_, Write::Outputs(_)) => return self.processed(job),
             (_, Write::Retry { evidence, .. }) => ("retried", evidence),
-            (_, Write::Park(Place::DeadLetter, evidence)) => ("dead_lettered", evidence),
-            (_, Write::Park(Place::Quarantine, evidence)) => ("quarantined", evidence),
-            (_, Write::Park(Place::Output(_), evidence)) => ("diverted", evidence),
+            (_, Write::Park(ParkTarget::DeadLetter, evidence)) => ("dead_lettered", evidence),
+            (_, Write::Park(ParkTarget::Quarantine, evidence)) => ("quarantined", evidence),
+            (_, Write::Park(ParkTarget::Output(_), evidence)) => ("diverted", evidence),
             (_, Write::Skip(evidence)) => ("skipped", evidence),
         };
-        let (source, class) = (inputs::source(&self.inputs, job.partition, &job.record), evidence.judgement.class());
+        let (source, class) = (inputs::source(&self.inputs, job.partition, &job.record), evidence.classified.class());
         self.failures.count_outcome(1, source, class, outcome);
         if job.record.redrive.is_some() && !matches!(**write, Write::Retry { .. }) {
             self.count_redriven(1, outcome);

@@ -12,18 +12,18 @@ mod spans;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Surroundings;
+use super::RouteContext;
 use super::calls::Finished;
 use super::inputs::Input;
 use super::writer::Sent;
 use crate::config::Route;
-use crate::control::Complaint;
-use crate::delivery::{Hold, Obstacle, PartitionId};
-use crate::kafka::{CommitNews, Gap};
+use crate::control::Problem;
+use crate::delivery::{Hold, StuckPartition};
+use crate::kafka::{CommitNews, OffsetGap};
 use crate::plugin::Plugins;
-use crate::record::Millis;
+use crate::record::{Millis, PartitionId};
 
-pub use report::{complaints, log_passed_gap, log_rebalance};
+pub use report::{log_passed_gap, log_rebalance, problems};
 
 /// Called on the route's task, so it must be quick.
 pub trait Observer: Send {
@@ -43,16 +43,16 @@ pub struct Status<'a> {
     /// This instance has the first partition of the first source, so it does what one must do for all.
     pub is_first: bool,
     pub holds: &'a [Hold],
-    pub obstacles: &'a [Obstacle],
+    pub obstacles: &'a [StuckPartition],
     /// The partitions that `out_of_range` holds.
-    pub gaps: &'a BTreeMap<PartitionId, Gap>,
+    pub gaps: &'a BTreeMap<PartitionId, OffsetGap>,
     /// All of the above, in words.
-    pub complaints: &'a [Complaint],
+    pub problems: &'a [Problem],
     pub plugins: &'a Plugins,
 }
 
 pub fn usual(
-    Surroundings { cluster, telemetry, .. }: &Surroundings,
+    RouteContext { cluster, telemetry, .. }: &RouteContext,
     route: &Arc<Route>,
     inputs: &Arc<[Input]>,
 ) -> Vec<Box<dyn Observer>> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{Observer, Status};
 use crate::config::{OutOfRange, Route};
-use crate::control::Complaint;
-use crate::delivery::{Hold, Obstacle, PartitionId, Trouble};
-use crate::kafka::Gap;
-use crate::record::Millis;
+use crate::control::Problem;
+use crate::delivery::{Hold, StuckPartition, StuckReason};
+use crate::kafka::OffsetGap;
+use crate::record::{Millis, PartitionId};
 use crate::route::inputs::Input;
 use crate::route::writer::Writer;
 
@@ -17,46 +17,46 @@ const REMIND_INTERVAL: Millis = 60_000;
 pub struct Report {
     route: Arc<Route>,
     /// With when each was last logged.
-    complaints: BTreeMap<Complaint, Millis>,
+    problems: BTreeMap<Problem, Millis>,
 }
 
 impl Report {
     pub fn new(route: &Arc<Route>) -> Self {
-        Self { route: route.clone(), complaints: BTreeMap::new() }
+        Self { route: route.clone(), problems: BTreeMap::new() }
     }
 }
 
 impl Observer for Report {
-    fn looked_at(&mut self, &Status { now, complaints, .. }: &Status) {
-        let mut earlier = std::mem::take(&mut self.complaints);
-        for complaint in complaints {
-            let logged_at = earlier.remove(complaint).filter(|at| now - at < REMIND_INTERVAL);
+    fn looked_at(&mut self, &Status { now, problems, .. }: &Status) {
+        let mut earlier = std::mem::take(&mut self.problems);
+        for problem in problems {
+            let logged_at = earlier.remove(problem).filter(|at| now - at < REMIND_INTERVAL);
             if logged_at.is_none() {
-                log(&self.route, complaint);
+                log(&self.route, problem);
             }
-            self.complaints.insert(complaint.clone(), logged_at.unwrap_or(now));
+            self.problems.insert(problem.clone(), logged_at.unwrap_or(now));
         }
-        for Complaint { problem, record, .. } in earlier.keys() {
-            if !self.complaints.keys().any(|current| current.problem == *problem && current.record == *record) {
+        for Problem { problem, record, .. } in earlier.keys() {
+            if !self.problems.keys().any(|current| current.problem == *problem && current.record == *record) {
                 tracing::info!(route = self.route.name, record, was = problem, "trouble is over");
             }
         }
     }
 }
 
-pub fn complaints(
+pub fn problems(
     holds: &[Hold],
     last_error_type: &str,
-    obstacles: &[Obstacle],
-    gaps: &BTreeMap<PartitionId, Gap>,
+    obstacles: &[StuckPartition],
+    gaps: &BTreeMap<PartitionId, OffsetGap>,
     writer: &Writer,
-) -> Vec<Complaint> {
+) -> Vec<Problem> {
     let obstacles = obstacles.iter().map(|obstacle| of_obstacle(obstacle, writer));
     let gaps = gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold));
     holds.iter().map(|hold| of_hold(*hold, last_error_type)).chain(obstacles).chain(gaps).collect()
 }
 
-fn log(route: &Route, Complaint { problem, record, cause }: &Complaint) {
+fn log(route: &Route, Problem { problem, record, cause }: &Problem) {
     tracing::warn!(route = route.name, record, cause, "{problem}");
 }
 
@@ -68,16 +68,16 @@ pub fn log_rebalance(route: &Route, what: &str, inputs: &[Input], partitions: &[
 }
 
 /// Reading has gone on behind it, so it is said once.
-pub fn log_passed_gap(route: &Route, gap: &Gap) {
+pub fn log_passed_gap(route: &Route, gap: &OffsetGap) {
     log(route, &of_gap(gap, OutOfRange::Earliest));
 }
 
-fn of_gap(gap: &Gap, policy: OutOfRange) -> Complaint {
-    Complaint { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.mend()) }
+fn of_gap(gap: &OffsetGap, policy: OutOfRange) -> Problem {
+    Problem { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.mend()) }
 }
 
 /// A failure's message is left out, since it may quote the record.
-fn of_hold(hold: Hold, last_error_type: &str) -> Complaint {
+fn of_hold(hold: Hold, last_error_type: &str) -> Problem {
     let outage = format!(
         "calls fail as in an outage, the last with `{last_error_type}`, so only probes are made and nothing is parked; \
          mend the service"
@@ -88,14 +88,14 @@ fn of_hold(hold: Hold, last_error_type: &str) -> Complaint {
             "flood limit holds the route",
             "too many records were parked or skipped; swap in a mended plugin, or mend the cause and run `nixie resume`",
         ),
-        Hold::Paused => (Complaint::PAUSED, "an operator has paused it; `nixie resume` lets it go on"),
+        Hold::Paused => (Problem::PAUSED, "an operator has paused it; `nixie resume` lets it go on"),
     };
-    Complaint { problem: headline.into(), record: None, cause: cause.into() }
+    Problem { problem: headline.into(), record: None, cause: cause.into() }
 }
 
-fn of_obstacle(Obstacle { partition, record, trouble }: &Obstacle, writer: &Writer) -> Complaint {
+fn of_obstacle(StuckPartition { partition, record, trouble }: &StuckPartition, writer: &Writer) -> Problem {
     let (headline, cause) = match trouble {
-        Trouble::Blocked { write, cause } => {
+        StuckReason::Blocked { write, cause } => {
             let silent = || {
                 format!(
                     "cannot write to `{}`: Kafka does not answer; check the brokers and the topic",
@@ -104,16 +104,16 @@ fn of_obstacle(Obstacle { partition, record, trouble }: &Obstacle, writer: &Writ
             };
             ("partition is blocked", cause.clone().unwrap_or_else(silent))
         }
-        Trouble::Stranded => (
+        StuckReason::Stranded => (
             "record keeps failing in place",
             "it is held, or cannot be told from an outage; mend the service, swap in a classifier that rejects it, \
              or run `nixie resume --park`"
                 .into(),
         ),
-        Trouble::FillsMemory => (
+        StuckReason::FillsMemory => (
             "partition is paused",
             "the records behind a failing one have filled `max_pending`; mend its failure".into(),
         ),
     };
-    Complaint { problem: headline.into(), record: Some(record.origin.to_string()), cause }
+    Problem { problem: headline.into(), record: Some(record.origin.to_string()), cause }
 }

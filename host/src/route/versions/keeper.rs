@@ -11,8 +11,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::seating::{self, Key, Plan, Stock, Stocked};
 use super::{Configured, REFUSED, ROLLED_BACK, SWAPPED, Started, Terms, Version};
 use crate::clock::now;
-use crate::control::{Board, Ending, Entry, Release, Stage};
-use crate::fleet::{Control, Unfetched};
+use crate::control::{ControlRecord, ControlState, Release, ReleaseEnd, Stage};
+use crate::fleet::{ControlTopic, Unfetched};
 use crate::plugin::{Component, Denials, Plugins, Runtime, Shadow};
 use crate::record::{Millis, Role};
 
@@ -22,25 +22,25 @@ const FETCH_AGAIN_AFTER: Millis = 5_000;
 
 type Loaded = (Release, Arc<Configured>, Result<Started>);
 
-pub struct Keeper {
+pub struct ReleaseManager {
     runtime: Arc<Runtime>,
     configured: watch::Receiver<Arc<Configured>>,
-    control: Option<Arc<Control>>,
-    board: watch::Receiver<Board>,
+    control: Option<Arc<ControlTopic>>,
+    board: watch::Receiver<ControlState>,
     stock: Stock,
     /// One at a time, since compiling takes every core.
     loading: Option<JoinHandle<Loaded>>,
     current: Option<watch::Sender<Arc<Version>>>,
 }
 
-impl Keeper {
+impl ReleaseManager {
     /// Waits for the releases that serve, so that no record meets a version that they have replaced.
     pub async fn start(
         runtime: &Arc<Runtime>,
         configured: watch::Receiver<Arc<Configured>>,
-        control: Option<Arc<Control>>,
+        control: Option<Arc<ControlTopic>>,
     ) -> Result<Self> {
-        let board = control.as_ref().map_or_else(|| watch::channel(Board::default()).1, |it| it.board.clone());
+        let board = control.as_ref().map_or_else(|| watch::channel(ControlState::default()).1, |it| it.board.clone());
         let (runtime, stock) = (runtime.clone(), Stock::new());
         let mut keeper = Self { runtime, configured, control, board, stock, loading: None, current: None };
         [SWAPPED, REFUSED, ROLLED_BACK].into_iter().for_each(|result| keeper.count(0, result));
@@ -65,7 +65,7 @@ impl Keeper {
     pub async fn live_plugins(
         runtime: &Arc<Runtime>,
         configured: Arc<Configured>,
-        control: Option<Arc<Control>>,
+        control: Option<Arc<ControlTopic>>,
     ) -> Result<Arc<Plugins>> {
         let keeper = Self::start(runtime, watch::channel(configured).1, control).await?;
         Ok(keeper.versions().borrow().plugins.clone())
@@ -75,7 +75,7 @@ impl Keeper {
         self.current.as_ref().expect("`start` publishes the first").subscribe()
     }
 
-    pub fn control(&self) -> Option<&Arc<Control>> {
+    pub fn control(&self) -> Option<&Arc<ControlTopic>> {
         self.control.as_ref()
     }
 
@@ -167,7 +167,11 @@ impl Keeper {
             self.count(1, ROLLED_BACK);
             self.stock.insert(key, Stocked { started: None, refusal: Some(cause.clone()), under, again_at: None });
             if let Some(control) = &self.control {
-                control.expect(control.post(&Entry::Ended(Ending { stamp: control.stamp(), release, cause })));
+                control.expect(control.post(&ControlRecord::Ended(ReleaseEnd {
+                    stamp: control.stamp(),
+                    release,
+                    cause,
+                })));
             }
         }
     }

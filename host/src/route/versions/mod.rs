@@ -1,7 +1,7 @@
 //! Which plugins serve a route, and replacing them while it runs.
 //!
 //! `reload` turns changed files into a new [`Configured`], and the control topic names releases. The
-//! [`Keeper`] makes a [`Version`] of the two.
+//! [`ReleaseManager`] makes a [`Version`] of the two.
 
 mod configured;
 mod keeper;
@@ -15,19 +15,19 @@ use std::sync::Arc;
 use opentelemetry::KeyValue;
 
 pub use configured::Configured;
-pub use keeper::Keeper;
+pub use keeper::ReleaseManager;
 pub use reload::Reloader;
 pub use started::{Started, Terms};
 
 use crate::config::Route;
-use crate::control::Lineup;
+use crate::control::ActiveReleases;
 use crate::plugin::{Plugins, Runtime};
 use crate::telemetry::route_labels;
 
 pub struct Version {
     pub plugins: Arc<Plugins>,
     pub fingerprint: String,
-    pub lineup: Lineup,
+    pub lineup: ActiveReleases,
     /// Why a release does not run here, by its id.
     pub refusals: BTreeMap<String, String>,
 }

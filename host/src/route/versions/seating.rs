@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Configured, Started};
-use crate::control::{Board, Lineup, Release, Stage};
-use crate::plugin::{Plugin, Seat};
+use crate::control::{ActiveReleases, ControlState, Release, Stage};
+use crate::plugin::{Plugin, VersionChain};
 use crate::record::{Millis, Role};
 
 /// A release's id, and whether it runs as a shadow, which has other grants.
@@ -38,7 +38,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(board: &Board, stock: &Stock, now: Millis) -> Self {
+    pub fn new(board: &ControlState, stock: &Stock, now: Millis) -> Self {
         let mut considered = Vec::new();
         let mut is_usable = |release: &&Release| {
             considered.push((*release).clone());
@@ -72,7 +72,7 @@ impl Plan {
     }
 
     /// `None` while an essential release is being loaded. A candidate joins when it is ready.
-    pub fn seats(&self, stock: &Stock, configured: &Configured) -> Option<([Seat; 2], Lineup)> {
+    pub fn seats(&self, stock: &Stock, configured: &Configured) -> Option<([VersionChain; 2], ActiveReleases)> {
         let started = |release: &Release| stock.get(&key(release))?.started.as_ref();
         let plugin = |release: &Release, role| -> Option<Arc<Plugin>> { started(release)?.plugin(role).cloned() };
         self.essential().try_for_each(|release| started(release).map(drop))?;
@@ -82,15 +82,15 @@ impl Plan {
             let stack = &self.stacks[role as usize];
             let at = |depth| stack.get(depth).map_or(configured.plugin(role).cloned(), |release| plugin(release, role));
             let seat = match at(0) {
-                Some(live) if self.is_on_probation(stack) => Seat::of(at(1)).behind(live, None),
-                live => Seat::of(live),
+                Some(live) if self.is_on_probation(stack) => VersionChain::of(at(1)).behind(live, None),
+                live => VersionChain::of(live),
             };
             match candidate.map(|release| (release.stage, plugin(release, role))) {
                 Some((Stage::Canary { percent }, Some(canary))) => seat.behind(canary, Some(percent)),
                 _ => seat,
             }
         });
-        Some((seats, Lineup::new(self.stacks.each_ref().map(|stack| stack.first()), candidate)))
+        Some((seats, ActiveReleases::new(self.stacks.each_ref().map(|stack| stack.first()), candidate)))
     }
 
     fn is_on_probation(&self, stack: &[Release]) -> bool {
@@ -100,9 +100,9 @@ impl Plan {
 
 #[test]
 fn a_standby_on_probation_has_what_it_would_fall_back_on_loaded_too() {
-    use crate::control::{Chunks, Entry, Stamp};
+    use crate::control::{Chunks, ControlRecord, Stamp};
 
-    let mut board = Board::default();
+    let mut board = ControlState::default();
     for (offset, probation_until) in [0, 0, 100, 200].into_iter().enumerate() {
         let release = Release {
             stamp: Stamp { at: 0, by: "on-call".into() },
@@ -115,7 +115,7 @@ fn a_standby_on_probation_has_what_it_would_fall_back_on_loaded_too() {
             stage: Stage::Live { probation_until },
             chunks: Chunks::default(),
         };
-        board.apply(offset as i64, &Entry::Release(Box::new(release)).encode()).unwrap();
+        board.apply(offset as i64, &ControlRecord::Release(Box::new(release)).encode()).unwrap();
     }
     let considered = |now| Vec::from_iter(Plan::new(&board, &Stock::new(), now).considered.into_iter().map(|it| it.id));
     assert_eq!(considered(50), ["3", "2", "1"]);

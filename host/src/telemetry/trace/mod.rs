@@ -1,9 +1,8 @@
 //! A record's trace: where it comes from, what is passed on, and which spans are kept.
 //!
 //! Whether an attempt is traced is known only when it ends, and its ids must be passed on before that. The
-//! SDK's tracer cannot do both, so spans are made afterwards, as data, from the record's [`Trail`].
+//! SDK's tracer cannot do both, so spans are made afterwards, as data, from the record's [`RecordTrace`].
 
-mod incoming;
 mod outgoing;
 mod sampling;
 mod sketch;
@@ -12,7 +11,7 @@ mod tests;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
+use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId};
 use opentelemetry_sdk::trace::SpanData;
 
 pub use sketch::Sketch;
@@ -20,7 +19,7 @@ pub use sketch::Sketch;
 use super::otlp::SpanQueue;
 use super::variables::Variables;
 use crate::config::Tracing;
-use crate::record::{Content, Ids, Origin, Record, Trail};
+use crate::record::{AttemptSpanIds, Content, Origin, Record, RecordTrace, trace_headers};
 use outgoing::Propagator;
 use sampling::Sampling;
 
@@ -52,11 +51,11 @@ impl Tracer {
         let is_in_doubt = record.trail.get().is_some()
             || record.hop.is_some()
             || self.sampling.takes_unsampled()
-            || incoming::may_be_sampled(&record.content);
+            || trace_headers::may_be_sampled(&record.content);
         is_in_doubt && self.trail(record).is_recorded
     }
 
-    pub fn trail<'r>(&self, record: &'r Record) -> MutexGuard<'r, Trail> {
+    pub fn trail<'r>(&self, record: &'r Record) -> MutexGuard<'r, RecordTrace> {
         let trail = record.trail.get_or_init(|| Box::new(Mutex::new(self.begin_trail(record))));
         trail.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -72,7 +71,7 @@ impl Tracer {
     /// Those of `tracing.headers` that the record has, whether or not they hold a valid id.
     pub fn searchable_headers<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = (&'a str, String)> {
         self.config.headers.iter().filter_map(|name| {
-            let value = incoming::header(&record.content, name)?;
+            let value = trace_headers::header(&record.content, name)?;
             Some((name.as_str(), String::from_utf8_lossy(&value[..value.len().min(MAX_HEADER_BYTES)]).into_owned()))
         })
     }
@@ -111,9 +110,9 @@ impl Tracer {
 
     /// Attempts hang from the upstream span if the back end has it. If not, they hang from the last hop's
     /// span, so that nixie's own spans are still one tree.
-    fn begin_trail(&self, record: &Record) -> Trail {
-        let upstream = incoming::context(&record.content, &self.config.headers);
-        let hop = record.hop.as_ref().and_then(|hop| incoming::w3c(hop.traceparent.as_deref()?, None));
+    fn begin_trail(&self, record: &Record) -> RecordTrace {
+        let upstream = trace_headers::context(&record.content, &self.config.headers);
+        let hop = record.hop.as_ref().and_then(|hop| trace_headers::w3c(hop.traceparent.as_deref()?, None));
         let is_new = upstream.is_none();
         let is_recorded = record.hop.is_some() || self.sampling.takes(upstream.as_ref(), &record.origin);
         let (parent, link) = match (upstream, hop) {
@@ -128,34 +127,29 @@ impl Tracer {
                 }
             }
             (upstream, Some(hop)) => (hop, upstream),
-            (upstream, None) => (upstream.unwrap_or_else(|| bare(new_trace_id(&record.origin))), None),
+            (upstream, None) => {
+                (upstream.unwrap_or_else(|| trace_headers::without_span(new_trace_id(&record.origin))), None)
+            }
         };
         let link = link.filter(|link| link.is_valid() && link.span_id() != parent.span_id());
         let is_recorded = is_recorded && self.is_on();
-        Trail { parent, link, is_new, is_recorded, ids: Ids::random(), requests: Vec::new(), last: None }
+        RecordTrace { parent, link, is_new, is_recorded, ids: random_attempt_ids(), requests: Vec::new(), last: None }
     }
 }
 
-impl Ids {
-    pub fn random() -> Self {
-        Self { attempt: random_span_id(), send: random_span_id() }
-    }
+pub fn random_attempt_ids() -> AttemptSpanIds {
+    AttemptSpanIds { attempt: random_span_id(), send: random_span_id() }
 }
 
 /// That of a letter's failure, or else the one that its record came with.
 pub fn context_of(failure: Option<&str>, content: &Content, plain_headers: &[String]) -> Option<SpanContext> {
     failure
-        .and_then(|traceparent| incoming::w3c(traceparent, None))
-        .or_else(|| incoming::context(content, plain_headers))
+        .and_then(|traceparent| trace_headers::w3c(traceparent, None))
+        .or_else(|| trace_headers::context(content, plain_headers))
 }
 
 pub fn random_span_id() -> SpanId {
     fastrand::u64(1..).into()
-}
-
-/// A trace with no span.
-fn bare(trace_id: TraceId) -> SpanContext {
-    SpanContext::new(trace_id, SpanId::INVALID, TraceFlags::default(), true, TraceState::NONE)
 }
 
 /// From the origin, so that a record that runs again after a crash, on any instance, stays in its trace.

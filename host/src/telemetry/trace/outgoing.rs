@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use hyper::header::HeaderValue;
 use opentelemetry::trace::{SpanContext, SpanId, TraceFlags};
 
-use super::{Tracer, incoming, random_span_id};
-use crate::record::{Record, Request, Trail};
+use super::{Tracer, random_span_id};
+use crate::record::{HttpRequestSpan, Record, RecordTrace, trace_headers};
 use crate::telemetry::variables::Variables;
 
 /// Further requests of an attempt get no span, and pass on the attempt's.
@@ -43,7 +43,8 @@ impl Propagator {
         let mut headers = match self {
             Self::W3c => vec![("traceparent", traceparent(context)), ("tracestate", context.trace_state().header())],
             Self::Baggage => {
-                let baggage = incoming::header(&record.content, "baggage").filter(|all| all.len() <= MAX_BAGGAGE_BYTES);
+                let baggage =
+                    trace_headers::header(&record.content, "baggage").filter(|all| all.len() <= MAX_BAGGAGE_BYTES);
                 vec![("baggage", baggage.and_then(|all| str::from_utf8(all).ok()).unwrap_or_default().into())]
             }
             Self::B3 => vec![("b3", format!("{trace}-{span}-{sampled}"))],
@@ -75,7 +76,7 @@ impl Tracer {
         }
         if has_span {
             let uri = request.uri();
-            trail.requests.push(Request {
+            trail.requests.push(HttpRequestSpan {
                 id,
                 method: METHODS.into_iter().find(|known| known == request.method()).unwrap_or("_OTHER"),
                 host: uri.host().unwrap_or_default().into(),
@@ -125,13 +126,13 @@ impl Tracer {
     }
 }
 
-fn own(trail: &Trail, id: SpanId) -> SpanContext {
+fn own(trail: &RecordTrace, id: SpanId) -> SpanContext {
     let flags = TraceFlags::default().with_sampled(trail.is_recorded);
     SpanContext::new(trail.parent.trace_id(), id, flags, false, trail.parent.trace_state().clone())
 }
 
 /// Where nixie adds no span. A trace of its own making would only keep the next service from sampling.
-fn inherited(trail: &Trail, id: SpanId) -> Option<SpanContext> {
+fn inherited(trail: &RecordTrace, id: SpanId) -> Option<SpanContext> {
     (!trail.is_new).then(|| if trail.parent.is_valid() { trail.parent.clone() } else { own(trail, id) })
 }
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use nixie_core::control::{ControlState, Stage};
+use nixie_core::record::{Content, Role};
+
 use super::control_record::records;
-use crate::control::{Board, Stage};
 use crate::input::NOW;
-use crate::record::{Content, Role};
 
 pub fn check(input: &[u8]) {
-    let (records, mut board, mut last_of_key) = (records(input), Board::default(), BTreeMap::new());
+    let (records, mut board, mut last_of_key) = (records(input), ControlState::default(), BTreeMap::new());
     for (offset, record) in (0..).zip(&records) {
         if board.apply(offset, record).is_ok() {
             last_of_key.insert(record.key(), (offset, record));
@@ -17,7 +18,7 @@ pub fn check(input: &[u8]) {
     }
 
     // An instance that starts after compaction must agree with one that read it all.
-    let mut compacted = Board::default();
+    let mut compacted = ControlState::default();
     for (offset, record) in BTreeMap::from_iter(last_of_key.into_values().filter(|(_, it)| it.value().is_some())) {
         compacted.apply(offset, record).unwrap();
     }
@@ -34,7 +35,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
-fn serves_the_newest_live_release(board: &Board) {
+fn serves_the_newest_live_release(board: &ControlState) {
     let (lineup, releases) = (board.lineup(), board.releases());
     for (role, serving) in Role::ALL.into_iter().zip([lineup.processor, lineup.classifier]) {
         let mut live = releases.iter().filter(|it| matches!(it.stage, Stage::Live { .. }) && it.roles.contains(&role));
@@ -43,7 +44,7 @@ fn serves_the_newest_live_release(board: &Board) {
 }
 
 /// Also halfway, since instances follow each erasure.
-fn tidying_changes_nothing_that_serves(mut board: Board, end: i64, now: i64) {
+fn tidying_changes_nothing_that_serves(mut board: ControlState, end: i64, now: i64) {
     let (lineup, litter, reports) = (board.lineup(), board.litter(now), board.live_reports(now).count());
     assert!(!litter.chunks_of.iter().any(|release| lineup.has(&release.id)));
     for (offset, key) in (end..).zip(&litter.keys) {

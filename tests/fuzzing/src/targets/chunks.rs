@@ -1,8 +1,9 @@
 //! Reassembly gives the exact bytes or an error.
 
+use nixie_core::letter::overflow::{Pieces, chunks};
+use nixie_core::record::{Content, Header, sha256};
+
 use crate::input;
-use crate::letter::overflow::{Pieces, chunks};
-use crate::record::{Content, Header, sha256};
 
 /// The first field's value is the whole. Each other field is a chunk, with its place for a name.
 pub fn check(input: &[u8]) {

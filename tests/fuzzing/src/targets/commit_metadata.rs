@@ -1,8 +1,7 @@
 //! What a commit says is settled beyond its offset.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-
-use crate::checkpoint::Checkpoint;
+use nixie_core::record::Checkpoint;
 
 /// As the metadata, and as its runs: few changes to base64 leave it valid.
 pub fn check(input: &[u8]) {

@@ -1,14 +1,14 @@
 //! One record of the control topic.
 
+use nixie_core::control::{ControlRecord, ControlState};
+use nixie_core::record::Content;
 use serde_json::Value;
 
-use crate::control::{Board, Entry};
 use crate::input;
-use crate::record::Content;
 
 pub fn check(input: &[u8]) {
     let Some(record) = records(input).into_iter().next() else { return };
-    let mut board = Board::default();
+    let mut board = ControlState::default();
     if board.apply(0, &record).is_err() {
         return;
     }
@@ -17,7 +17,7 @@ pub fn check(input: &[u8]) {
     assert_eq!(written.key(), record.key());
     assert!(json(&record)["version"].as_u64().unwrap() <= 1);
 
-    let mut again = Board::default();
+    let mut again = ControlState::default();
     again.apply(0, &written).unwrap();
     assert!(is_alike(&json(&only_entry(&again, &written).unwrap().encode()), &json(&written)));
 }
@@ -27,15 +27,15 @@ pub fn records(input: &[u8]) -> Vec<Content> {
     input::fields(input).iter().map(|field| Content::new(Some(&field.name), field.value.as_deref(), [])).collect()
 }
 
-fn only_entry(board: &Board, record: &Content) -> Option<Entry> {
+fn only_entry(board: &ControlState, record: &Content) -> Option<ControlRecord> {
     let ending = str::from_utf8(record.key()?).ok()?.strip_prefix("ended/").and_then(|id| board.ending(id));
     let entries = [
-        board.pause().cloned().map(Entry::Pause),
-        board.resume().map(|(_, order)| Entry::Resume(order.clone())),
-        board.flood().map(|(_, flood)| Entry::Flood(flood.clone())),
-        board.releases().pop().map(|release| Entry::Release(Box::new(release.clone()))),
-        ending.cloned().map(Entry::Ended),
-        board.live_reports(i64::MIN).next().map(|report| Entry::Instance(Box::new(report.clone()))),
+        board.pause().cloned().map(ControlRecord::Pause),
+        board.resume().map(|(_, order)| ControlRecord::Resume(order.clone())),
+        board.flood().map(|(_, flood)| ControlRecord::Flood(flood.clone())),
+        board.releases().pop().map(|release| ControlRecord::Release(Box::new(release.clone()))),
+        ending.cloned().map(ControlRecord::Ended),
+        board.live_reports(i64::MIN).next().map(|report| ControlRecord::Instance(Box::new(report.clone()))),
     ];
     let mut entries = Vec::from_iter(entries.into_iter().flatten());
     assert_eq!(entries.len(), usize::from(record.value().is_some() && !record.key()?.starts_with(b"chunk/")));

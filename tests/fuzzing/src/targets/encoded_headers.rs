@@ -1,6 +1,6 @@
 //! A key and headers as Kafka encodes them, against a plain decoder.
 
-use crate::record::{Content, Header};
+use nixie_core::record::{Content, Header};
 
 pub fn check(input: &[u8]) {
     let mut rest = input;

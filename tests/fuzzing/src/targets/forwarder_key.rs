@@ -1,16 +1,15 @@
 //! uForwarder's protobuf, in place of a key.
 
 use integer_encoding::VarInt;
-
-use crate::letter::Facts;
-use crate::record::Content;
+use nixie_core::letter::LetterMetadata;
+use nixie_core::record::Content;
 
 pub fn check(input: &[u8]) {
     let stored = Content::new(Some(input), None, []);
-    let facts = Facts::read("dlq", &stored);
+    let facts = LetterMetadata::read("dlq", &stored);
     if facts.format == "uforwarder" {
         let holds = |part: &[u8]| part.is_empty() || input.windows(part.len()).any(|window| window == part);
-        assert!(facts.topic.is_some_and(|topic| crate::record::is_topic_name(&topic) && holds(topic.as_bytes())));
+        assert!(facts.topic.is_some_and(|topic| nixie_core::record::is_topic_name(&topic) && holds(topic.as_bytes())));
         assert!(facts.key.is_none_or(|key| holds(&key)));
     } else {
         assert_eq!((facts.key.as_deref(), facts.topic), (Some(input), None));
@@ -25,6 +24,6 @@ pub fn check(input: &[u8]) {
         field(0x32, input.len() as u64, input),
     ];
     let stored = Content::new(Some(&wrapped.concat()), None, []);
-    let facts = Facts::read("dlq", &stored);
+    let facts = LetterMetadata::read("dlq", &stored);
     assert_eq!((facts.key.as_deref(), facts.origin().unwrap().to_string()), (Some(input), format!("in:0:{offset}")));
 }

@@ -1,13 +1,15 @@
 //! Any record, with any failure, comes back exactly from each thing that nixie writes of it.
 
-use super::route_block::READING;
+use nixie_core::letter::overflow::OverflowPointer;
+use nixie_core::letter::redrive::RedriveHeaders;
+use nixie_core::letter::{self, Event, FailedRecord, Format, LetterMetadata, PayloadLocation};
+use nixie_core::record::{
+    Class, ClassifiedFailure, Content, Evidence, Failure, Origin, Record, Redrive, Timestamp, Verdict,
+};
+
+use super::route_block::CONTEXT;
 use super::stored_letter::restored;
-use crate::delivery::Evidence;
 use crate::input::{self, NOW, place};
-use crate::letter::overflow::Spilled;
-use crate::letter::redrive::Return;
-use crate::letter::{self, Case, Elsewhere, Event, Facts, Format};
-use crate::record::{Class, Content, Failure, Judgement, Origin, Record, Redrive, Timestamp, Verdict};
 
 const DLT: &str = "orders.DLT";
 
@@ -38,12 +40,13 @@ pub fn evidence(text: &str, attempts: u32, choice: usize) -> Evidence {
     };
     let verdict = Verdict { class, retry_after: None, destination: Some(text.to_owned().into()), details };
     let verdict = (choice & 16 == 0).then_some(verdict);
-    let judgement = Judgement { failure, verdict, processor: "p@sha256:aa".into(), ..Judgement::default() };
-    Evidence { judgement: Box::new(judgement), attempts, first_failure_at: NOW - 2 }
+    let classified =
+        ClassifiedFailure { failure, verdict, processor: "p@sha256:aa".into(), ..ClassifiedFailure::default() };
+    Evidence { classified: Box::new(classified), attempts, first_failure_at: NOW - 2 }
 }
 
 pub fn survives(record: &Record, evidence: &Evidence) {
-    let case = Case { record, evidence, group: READING.group, owner: None, traceparent: "00-a-b-01".into() };
+    let case = FailedRecord { record, evidence, group: CONTEXT.group, owner: None, traceparent: "00-a-b-01".into() };
     survives_a_retry(&case);
     survives_a_skip(&case);
     for format in [Format::Text, Format::Spring, Format::Envelope] {
@@ -52,44 +55,45 @@ pub fn survives(record: &Record, evidence: &Evidence) {
     survives_an_overflow(&case);
 }
 
-fn survives_a_retry(case @ Case { record, evidence, .. }: &Case) {
-    let read = letter::read(place("retry"), case.retry("retry", NOW), &READING).unwrap();
+fn survives_a_retry(case @ FailedRecord { record, evidence, .. }: &FailedRecord) {
+    let read = letter::read(place("retry"), case.retry("retry", NOW), &CONTEXT).unwrap();
     assert_eq!((&read.content, &read.origin, read.redrives()), (&record.content, &record.origin, record.redrives()));
     assert_eq!((read.progress.attempts, read.due_at), (evidence.attempts, Some(NOW)));
 }
 
-fn survives_a_skip(case @ Case { record, .. }: &Case) {
+fn survives_a_skip(case @ FailedRecord { record, .. }: &FailedRecord) {
     let event: Event = serde_json::from_slice(case.skip_event(NOW, None, true).value().unwrap()).unwrap();
-    let facts = Facts::of_event(&event);
+    let facts = LetterMetadata::of_event(&event);
     assert_eq!(facts.origin().unwrap().to_string(), record.origin.to_string());
     assert_eq!(facts.value.as_deref(), record.content.value().map(|value| &value[..value.len().min(16 * 1024)]));
 }
 
-fn survives_parking_and_a_redrive(case @ Case { record, evidence, .. }: &Case, format: Format) {
+fn survives_parking_and_a_redrive(case @ FailedRecord { record, evidence, .. }: &FailedRecord, format: Format) {
     let stored = case.letter(DLT, format);
-    let facts = Facts::read(DLT, &stored);
+    let facts = LetterMetadata::read(DLT, &stored);
     assert_eq!(facts.flaw, None);
     let opened = facts.open(restored(&facts)).unwrap();
     assert_eq!((&opened.record.content, &opened.record.origin), (&record.content, &record.origin), "{format:?}");
     assert_eq!((opened.attempts, opened.record.redrives()), (evidence.attempts, record.redrives()));
-    assert_eq!(opened.judgement.failure, evidence.judgement.failure);
-    assert_eq!(opened.judgement.verdict, evidence.judgement.verdict);
+    assert_eq!(opened.classified.failure, evidence.classified.failure);
+    assert_eq!(opened.classified.verdict, evidence.classified.verdict);
 
-    let back = Return { topic: "orders", is_addressed: true, batch: "b", operator: "o", traceparent: None };
-    let read = letter::read(place("orders"), back.record(&facts, &record.content), &READING).unwrap();
+    let back = RedriveHeaders { topic: "orders", is_addressed: true, batch: "b", operator: "o", traceparent: None };
+    let read = letter::read(place("orders"), back.record(&facts, &record.content), &CONTEXT).unwrap();
     assert_eq!((&read.content, &read.origin), (&record.content, &record.origin));
     assert_eq!(read.redrives(), record.redrives().saturating_add(1));
 }
 
-fn survives_an_overflow(case @ Case { record, .. }: &Case) {
-    let spilled = |length| Spilled { at: format!("overflow:0:{length}"), length, sha256: format!("{length:064x}") };
-    let parts = |it: &Spilled| (it.at.clone(), it.length, it.sha256.clone());
+fn survives_an_overflow(case @ FailedRecord { record, .. }: &FailedRecord) {
+    let spilled =
+        |length| OverflowPointer { at: format!("overflow:0:{length}"), length, sha256: format!("{length:064x}") };
+    let parts = |it: &OverflowPointer| (it.at.clone(), it.length, it.sha256.clone());
     let value = record.content.value().map(|value| spilled(value.len()));
     let head = spilled(record.content.size() + 1);
     for head in [Some(&head)].into_iter().chain(value.is_some().then_some(None)) {
         let stored = case.overflow_letter(DLT, Format::Envelope, value.as_ref(), head);
-        let facts = Facts::read(DLT, &stored);
-        let Elsewhere::Overflow(read) = &facts.elsewhere else { panic!("the pointers are lost") };
+        let facts = LetterMetadata::read(DLT, &stored);
+        let PayloadLocation::Overflow(read) = &facts.elsewhere else { panic!("the pointers are lost") };
         assert_eq!(read.each_ref().map(|it| it.as_ref().map(parts)), [value.as_ref(), head].map(|it| it.map(parts)));
         let kept = record.content.headers().filter(|_| head.is_none());
         let kept = Content::new(record.content.key().filter(|_| head.is_none()), None, kept);

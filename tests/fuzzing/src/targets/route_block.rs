@@ -1,16 +1,17 @@
 //! What a route makes of any record on a source or a retry topic.
 
+use nixie_core::letter::{self, ReadContext};
+use nixie_core::record::{Content, RetryState};
+
 use super::round_trip;
 use crate::input::{self, NOW, place};
-use crate::letter::{self, Reading};
-use crate::record::{Content, Progress};
 
-pub const READING: Reading = Reading { group: "billing", rung: 1, delay: 10_000, now: NOW };
+pub const CONTEXT: ReadContext = ReadContext { group: "billing", retry_tier: 1, delay: 10_000, now: NOW };
 
 pub fn check(input: &[u8]) {
     let stored = input::content(&input::fields(input));
     for topic in ["orders", "orders.retry.1"] {
-        let Some(record) = letter::read(place(topic), stored.clone(), &READING) else {
+        let Some(record) = letter::read(place(topic), stored.clone(), &CONTEXT) else {
             let groups = stored.headers().filter(|header| header.name == b"kafka_dlt-original-consumer-group");
             let is_for_another = groups.filter_map(|header| header.value).any(|group| group != b"billing");
             assert!(is_for_another && without_block(&stored, topic).is_some(), "a record was passed over");
@@ -19,11 +20,11 @@ pub fn check(input: &[u8]) {
         assert_eq!(record.offset, place(topic).offset);
         if record.hop.is_none() {
             assert_eq!((&record.content, &record.origin), (&stored, &place(topic)));
-            assert_eq!((record.progress, record.due_at, &record.redrive), (Progress::default(), None, &None));
+            assert_eq!((record.progress, record.due_at, &record.redrive), (RetryState::default(), None, &None));
             continue;
         }
         assert_eq!(Some(&record.content), without_block(&stored, topic).as_ref());
-        assert!(record.due_at <= Some(NOW + READING.delay) && record.progress.first_failure_at <= Some(NOW));
+        assert!(record.due_at <= Some(NOW + CONTEXT.delay) && record.progress.first_failure_at <= Some(NOW));
         // Whatever was believed, the record must survive failing again.
         round_trip::survives(&record, &round_trip::evidence("failed", 1, 0));
     }

@@ -1,10 +1,11 @@
 //! What the desk makes of any record on a dead-letter topic, whoever wrote it.
 
-use super::route_block::READING;
+use nixie_core::letter::redrive::{self, RedriveHeaders, RedriveKey};
+use nixie_core::letter::{self, Event, LetterMetadata, PayloadLocation};
+use nixie_core::record::{Content, Header};
+
+use super::route_block::CONTEXT;
 use crate::input::{self, place};
-use crate::letter::redrive::{self, Postmark, Return};
-use crate::letter::{self, Elsewhere, Event, Facts};
-use crate::record::{Content, Header};
 
 /// The start of each name that some system uses for its evidence.
 const EVIDENCE: [&str; 12] = [
@@ -24,7 +25,7 @@ const EVIDENCE: [&str; 12] = [
 
 pub fn check(input: &[u8]) {
     let stored = input::content(&input::fields(input));
-    let facts = Facts::read("orders.DLT", &stored);
+    let facts = LetterMetadata::read("orders.DLT", &stored);
     keeps_what_is_the_users(&facts, &stored);
     fits_in_an_audit_event(&facts);
     if facts.flaw.is_none() {
@@ -37,11 +38,11 @@ pub fn check(input: &[u8]) {
     }
 }
 
-pub fn restored(facts: &Facts) -> Content {
+pub fn restored(facts: &LetterMetadata) -> Content {
     Content::new(facts.key.as_deref(), facts.value.as_deref(), facts.own_headers())
 }
 
-fn keeps_what_is_the_users(facts: &Facts, stored: &Content) {
+fn keeps_what_is_the_users(facts: &LetterMetadata, stored: &Content) {
     if facts.format != "envelope" {
         assert_eq!(facts.value.as_deref(), stored.value());
     }
@@ -58,7 +59,7 @@ fn keeps_what_is_the_users(facts: &Facts, stored: &Content) {
     assert!(users.all(|header| kept.any(|own| own == header)), "a header of the user's was dropped");
 }
 
-fn fits_in_an_audit_event(facts: &Facts) {
+fn fits_in_an_audit_event(facts: &LetterMetadata) {
     let identity = facts.identity(&place("orders.DLT"));
     assert!(identity.len() < 600);
     let event = Event::default().about(facts, true).with_change(None, facts.value.as_deref(), true);
@@ -69,7 +70,7 @@ fn fits_in_an_audit_event(facts: &Facts) {
 }
 
 /// Or the letter would be redriven without its value, as a tombstone.
-fn misses_no_overflow(facts: &Facts) {
+fn misses_no_overflow(facts: &LetterMetadata) {
     let count = |name: &str, headers: &mut dyn Iterator<Item = Header>| {
         headers.filter(|header| header.name == name.as_bytes()).count()
     };
@@ -78,26 +79,26 @@ fn misses_no_overflow(facts: &Facts) {
     for (index, prefix) in ["x-overflow", "x-overflow-head"].into_iter().enumerate() {
         let is_announced =
             facts.is_own && ["at", "length", "sha256"].iter().any(|part| is_in_block(&format!("{prefix}-{part}")));
-        let is_read = matches!(&facts.elsewhere, Elsewhere::Overflow(spilled) if spilled[index].is_some());
+        let is_read = matches!(&facts.elsewhere, PayloadLocation::Overflow(spilled) if spilled[index].is_some());
         assert_eq!(is_read, is_announced, "{prefix}");
     }
 }
 
-fn can_be_redriven(facts: &Facts) {
+fn can_be_redriven(facts: &LetterMetadata) {
     let original = restored(facts);
-    let back = Return { topic: "target", is_addressed: false, batch: "b", operator: "o", traceparent: None };
+    let back = RedriveHeaders { topic: "target", is_addressed: false, batch: "b", operator: "o", traceparent: None };
     let (sent, count) = (back.record(facts, &original), redrive::count(facts, &original).saturating_add(1));
-    let (postmark, group) = Postmark::of("target", &sent).unwrap();
+    let (postmark, group) = RedriveKey::of("target", &sent).unwrap();
     assert_eq!((postmark.batch.as_str(), postmark.count, group), ("b", count, None));
     assert_eq!(redrive::first_offset(&sent), facts.origin().map(|origin| origin.offset));
 
-    let read = letter::read(place("target"), sent, &READING).unwrap();
+    let read = letter::read(place("target"), sent, &CONTEXT).unwrap();
     assert_eq!(read.redrives(), count);
     // From the source, an earlier block is replaced.
-    if !matches!(facts.elsewhere, Elsewhere::Source) {
+    if !matches!(facts.elsewhere, PayloadLocation::Source) {
         assert_eq!(read.content, original);
     }
-    if let Some(origin) = facts.origin().filter(|origin| crate::record::is_topic_name(&origin.topic)) {
+    if let Some(origin) = facts.origin().filter(|origin| nixie_core::record::is_topic_name(&origin.topic)) {
         assert_eq!(read.origin, origin);
     }
 }

@@ -1,13 +1,14 @@
 //! The trace context in a record's headers.
 
+use nixie_core::record::trace_headers;
 use opentelemetry::trace::{SpanId, TraceId};
 
-use crate::{incoming, input};
+use crate::input;
 
 pub fn check(input: &[u8]) {
     let content = input::content(&input::fields(input));
-    let Some(context) = incoming::context(&content, &["trace-id".into()]) else { return };
-    assert!(incoming::may_be_sampled(&content) || !context.is_sampled());
+    let Some(context) = trace_headers::context(&content, &["trace-id".into()]) else { return };
+    assert!(trace_headers::may_be_sampled(&content) || !context.is_sampled());
     assert_ne!(context.trace_id(), TraceId::INVALID);
 
     let values = content.headers().filter_map(|header| header.value);
@@ -24,5 +25,5 @@ pub fn check(input: &[u8]) {
     let state = context.trace_state().header();
     assert!(state.len() <= 512 && state.bytes().all(|byte| matches!(byte, b'\t' | b' '..=b'~')), "{state:?}");
     let traceparent = format!("00-{trace}-{span}-{:02x}", context.trace_flags());
-    assert_eq!(incoming::w3c(&traceparent, Some(&state)), Some(context));
+    assert_eq!(trace_headers::w3c(&traceparent, Some(&state)), Some(context));
 }

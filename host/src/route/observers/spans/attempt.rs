@@ -8,9 +8,8 @@ use opentelemetry::trace::{SpanContext, SpanId, SpanKind, TraceFlags};
 use super::Spans;
 use super::Subject;
 use crate::delivery::Job;
-use crate::record::{Ended, Ids, Judgement, Outline, Request, Trail};
-use crate::telemetry::Sketch;
-use crate::telemetry::random_span_id;
+use crate::record::{AttemptSummary, ClassifiedFailure, HttpRequestSpan, RecordTrace, RecordedAttempt};
+use crate::telemetry::{Sketch, random_attempt_ids, random_span_id};
 
 impl Spans {
     /// `is_settled` says that no write follows.
@@ -18,34 +17,34 @@ impl Spans {
         &mut self,
         job: &Job,
         times: Range<SystemTime>,
-        outline: Outline,
-        judgement: Option<&Judgement>,
+        summary: AttemptSummary,
+        classified: Option<&ClassifiedFailure>,
         is_settled: bool,
     ) {
         let (record, topic) = (&*job.record, &*self.inputs[job.partition.topic].topic);
         let mut trail = self.telemetry.tracer.trail(record);
         self.trace_wait(job, &trail, times.start);
-        let (subject, ids) = (Subject::new(self, record, &trail, &outline), trail.ids);
+        let (subject, ids) = (Subject::new(self, record, &trail, &summary), trail.ids);
 
         let mut process = Sketch::messaging(("process", "process"), Some(topic), SpanKind::Consumer)
             .placed(ids.attempt, trail.parent.span_id(), times.clone())
             .at(job.partition.index, record.offset)
             .linked(trail.link.clone())
-            .failed(judgement.map(|judgement| &judgement.failure.error_type));
+            .failed(classified.map(|classified| &classified.failure.error_type));
         if record.content.value().is_none() {
             process = process.with("messaging.kafka.message.tombstone", true);
         }
         subject.export(process);
 
-        let classification = judgement.map(|judgement| {
-            let (id, began) = (random_span_id(), (times.end - judgement.took).max(times.start));
-            let decided_by = match judgement {
-                Judgement { verdict: Some(_), .. } => "classifier",
-                Judgement { failure, .. } if failure.hint.is_some() => "hint",
+        let classification = classified.map(|classified| {
+            let (id, began) = (random_span_id(), (times.end - classified.took).max(times.start));
+            let decided_by = match classified {
+                ClassifiedFailure { verdict: Some(_), .. } => "classifier",
+                ClassifiedFailure { failure, .. } if failure.hint.is_some() => "hint",
                 _ => "default",
             };
             let classify = Sketch::new("classify", SpanKind::Internal).placed(id, ids.attempt, began..times.end);
-            subject.export(classify.with("nixie.decided_by", decided_by).failed(judgement.classifier_error()));
+            subject.export(classify.with("nixie.decided_by", decided_by).failed(classified.classifier_error()));
             (id, began)
         });
         for request in std::mem::take(&mut trail.requests) {
@@ -60,16 +59,16 @@ impl Spans {
             let upstream = std::mem::replace(&mut trail.parent, own);
             trail.link = trail.link.take().or(Some(upstream).filter(SpanContext::is_valid));
         }
-        (trail.is_recorded, trail.ids) = (true, Ids::random());
-        trail.last = Some(Ended { ids, at: times.end, outline });
+        (trail.is_recorded, trail.ids) = (true, random_attempt_ids());
+        trail.last = Some(RecordedAttempt { ids, at: times.end, summary });
         if is_settled {
             self.uncommitted.add(job, subject, ids.attempt);
         }
     }
 
-    fn trace_wait(&self, job: &Job, trail: &Trail, until: SystemTime) {
+    fn trace_wait(&self, job: &Job, trail: &RecordTrace, until: SystemTime) {
         let (place, since, after) = match (&trail.last, job.record.hop.as_deref()) {
-            (Some(Ended { at, outline, .. }), _) if outline.failure.is_some() => ("in place", *at, outline),
+            (Some(RecordedAttempt { at, summary, .. }), _) if summary.failure.is_some() => ("in place", *at, summary),
             (None, Some(hop)) if let Some(after) = &hop.after => {
                 // Rounded up, or it could begin before the attempt that it follows.
                 let since = SystemTime::UNIX_EPOCH + Duration::from_millis(hop.written_at.max(0).unsigned_abs() + 1);
@@ -84,7 +83,7 @@ impl Spans {
 }
 
 fn of_request(
-    Request { id, method, host, port, began, ended }: Request,
+    HttpRequestSpan { id, method, host, port, began, ended }: HttpRequestSpan,
     parent: SpanId,
     over_at: SystemTime,
 ) -> Sketch {

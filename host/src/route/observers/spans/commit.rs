@@ -6,8 +6,9 @@ use std::time::SystemTime;
 use opentelemetry::trace::{SpanId, SpanKind};
 
 use super::Subject;
-use crate::delivery::{Job, PartitionId};
+use crate::delivery::Job;
 use crate::kafka::CommitNews;
+use crate::record::PartitionId;
 use crate::route::inputs::Input;
 use crate::telemetry::Sketch;
 use crate::telemetry::random_span_id;

@@ -15,7 +15,7 @@ use super::{Finished, Observer, Sent};
 use crate::config::Route;
 use crate::delivery::{Write, Written};
 use crate::kafka::CommitNews;
-use crate::record::Outline;
+use crate::record::AttemptSummary;
 use crate::route::inputs::Input;
 use crate::telemetry::{Sketch, Telemetry, random_span_id};
 use commit::Uncommitted;
@@ -37,7 +37,7 @@ impl Spans {
     fn trace_write(&mut self, Sent { job, write, written, landed, began }: &Sent, topic: String) {
         let trail = self.telemetry.tracer.trail(&job.record);
         let Some(last) = &trail.last else { return };
-        let subject = Subject::new(self, &job.record, &trail, &last.outline);
+        let subject = Subject::new(self, &job.record, &trail, &last.summary);
 
         // The id that went into the headers is for the last try. The siblings of a refused output bear it too.
         let is_acknowledged = matches!(written, Written::Acknowledged);
@@ -77,13 +77,13 @@ impl Spans {
 
 impl Observer for Spans {
     fn attempted(&mut self, Finished { job, began, took, plugins, rank, result }: &Finished) {
-        let outline = match result {
+        let summary = match result {
             Ok(_) if !self.telemetry.tracer.is_recorded(&job.record) => return,
-            Ok(_) => plugins.outline(*rank, job.attempt),
-            Err(judgement) => Outline::of_failure(job.attempt, judgement),
+            Ok(_) => plugins.summary(*rank, job.attempt),
+            Err(classified) => AttemptSummary::of_failure(job.attempt, classified),
         };
         let (start, is_settled) = (since(*began).start, result.as_ref().is_ok_and(Vec::is_empty));
-        self.trace_attempt(job, start..start + *took, outline, result.as_ref().err().map(Box::as_ref), is_settled);
+        self.trace_attempt(job, start..start + *took, summary, result.as_ref().err().map(Box::as_ref), is_settled);
     }
 
     fn sent(&mut self, sent @ Sent { job, written, began, .. }: &Sent, topic: &dyn Fn() -> String) {
@@ -91,8 +91,14 @@ impl Observer for Spans {
             self.trace_write(sent, topic());
         }
         // The attempt has failed after all, and may have had no span so far.
-        if let Written::OutputRefused(judgement) = written {
-            self.trace_attempt(job, since(*began), Outline::of_failure(job.attempt, judgement), Some(judgement), false);
+        if let Written::OutputRefused(classified) = written {
+            self.trace_attempt(
+                job,
+                since(*began),
+                AttemptSummary::of_failure(job.attempt, classified),
+                Some(classified),
+                false,
+            );
         }
     }
 

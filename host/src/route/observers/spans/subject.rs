@@ -6,7 +6,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanContext;
 
 use super::Spans;
-use crate::record::{Outline, Record, Trail};
+use crate::record::{AttemptSummary, Record, RecordTrace};
 use crate::telemetry::{Sketch, Telemetry};
 
 pub struct Subject {
@@ -18,27 +18,32 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(Spans { route, telemetry, .. }: &Spans, record: &Record, trail: &Trail, outline: &Outline) -> Self {
+    pub fn new(
+        Spans { route, telemetry, .. }: &Spans,
+        record: &Record,
+        trail: &RecordTrace,
+        summary: &AttemptSummary,
+    ) -> Self {
         // Shared, since each span takes a copy.
         let text = |name: &'static str, text: &str| KeyValue::new(name, Arc::<str>::from(text));
         let mut attributes = vec![
             text("messaging.consumer.group.name", route.group()),
             text("nixie.route", &route.name),
             text("nixie.origin", &record.origin.to_string()),
-            KeyValue::new("nixie.attempt", i64::from(outline.attempt)),
-            KeyValue::new("nixie.processor", outline.processor.clone()),
+            KeyValue::new("nixie.attempt", i64::from(summary.attempt)),
+            KeyValue::new("nixie.processor", summary.processor.clone()),
         ];
         attributes.extend(route.owner.as_ref().map(|owner| text("nixie.owner", owner)));
-        attributes.extend(outline.classifier.clone().map(|classifier| KeyValue::new("nixie.classifier", classifier)));
+        attributes.extend(summary.classifier.clone().map(|classifier| KeyValue::new("nixie.classifier", classifier)));
         attributes.extend(record.redrive.as_ref().map(|it| KeyValue::new("nixie.redrives", i64::from(it.count))));
-        if let Some((class, error_type)) = &outline.failure {
+        if let Some((class, error_type)) = &summary.failure {
             attributes.push(KeyValue::new("nixie.class", class.name()));
             attributes.push(KeyValue::new("nixie.error_type", error_type.clone()));
         }
         let headers = telemetry.tracer.searchable_headers(record);
         attributes.extend(headers.map(|(name, value)| KeyValue::new(format!("nixie.header.{name}"), value)));
 
-        let is_of_failure = outline.failure.is_some() || outline.attempt > 1 || record.hop.is_some();
+        let is_of_failure = summary.failure.is_some() || summary.attempt > 1 || record.hop.is_some();
         Self { telemetry: telemetry.clone(), is_of_failure, trace: trail.parent.clone(), attributes }
     }
 

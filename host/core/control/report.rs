@@ -1,0 +1,116 @@
+//! What an instance says of itself.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::ActiveReleases;
+use crate::record::{Millis, Origin, Role};
+
+/// An instance reports this often, and whenever it has news.
+pub const HEARTBEAT: Millis = 5_000;
+/// It leaves room for clocks that differ by a few seconds.
+const SILENT_AFTER: Millis = 4 * HEARTBEAT;
+const MAX_DISAGREEMENTS: usize = 32;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InstanceReport {
+    /// New at each start.
+    pub id: String,
+    pub at: Millis,
+    pub started_at: Millis,
+    pub nixie: String,
+    /// By topic.
+    pub partitions: BTreeMap<String, Vec<i32>>,
+    pub plugins: Vec<InUse>,
+    pub releases: ActiveReleases,
+    /// Why a release does not run here, by its id.
+    pub refusals: BTreeMap<String, String>,
+    pub shadow: Option<Comparison>,
+    pub holds: Vec<String>,
+    pub troubles: Vec<Problem>,
+    /// How many records fail in place with no end in sight.
+    pub stranded: usize,
+    /// The offset of the last pause or resume that has taken its whole effect.
+    pub obeyed: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InUse {
+    pub role: Role,
+    pub stage: String,
+    /// `name@sha256:…`
+    pub plugin: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Problem {
+    pub problem: String,
+    pub record: Option<String>,
+    /// With the mend.
+    pub cause: String,
+}
+
+/// A shadow against the live plugins.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    pub agreed: u64,
+    /// The shadow was busy.
+    pub missed: u64,
+    pub disagreements: Vec<Disagreement>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Disagreement {
+    pub live: String,
+    pub shadow: String,
+    pub count: u64,
+    /// The origin of one such record.
+    pub example: String,
+}
+
+impl Problem {
+    pub const PAUSED: &str = "route is paused";
+}
+
+impl InstanceReport {
+    pub fn key(&self) -> String {
+        format!("instance/{}", self.id)
+    }
+
+    pub fn is_live(&self, now: Millis) -> bool {
+        now.saturating_sub(self.at) < SILENT_AFTER
+    }
+}
+
+impl Comparison {
+    pub fn count(&mut self, live: String, shadow: String, record: &Origin) {
+        if live == shadow {
+            self.agreed += 1;
+        } else {
+            self.add(Disagreement { live, shadow, count: 1, example: record.to_string() });
+        }
+    }
+
+    pub fn merged(mut self, other: Self) -> Self {
+        self.agreed = self.agreed.saturating_add(other.agreed);
+        self.missed = self.missed.saturating_add(other.missed);
+        other.disagreements.into_iter().for_each(|row| self.add(row));
+        self
+    }
+
+    pub fn disagreed(&self) -> u64 {
+        self.disagreements.iter().fold(0, |sum, row| sum.saturating_add(row.count))
+    }
+
+    /// A plugin may give each record a wait of its own, so the rows are bounded.
+    fn add(&mut self, new: Disagreement) {
+        let has_room = self.disagreements.len() < MAX_DISAGREEMENTS;
+        match self.disagreements.iter_mut().find(|row| (&row.live, &row.shadow) == (&new.live, &new.shadow)) {
+            Some(row) => row.count = row.count.saturating_add(new.count),
+            None if has_room || new.live == "other" => self.disagreements.push(new),
+            None => self.add(Disagreement { live: "other".into(), shadow: "other".into(), ..new }),
+        }
+    }
+}

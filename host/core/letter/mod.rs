@@ -1,0 +1,77 @@
+//! What nixie writes to Kafka, and reads back. No I/O.
+
+mod audit;
+mod block;
+mod dialect;
+mod envelope;
+pub mod event;
+mod evidence;
+mod facts;
+#[cfg(test)]
+mod foreign_tests;
+mod forwarder;
+mod opened;
+pub mod overflow;
+mod past;
+pub mod redrive;
+#[cfg(test)]
+mod tests;
+
+use serde::Deserialize;
+
+pub use event::{Action, Event, State};
+pub use evidence::FailedRecord;
+pub use facts::{LetterMetadata, PayloadLocation};
+pub use opened::Opened;
+pub use past::{ReadContext, read};
+
+use crate::record::{Content, Millis};
+use block::Kind;
+use overflow::OverflowPointer;
+
+/// The most that a block adds to a record.
+pub const EVIDENCE_ROOM: usize = 64 * 1024;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Text,
+    Spring,
+    Envelope,
+}
+
+impl FailedRecord<'_> {
+    /// The record as it goes to a retry topic.
+    pub fn retry(&self, topic: &str, due_at: Millis) -> Content {
+        let mut block = self.block(Kind::Retry, topic, Format::Text);
+        block.push(block::DUE_AT, due_at);
+        let original = &self.record.content;
+        block.appended_to(original.key(), original.value(), original.headers())
+    }
+
+    /// The record as it is parked.
+    pub fn letter(&self, topic: &str, format: Format) -> Content {
+        let original = &self.record.content;
+        let envelope = (format == Format::Envelope).then(|| self.envelope());
+        let value = envelope.as_deref().or(original.value());
+        self.block(Kind::Letter, topic, format).appended_to(original.key(), value, original.headers())
+    }
+
+    /// The letter of a record whose value, and perhaps also its key and headers, are on the overflow topic.
+    pub fn overflow_letter(
+        &self,
+        topic: &str,
+        format: Format,
+        value: Option<&OverflowPointer>,
+        head: Option<&OverflowPointer>,
+    ) -> Content {
+        let original = &self.record.content;
+        let mut block = self.block(Kind::Letter, topic, format);
+        overflow::point(&mut block, original, value, head);
+        match head {
+            None => block.appended_to(original.key(), None, original.headers()),
+            Some(_) => block.appended_to(None, None, []),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What a route believes of a record's block.
+
+use super::block::{self, Kind, ParsedBlock};
+use crate::record::{
+    AttemptSummary, Class, Content, MAX_NAME_BYTES, Millis, Origin, PreviousHop, Record, Redrive, RetryState, Timestamp,
+};
+
+/// Who reads a record, and from what.
+pub struct ReadContext<'a> {
+    pub group: &'a str,
+    /// The number of the retry topic; 0 for a source.
+    pub retry_tier: usize,
+    /// The longest that a record may wait on this topic.
+    pub delay: Millis,
+    pub now: Millis,
+}
+
+/// The record that was found at `here`, or `None` if it is addressed to another group.
+///
+/// A block that is not for this topic, or that cannot be read, is among the user's headers.
+pub fn read(here: Origin, content: Content, reading: &ReadContext) -> Option<Record> {
+    let addressed =
+        ParsedBlock::last_in(&content).filter(|found| found.kind != Kind::Letter && *found.topic == *here.topic);
+    if let Some(found) = addressed {
+        let is_believed = match found.text(block::GROUP) {
+            Some(group) if group != reading.group => return None,
+            Some(_) => true,
+            // A redrive that names no group is for every reader.
+            None => found.kind == Kind::Redrive,
+        };
+        if is_believed && let Some(record) = with_past(&here, &content, &found, reading) {
+            return Some(record);
+        }
+    }
+    Some(Record::fresh(here, content))
+}
+
+fn with_past(here: &Origin, content: &Content, found: &ParsedBlock, reading: &ReadContext) -> Option<Record> {
+    let is_topic_name = |name: &&str| name.len() <= MAX_NAME_BYTES && name.bytes().all(|byte| byte.is_ascii_graphic());
+    let log_append = found.text(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME);
+    let recorded = || {
+        Some(Origin {
+            topic: found.text(block::ORIGINAL_TOPIC).filter(is_topic_name)?.into(),
+            partition: found.number(block::ORIGINAL_PARTITION).filter(|partition| *partition >= 0)?,
+            offset: found.number(block::ORIGINAL_OFFSET).filter(|offset| *offset >= 0)?,
+            timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
+        })
+    };
+    // Not every system's letter tells its origin.
+    let origin = recorded().or_else(|| (found.kind == Kind::Redrive).then(|| here.clone()))?;
+    let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
+    let (progress, due_at) = if found.kind == Kind::Retry {
+        let progress = RetryState {
+            attempts: found.number(block::ATTEMPTS)?,
+            retry_tier: reading.retry_tier,
+            // One in the future would keep the record from ever being parked.
+            first_failure_at: found.number(block::FIRST_FAILURE_AT).map(|at: Millis| at.min(reading.now)),
+        };
+        let latest = written_at.saturating_add(reading.delay);
+        (progress, found.number(block::DUE_AT).map(|due_at: Millis| due_at.min(latest)))
+    } else {
+        (RetryState::default(), None)
+    };
+    let name = |header| capped(found, header).map(String::from);
+    let redrive = found.number(block::REDRIVE).map(|count| {
+        Box::new(Redrive { count, batch: name(block::REDRIVE_BATCH), operator: name(block::REDRIVE_OPERATOR) })
+    });
+
+    let content = Content::new(content.key(), content.value(), found.others(content));
+    let hop = Some(Box::new(PreviousHop { traceparent: name(block::TRACEPARENT), written_at, after: summary(found) }));
+    Some(Record { offset: here.offset, progress, due_at, redrive, hop, ..Record::fresh(origin, content) })
+}
+
+/// Of the attempt that sent the record to a retry topic.
+fn summary(found: &ParsedBlock) -> Option<AttemptSummary> {
+    let class = Class::ALL.into_iter().find(|class| found.text(block::CLASS) == Some(class.name()))?;
+    Some(AttemptSummary {
+        attempt: found.number(block::ATTEMPTS).filter(|_| found.kind == Kind::Retry)?,
+        processor: capped(found, block::PROCESSOR)?.into(),
+        classifier: capped(found, block::CLASSIFIER).map(Into::into),
+        failure: Some((class, capped(found, block::ERROR_TYPE).unwrap_or_default().into())),
+    })
+}
+
+fn capped<'a>(found: &ParsedBlock<'a>, header: &str) -> Option<&'a str> {
+    found.text(header).map(|text| &text[..text.floor_char_boundary(MAX_NAME_BYTES)])
+}

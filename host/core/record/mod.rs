@@ -1,0 +1,141 @@
+//! The words that every layer shares.
+
+mod checkpoint;
+mod content;
+mod failure;
+pub mod trace_headers;
+mod trail;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use sha2::{Digest, Sha256};
+
+pub use checkpoint::Checkpoint;
+pub use content::{Content, Header};
+pub use failure::{Class, ClassifiedFailure, Evidence, Failure, FinalAction, ParkTarget, Role, Verdict};
+pub use trail::{AttemptSpanIds, AttemptSummary, HttpRequestSpan, PreviousHop, RecordTrace, RecordedAttempt};
+
+/// A time since the Unix epoch, or a span of time.
+pub type Millis = i64;
+
+/// Of a topic, as Kafka has it.
+pub const MAX_NAME_BYTES: usize = 249;
+
+pub fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// In hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// A partition of one of the topics that a route reads. The route numbers its topics.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionId {
+    pub topic: usize,
+    pub index: i32,
+}
+
+/// A record as a route read it, without the block of headers that told its past.
+#[derive(Debug)]
+pub struct Record {
+    /// On the partition that it was read from, which may be a retry topic's.
+    pub offset: i64,
+    pub content: Content,
+    pub origin: Origin,
+    pub progress: RetryState,
+    pub due_at: Option<Millis>,
+    pub redrive: Option<Box<Redrive>>,
+    pub hop: Option<Box<PreviousHop>>,
+    pub trail: OnceLock<Box<Mutex<RecordTrace>>>,
+}
+
+impl Record {
+    /// A record with no past.
+    pub fn fresh(origin: Origin, content: Content) -> Self {
+        Self {
+            offset: origin.offset,
+            content,
+            origin,
+            progress: RetryState::default(),
+            due_at: None,
+            redrive: None,
+            hop: None,
+            trail: OnceLock::new(),
+        }
+    }
+
+    /// All that a plugin can see of it.
+    pub fn untraced(&self) -> Self {
+        Self { redrive: self.redrive.clone(), ..Self::fresh(self.origin.clone(), self.content.clone()) }
+    }
+
+    pub fn redrives(&self) -> u32 {
+        self.redrive.as_ref().map_or(0, |redrive| redrive.count)
+    }
+}
+
+/// Where a record was first read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<Timestamp>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}:{}", self.topic, self.partition, self.offset)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timestamp {
+    pub millis: Millis,
+    /// The broker stamped it, not the producer.
+    pub log_append: bool,
+}
+
+/// How far a record has come through its retries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RetryState {
+    pub attempts: u32,
+    /// The number of the retry topic that it has reached; 0 on the source.
+    pub retry_tier: usize,
+    pub first_failure_at: Option<Millis>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Redrive {
+    pub count: u32,
+    pub batch: Option<String>,
+    pub operator: Option<String>,
+}
+
+impl Redrive {
+    /// All that a plugin sees of it.
+    pub fn counted(count: u32) -> Option<Box<Self>> {
+        (count > 0).then(|| Box::new(Self { count, batch: None, operator: None }))
+    }
+}
+
+/// A record that a processor wants sent.
+#[derive(Debug)]
+pub struct Output {
+    pub topic: Arc<str>,
+    /// `None` forwards the original.
+    pub content: Option<Content>,
+    /// Of the processor, on an attempt's first output. Another version may serve by the time that Kafka refuses one.
+    pub label: Option<Arc<str>>,
+}
+
+impl Output {
+    pub fn content_for<'a>(&'a self, original: &'a Record) -> &'a Content {
+        self.content.as_ref().unwrap_or(&original.content)
+    }
+}
