@@ -5,12 +5,15 @@ mod cli;
 mod clock;
 mod config;
 mod console;
+mod daemon;
 mod desk;
 mod fleet;
 mod kafka;
 mod plugin;
+mod releases;
 mod route;
 mod setup;
+mod signals;
 mod telemetry;
 
 use std::io::Write;
@@ -18,7 +21,8 @@ use std::process::ExitCode;
 
 use nixie_core::{control, delivery, letter, record};
 
-use cli::{Arguments, Misconfigured};
+use cli::Arguments;
+use config::Misconfigured;
 use telemetry::LogFormat;
 
 /// Records are allocated on one thread and freed on another, and compiling a plugin leaves much to give back.

@@ -8,7 +8,7 @@ use super::{Misconfigured, print, print_json};
 use crate::config::Config;
 use crate::kafka::{Cluster, Settings};
 use crate::plugin::Runtime;
-use crate::route::Configured;
+use crate::releases::ConfiguredRoutes;
 use crate::setup::{self, ClusterSnapshot, Severity};
 use crate::telemetry::Telemetry;
 
@@ -20,12 +20,8 @@ pub struct Options {
 }
 
 pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
-    let (runtime, mut plugins) =
-        (Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?, Vec::new());
-    for route in config.routes.values() {
-        // Kept, so that routes which share a component compile it once.
-        plugins.push(Configured::load(&runtime, route).await.map_err(Misconfigured)?);
-    }
+    let runtime = Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?;
+    ConfiguredRoutes::load(&runtime, &config).await.map_err(Misconfigured)?;
     let cluster = Cluster::new(settings)?;
     let survey = ClusterSnapshot::take(&cluster, &config).await?;
 

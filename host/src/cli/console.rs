@@ -8,10 +8,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::net::TcpListener;
 
 use super::dlt::Scope;
-use super::signals::Signals;
 use super::{Misconfigured, print};
 use crate::config::{Admin, Config, Listen};
 use crate::console::{Backend, Console, Station};
+use crate::signals::Signals;
 use crate::telemetry::{Phase, Telemetry};
 use crate::{admin, fleet};
 

@@ -2,7 +2,6 @@
 
 mod check;
 mod console;
-mod daemon;
 mod demo;
 mod dlt;
 mod fleet;
@@ -14,22 +13,20 @@ mod manual_tests;
 mod output;
 mod plugin;
 mod run;
-mod signals;
 mod topics;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use clap::{FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 
 pub use output::printable;
 use output::{print, print_json, table};
 
-use crate::config::{Config, Route};
+use crate::config::{Config, Misconfigured, Route};
 use crate::kafka::Settings;
-use crate::setup::{Finding, Severity};
 use crate::telemetry::{self, LogFormat};
 
 #[derive(Parser)]
@@ -86,11 +83,6 @@ enum Command {
         shell: clap_complete::Shell,
     },
 }
-
-/// The user's files or flags are at fault: exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct Misconfigured(anyhow::Error);
 
 impl Arguments {
     /// Ends the process if they are wrong, or ask for help.
@@ -155,14 +147,4 @@ fn choose_route<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Route,
         (None, _) => Err(anyhow!("the config has several routes; add --route with one of")),
     };
     chosen.map_err(|problem| Misconfigured(anyhow!("{problem} `{}`", names.join("`, `"))))
-}
-
-/// Fails with the errors among the findings, one to a line.
-fn refuse_errors(findings: &[Finding]) -> Result<()> {
-    let errors: Vec<_> =
-        findings.iter().filter(|finding| finding.severity == Severity::Error).map(Finding::to_string).collect();
-    if !errors.is_empty() {
-        bail!("{}", errors.join("\n"));
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{print, print_json, refuse_errors, table};
+use super::{print, print_json, table};
 use crate::config::Config;
 use crate::kafka::{Cluster, Settings, TopicLookup};
 use crate::setup::{self, ClusterSnapshot, Purpose};
@@ -45,7 +45,7 @@ pub async fn topics((config, settings): (Config, Settings), options: Options) ->
     let mut survey = ClusterSnapshot::take(&cluster, &config).await?;
     let mut created = Vec::new();
     if options.create {
-        refuse_errors(&setup::of_cluster(&cluster, &config, &survey, true))?;
+        setup::refuse_errors(&setup::of_cluster(&cluster, &config, &survey, true))?;
         created = survey.create_missing(&cluster, &config, |_| false).await?;
     }
     let topics = list(&config, &survey, &created);

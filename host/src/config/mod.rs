@@ -61,6 +61,11 @@ pub struct Kafka {
     pub properties: BTreeMap<String, String>,
 }
 
+/// An error in the user's files or flags. The process exits with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Misconfigured(pub anyhow::Error);
+
 impl Config {
     /// Its descriptions are the doc comments of the config's types.
     pub fn schema() -> schemars::Schema {

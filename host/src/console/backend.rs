@@ -19,7 +19,7 @@ use crate::control::ControlState;
 use crate::desk::Desk;
 use crate::fleet::{ControlTopic, Lacking};
 use crate::plugin::{Plugins, Runtime};
-use crate::route::{Configured, ReleaseManager};
+use crate::releases::{Configured, ReleaseManager};
 use crate::telemetry::Telemetry;
 
 pub struct Backend {

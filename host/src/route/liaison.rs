@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::Version;
 use super::inputs::Input;
 use super::observers::Status;
 use crate::clock::now;
@@ -14,6 +13,7 @@ use crate::delivery::{Hold, Machine};
 use crate::fleet::ControlTopic;
 use crate::kafka::DeliveryFuture;
 use crate::record::Millis;
+use crate::releases::Version;
 
 const REMIND_INTERVAL: Millis = 60_000;
 const MAX_TROUBLES: usize = 100;

@@ -7,7 +7,6 @@ mod inputs;
 mod liaison;
 mod observers;
 mod overflow;
-mod versions;
 mod writer;
 
 use std::sync::Arc;
@@ -19,11 +18,11 @@ use tokio::task::JoinSet;
 pub use calls::Finished;
 pub use caught_up::until_caught_up;
 pub use observers::Observer;
-pub use versions::{Configured, ReleaseManager, Reloader, Started, Terms, Version};
 pub use writer::Sent;
 
 use crate::config::Route;
 use crate::kafka::Cluster;
+use crate::releases::ReleaseManager;
 use crate::setup::ClusterSnapshot;
 use crate::telemetry::Telemetry;
 use driver::Driver;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{ClusterSnapshot, Need, Purpose};
@@ -54,6 +54,13 @@ impl fmt::Display for Finding {
 }
 
 use Severity::{Error, Note, Warning};
+
+/// Fails with the errors among the findings, one to a line.
+pub fn refuse_errors(findings: &[Finding]) -> Result<()> {
+    let errors: Vec<_> = findings.iter().filter(|finding| finding.severity == Error).map(Finding::to_string).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(())
+}
 
 pub fn of_config(config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();

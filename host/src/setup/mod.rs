@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-pub use findings::{Finding, Severity, of_cluster, of_config, of_groups};
+pub use findings::{Severity, of_cluster, of_config, of_groups, refuse_errors};
 use needs::Need;
 pub use needs::Purpose;
 

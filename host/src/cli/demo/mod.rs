@@ -13,15 +13,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tokio::sync::watch;
 
-use super::daemon::prepare;
 use super::{Misconfigured, print, table};
 use crate::config::{Admin, Config, PluginConfig, Route};
+use crate::daemon::SingleRoute;
 use crate::kafka::{Cluster, Embedded, Producer, RecordMetadata, Settings};
-use crate::plugin::Runtime;
 use crate::record::{Content, Header, Origin, Role};
-use crate::route::{self, Configured, ReleaseManager, RouteContext};
 use crate::telemetry::Telemetry;
 use fates::Fates;
 use waterfall::Spans;
@@ -78,30 +75,21 @@ pub async fn demo(options: Options) -> Result<()> {
 
 impl Demo {
     async fn run(&self, config: &Config, telemetry: &Arc<Telemetry>) -> Result<()> {
-        let runtime = Runtime::new(telemetry)?;
-        let configured = watch::Sender::new(Configured::load(&runtime, &self.route).await?);
-        let keeper = ReleaseManager::start(&runtime, configured.subscribe(), None).await?;
-        let mut versions = keeper.versions();
-        let swap = async {
-            let classifier =
-                PluginConfig { plugin: "builtin:library-classifier".into(), ..self.route.processor.clone() };
-            let mut route = Route::clone(&self.route);
-            route.classifier = Some(classifier);
-            configured.send_replace(Configured::load(&runtime, &route).await?);
-            versions.changed().await?;
-            Ok(versions.borrow().plugins.label(Role::Classifier).unwrap_or_default().to_owned())
-        };
-        let survey = prepare(&self.cluster, config, true).await?;
-        let context = RouteContext { cluster: self.cluster.clone(), survey, telemetry: telemetry.clone() };
-        let (fates, stop) = (Box::new(self.fates.clone()), watch::Sender::new(()));
-        let running = tokio::spawn(route::start(&context, &self.route, keeper, Some(fates), stop.subscribe())?);
-        let played = self.play(swap, telemetry).await;
-        stop.send_replace(());
-        running.await?.and(played)
+        let observer = Box::new(self.fates.clone());
+        let mut running = SingleRoute::start(config, &self.route, &self.cluster, telemetry, observer).await?;
+        let played = self.play(&mut running, telemetry).await;
+        running.stop().await.and(played)
     }
 
-    /// `swap` puts the classifier in, and gives its label.
-    async fn play(&self, swap: impl Future<Output = Result<String>>, telemetry: &Telemetry) -> Result<()> {
+    /// Swaps the classifier in, and returns its label.
+    async fn add_classifier(&self, running: &mut SingleRoute) -> Result<String> {
+        let mut route = Route::clone(&self.route);
+        route.classifier =
+            Some(PluginConfig { plugin: "builtin:library-classifier".into(), ..route.processor.clone() });
+        Ok(running.swap_plugins(&route).await?.label(Role::Classifier).unwrap_or_default().to_owned())
+    }
+
+    async fn play(&self, running: &mut SingleRoute, telemetry: &Telemetry) -> Result<()> {
         let (source, group) = (self.source(), self.route.group());
         let (dlt, retry_topic) = (self.route.dead_letter_topic(source), self.route.retry_topic(source, 1));
         let kind = if self.cluster.is_embedded() { "an embedded broker" } else { "Kafka" };
@@ -123,7 +111,7 @@ impl Demo {
         print(format_args!("\n4. The trace that the letter names, {trace_id}. It continues the loan's `trace-id`.\n"))?;
         print(self.spans.waterfall(trace_id).await?)?;
 
-        let label = swap.await?;
+        let label = self.add_classifier(running).await?;
         print(format_args!("\n5. A classifier is swapped in while the route runs:\n   {label}"))?;
         print("   A book that is out of stock is now parked at once, and an unknown member gets time.\n")?;
         let from = [self.ends(&dlt)?, self.ends(&retry_topic)?];

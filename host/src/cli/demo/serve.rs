@@ -1,23 +1,21 @@
 //! `nixie demo --serve`: two routes with live traffic, to explore in the console.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::traffic;
-use crate::cli::daemon::Daemon;
 use crate::cli::{console, print};
 use crate::clock::now;
 use crate::config::Config;
 use crate::control::{Stage, Stamp};
+use crate::daemon::Daemon;
 use crate::fleet::{ControlTopic, new_release};
 use crate::kafka::{Cluster, Producer};
 use crate::plugin::{Component, Runtime, Source};
-use crate::route::Configured;
+use crate::releases::ConfiguredRoutes;
 use crate::telemetry::Telemetry;
 
 const SHADOW: &str = "builtin:library-classifier";
@@ -34,12 +32,9 @@ pub async fn serve(
     telemetry: &Arc<Telemetry>,
 ) -> Result<()> {
     let (console, address) = console::serve(&config.admin, listen, telemetry).await?;
-    let (runtime, mut configured) = (Runtime::new(telemetry)?, BTreeMap::new());
-    for (name, route) in &config.routes {
-        configured.insert(name.clone(), watch::Sender::new(Configured::load(&runtime, route).await?));
-    }
-    let configured = |route: &str| configured[route].subscribe();
-    let daemon = Daemon::start(Arc::new(config), &runtime, &cluster, configured, console, true).await?;
+    let runtime = Runtime::new(telemetry)?;
+    let configured = ConfiguredRoutes::load(&runtime, &config).await?;
+    let daemon = Daemon::start(Arc::new(config), &runtime, &cluster, &configured, console, true).await?;
     // An earlier demo on a real cluster has left its own.
     if let Some(control) = daemon.control("inventory").filter(|it| it.board.borrow().current().next().is_none()) {
         deploy_shadow(&runtime, control).await?;

@@ -9,13 +9,13 @@ use serde::Serialize;
 
 use crate::cli::Misconfigured;
 use crate::cli::output::{counted, print, print_json};
-use crate::cli::signals::Signals;
 use crate::desk::errand::{self, Deed, Errand, Outcome, Prepared};
 use crate::desk::warnings::Warning;
 use crate::desk::{Desk, Filter};
 use crate::fleet::local_operator;
 use crate::letter::event::Step;
 use crate::letter::{Action, Event};
+use crate::signals::Signals;
 use crate::telemetry::Telemetry;
 
 /// Results beyond these are in the audit.

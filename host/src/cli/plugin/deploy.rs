@@ -13,7 +13,7 @@ use crate::config::Span;
 use crate::control::{ControlState, InstanceReport, Release, Stage};
 use crate::fleet::{Withdrawal, new_release, percent, require_current};
 use crate::record::Role;
-use crate::route::Terms;
+use crate::releases::Terms;
 
 #[derive(clap::Args)]
 pub struct DeployOptions {

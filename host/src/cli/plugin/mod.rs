@@ -23,7 +23,7 @@ use crate::config::{PluginSettings, Route, Tracing};
 use crate::fleet;
 use crate::kafka::Cluster;
 use crate::plugin::{Component, Plugins, Runtime, Source};
-use crate::route::{Configured, ReleaseManager, Started, Terms};
+use crate::releases::{Configured, ReleaseManager, Started, Terms};
 use crate::telemetry::Telemetry;
 
 #[derive(clap::Subcommand)]

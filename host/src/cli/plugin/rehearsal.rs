@@ -10,7 +10,7 @@ use crate::cli::Misconfigured;
 use crate::config::{HttpOrigin, Route};
 use crate::plugin::{Denials, Plugin, Plugins, Runtime, VersionChain};
 use crate::record::{ClassifiedFailure, Failure, Output, Record, Role};
-use crate::route::Terms;
+use crate::releases::Terms;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -14,7 +14,7 @@ use crate::cli::output::{counted, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
 use crate::record::{ClassifiedFailure, Failure, Output, Role};
-use crate::route::Configured;
+use crate::releases::Configured;
 
 const MESSAGE_CHARS: usize = 100;
 

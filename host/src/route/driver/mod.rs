@@ -15,18 +15,19 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
+use super::RouteContext;
 use super::calls::Calls;
 use super::inputs::{self, Input};
 use super::liaison::Liaison;
 use super::observers::{self, Observer, Status};
 use super::writer::{Sent, Writer};
-use super::{RouteContext, Version};
 use crate::clock::now;
 use crate::config::Route;
 use crate::delivery::{Hold, Machine};
 use crate::fleet::ControlTopic;
 use crate::kafka::{Batch, Consumer, MemberRole, OffsetGap};
 use crate::record::{Millis, PartitionId};
+use crate::releases::Version;
 use crate::telemetry::Heartbeat;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);

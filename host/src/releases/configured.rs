@@ -1,13 +1,37 @@
 //! The plugins that a route's config names.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
 
-use crate::config::{PluginConfig, Route};
+use crate::config::{Config, PluginConfig, Route};
 use crate::plugin::{Component, Plugin, Runtime};
 use crate::record::Role;
 
+/// The configured plugins of every route, by the route's name. A reload replaces them.
+pub struct ConfiguredRoutes(BTreeMap<String, watch::Sender<Arc<Configured>>>);
+
+impl ConfiguredRoutes {
+    pub async fn load(runtime: &Arc<Runtime>, config: &Config) -> Result<Self> {
+        let mut routes = BTreeMap::new();
+        for (name, route) in &config.routes {
+            routes.insert(name.clone(), watch::Sender::new(Configured::load(runtime, route).await?));
+        }
+        Ok(Self(routes))
+    }
+
+    pub fn subscribe(&self, route: &str) -> watch::Receiver<Arc<Configured>> {
+        self.0[route].subscribe()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &watch::Sender<Arc<Configured>>)> {
+        self.0.iter()
+    }
+}
+
+/// The running plugins that one route's config names.
 pub struct Configured {
     pub route: Arc<Route>,
     /// One for each of the route's tables, in their order.

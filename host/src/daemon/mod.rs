@@ -1,4 +1,10 @@
-//! A config's routes, from their start to the signal that stops them.
+//! Assembles a running nixie from a config: the topics, the releases, the console and the routes.
+//!
+//! [`run`] is the whole of `nixie run`. It builds a [`Daemon`], which runs the routes until a signal stops them.
+
+mod process;
+mod single_route;
+mod topics;
 
 use std::sync::Arc;
 
@@ -7,21 +13,21 @@ use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::refuse_errors;
-use super::signals::Signals;
+pub use process::{RunOptions, run};
+pub use single_route::SingleRoute;
+
 use crate::config::{Config, Route};
 use crate::console::{Backend, Console, Station};
 use crate::control::LACKS;
 use crate::desk::Desk;
 use crate::fleet::{self, ControlTopic};
-use crate::kafka::{Cluster, TopicLookup, TopicSpec};
+use crate::kafka::Cluster;
 use crate::plugin::Runtime;
 use crate::record::Role;
-use crate::route::{self, Configured, ReleaseManager, RouteContext};
-use crate::setup::{self, ClusterSnapshot};
+use crate::releases::{ConfiguredRoutes, ReleaseManager};
+use crate::route::{self, RouteContext};
+use crate::signals::Signals;
 use crate::telemetry::Phase;
-
-const TRIAL_PARTITIONS: i32 = 3;
 
 pub struct Daemon {
     routes: Vec<(Arc<Route>, ReleaseManager)>,
@@ -35,11 +41,11 @@ impl Daemon {
         config: Arc<Config>,
         runtime: &Arc<Runtime>,
         cluster: &Arc<Cluster>,
-        configured: impl Fn(&str) -> watch::Receiver<Arc<Configured>>,
+        configured: &ConfiguredRoutes,
         console: Arc<Console>,
         is_trial: bool,
     ) -> Result<Self> {
-        let survey = prepare(cluster, &config, is_trial).await?;
+        let survey = topics::prepare(cluster, &config, is_trial).await?;
         let (mut routes, mut stations) = (Vec::new(), Vec::new());
         for (name, control) in fleet::connect(cluster, &Vec::from_iter(config.routes.values())).await? {
             let control = control.map(Arc::new).inspect_err(|cause| {
@@ -51,9 +57,9 @@ impl Daemon {
                 tokio::spawn(async move { control.tidy().await });
             }
             let route = Arc::new(config.routes[&name].clone());
-            let keeper = ReleaseManager::start(runtime, configured(&name), control.clone().ok()).await;
+            let keeper = ReleaseManager::start(runtime, configured.subscribe(&name), control.clone().ok()).await;
             routes.push((route.clone(), keeper.with_context(|| format!("route `{name}`"))?));
-            stations.push(Station { route, control, configured: Some(configured(&name)) });
+            stations.push(Station { route, control, configured: Some(configured.subscribe(&name)) });
         }
         let served = Vec::from_iter(routes.iter().map(|(route, _)| route.clone()));
         let (desk, telemetry) = (Desk::of_routes(cluster, &served, &config.tracing), runtime.telemetry.clone());
@@ -108,31 +114,4 @@ impl Daemon {
             }
         }
     }
-}
-
-/// Refuses a cluster that cannot serve the config, and creates nixie's own topics. A trial also gets its
-/// sources and outputs.
-pub async fn prepare(cluster: &Cluster, config: &Config, is_trial: bool) -> Result<ClusterSnapshot> {
-    let mut survey = ClusterSnapshot::take(cluster, config).await?;
-    for route in config.routes.values().filter(|_| is_trial) {
-        for need in survey.needs(route).into_iter().filter(|need| !need.purpose.is_own()) {
-            if let TopicLookup::Nothing = survey.found(&need.topic) {
-                survey.create(cluster, &need.topic, &TopicSpec::for_trial(TRIAL_PARTITIONS)).await?;
-            }
-        }
-    }
-    let may_create = config.kafka.create_topics || is_trial;
-    let findings = setup::of_cluster(cluster, config, &survey, may_create);
-    refuse_errors(&findings)?;
-    // The route says itself what it lacks, once it has tried.
-    for finding in findings.iter().filter(|it| it.severity == setup::Severity::Warning && it.code != "no-control-topic")
-    {
-        tracing::warn!("{finding}");
-    }
-    let is_control = |topic: &str| config.routes.values().any(|route| route.control_topic() == topic);
-    let created = if may_create { survey.create_missing(cluster, config, is_control).await? } else { Vec::new() };
-    for topic in created {
-        tracing::info!(topic, "topic created");
-    }
-    Ok(survey)
 }

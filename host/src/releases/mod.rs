@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use opentelemetry::KeyValue;
 
-pub use configured::Configured;
+pub use configured::{Configured, ConfiguredRoutes};
 pub use keeper::ReleaseManager;
 pub use reload::Reloader;
 pub use started::{Started, Terms};

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::signal::unix::Signal;
-use tokio::sync::watch;
 
-use super::{Configured, REFUSED};
+use super::{ConfiguredRoutes, REFUSED};
 use crate::config::{Config, PluginConfig};
 use crate::plugin::Runtime;
 
@@ -27,7 +26,7 @@ pub struct Reloader {
     running: Arc<Config>,
     /// A changed config whose plugins do not load. It is tried again when one of their files changes.
     pending: Option<Arc<Config>>,
-    routes: BTreeMap<String, watch::Sender<Arc<Configured>>>,
+    routes: ConfiguredRoutes,
     /// Each file as it was before it was last read.
     read: Stamps,
     /// Changed files that are not in use yet, maybe because one beside them was refused.
@@ -36,25 +35,21 @@ pub struct Reloader {
 
 impl Reloader {
     pub async fn load(runtime: &Arc<Runtime>, path: &Path, config: &Arc<Config>) -> Result<Self> {
-        let (runtime, path, running) = (runtime.clone(), path.into(), config.clone());
-        let mut reloader = Self {
-            runtime,
-            path,
-            running,
+        let read = stamps(path, [config]);
+        let routes = ConfiguredRoutes::load(runtime, config).await?;
+        Ok(Self {
+            runtime: runtime.clone(),
+            path: path.into(),
+            running: config.clone(),
             pending: None,
-            routes: BTreeMap::new(),
-            read: Stamps::new(),
+            routes,
+            read,
             stale: BTreeSet::new(),
-        };
-        reloader.read = reloader.stamps();
-        for (name, route) in &config.routes {
-            reloader.routes.insert(name.clone(), watch::Sender::new(Configured::load(&reloader.runtime, route).await?));
-        }
-        Ok(reloader)
+        })
     }
 
-    pub fn configured(&self, route: &str) -> watch::Receiver<Arc<Configured>> {
-        self.routes[route].subscribe()
+    pub fn routes(&self) -> &ConfiguredRoutes {
+        &self.routes
     }
 
     pub async fn run(mut self, mut hangups: Signal) {
@@ -93,7 +88,7 @@ impl Reloader {
                 Err(error) => self.refuse_config(&error),
             }
         }
-        for (name, current) in &self.routes {
+        for (name, current) in self.routes.iter() {
             let old = current.borrow().clone();
             match old.reload(&self.runtime, &old.route, is_stale).await {
                 Ok(new) => new.into_iter().for_each(|new| drop(current.send_replace(new))),
@@ -122,7 +117,7 @@ impl Reloader {
     /// Every route or none.
     async fn reload_all(&self, config: &Config, is_stale: impl Fn(&PluginConfig) -> bool) -> Result<()> {
         let mut changes = Vec::new();
-        for (name, current) in &self.routes {
+        for (name, current) in self.routes.iter() {
             let old = current.borrow().clone();
             changes.extend(old.reload(&self.runtime, &config.routes[name], &is_stale).await?.map(|new| (current, new)));
         }
@@ -136,10 +131,15 @@ impl Reloader {
     }
 
     fn stamps(&self) -> Stamps {
-        let routes = [&self.running].into_iter().chain(&self.pending).flat_map(|config| config.routes.values());
-        let tables = routes.flat_map(|route| route.plugins()).filter(|(_, table)| table.builtin().is_none());
-        let stamp = |path: &Path| path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
-        let paths = tables.map(|(_, table)| Path::new(&table.plugin)).chain([&*self.path]);
-        paths.map(|path| (path.into(), stamp(path))).collect()
+        stamps(&self.path, [&self.running].into_iter().chain(&self.pending))
     }
+}
+
+/// Reads the metadata of the config file, and of every plugin file that the configs name.
+fn stamps<'a>(config_file: &Path, configs: impl IntoIterator<Item = &'a Arc<Config>>) -> Stamps {
+    let routes = configs.into_iter().flat_map(|config| config.routes.values());
+    let tables = routes.flat_map(|route| route.plugins()).filter(|(_, table)| table.builtin().is_none());
+    let stamp = |path: &Path| path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+    let paths = tables.map(|(_, table)| Path::new(&table.plugin)).chain([config_file]);
+    paths.map(|path| (path.into(), stamp(path))).collect()
 }
