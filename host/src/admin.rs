@@ -23,28 +23,28 @@ use crate::config::Listen;
 use crate::console::Console;
 use crate::telemetry::{Health, Phase, Telemetry};
 
-pub const USUAL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
+pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 const MAX_CONNECTIONS: usize = 256;
-/// For a request's head.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A client has this long to send a request's head.
+const HEADER_READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection serves one request, and a dry run may take minutes.
 const MAX_LIFETIME: Duration = Duration::from_secs(600);
-const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
-const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// The usual address may be taken by another instance on this machine. One that the user named must be free.
+/// Another instance on this machine may have the default address. One that the user named must be free.
 pub async fn bind(listen: Option<Listen>) -> Result<Option<TcpListener>> {
     let address = match listen {
         Some(Listen::Off) => return Ok(None),
         Some(Listen::At(address)) => address,
-        None => USUAL,
+        None => DEFAULT_ADDRESS,
     };
     match TcpListener::bind(address).await {
         Ok(listener) => Ok(Some(listener)),
         Err(error) if listen.is_some() => bail!("cannot listen on {address}: {error}; change `admin.listen`"),
         Err(error) => {
-            let mend = "give this instance its own `admin.listen`";
-            tracing::warn!(%address, cause = error.to_string(), mend, "metrics, health and the console are not served");
+            let fix = "give this instance its own `admin.listen`";
+            tracing::warn!(%address, cause = error.to_string(), mend = fix, "metrics, health and the console are not served");
             Ok(None)
         }
     }
@@ -71,20 +71,20 @@ pub async fn serve(listener: TcpListener, telemetry: Arc<Telemetry>, console: Ar
         }
         // It fails while the process is out of file descriptors.
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_AGAIN_AFTER).await;
+            sleep(ACCEPT_BACKOFF).await;
             continue;
         };
         let router = router.clone();
         let service = service_fn(move |request| router.clone().call(request));
         let mut http = http1::Builder::new();
-        http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(HEADER_READ_TIMEOUT);
         connections.spawn(timeout(MAX_LIFETIME, http.serve_connection(TokioIo::new(stream), service)));
     }
 }
 
 async fn metrics(State(telemetry): State<Arc<Telemetry>>) -> Response {
     match spawn_blocking(move || telemetry.metrics.scrape()).await.map_err(Into::into).flatten() {
-        Ok(text) => ([(CONTENT_TYPE, METRICS)], text).into_response(),
+        Ok(text) => ([(CONTENT_TYPE, METRICS_CONTENT_TYPE)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}; report this as a bug\n")).into_response(),
     }
 }
@@ -104,8 +104,9 @@ fn why_not_ready(health: &Health, now: Instant) -> Option<String> {
 
 #[test]
 fn a_loop_that_stops_going_round_fails_both_probes() {
-    let (health, now) = (Health::default(), Instant::now());
-    let _pulse = health.watch("the task of route `a`".into());
+    let health = Health::default();
+    let now = Instant::now();
+    let _heartbeat = health.watch("the task of route `a`".into());
     assert_eq!((why_unhealthy(&health, now), why_not_ready(&health, now)), (None, Some("starting".into())));
     health.enter(Phase::Running);
     assert_eq!(why_not_ready(&health, now + Duration::from_secs(30)), None);

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// `timeout` signals the process and then its group. That is one order, and not a second to stop at once.
-const ECHO: Duration = Duration::from_millis(100);
+/// `timeout` signals the process and then its group. Signals this close together count as one.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 pub struct Signals {
     kinds: [Signal; 2],
@@ -25,7 +25,7 @@ impl Signals {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            if self.last_at.is_none_or(|at| at.elapsed() >= ECHO) {
+            if self.last_at.is_none_or(|at| at.elapsed() >= DEBOUNCE) {
                 self.last_at = Some(Instant::now());
                 return;
             }

@@ -81,22 +81,22 @@ fn other_sites_and_foreign_host_names_are_refused() {
 #[test]
 fn where_others_can_reach_it_it_is_not_served_without_a_token() {
     let rig = Rig::new("unguarded", 1);
-    for (setting, mend) in [("hosts = ['nixie.example']", "`admin.operators`"), ("console = false", "is off")] {
+    for (setting, fix) in [("hosts = ['nixie.example']", "`admin.operators`"), ("console = false", "is off")] {
         rig.configure(&format!("{NEEDS_NUMBER}[admin]\n{setting}"));
         let mut nixie = rig.start();
-        assert_has(&nixie.wait_for_log("console is not served"), &[mend]);
+        assert_has(&nixie.wait_for_log("console is not served"), &[fix]);
         assert_eq!(PATHS.map(|path| nixie.get(path).0), [404; 5]);
         assert_eq!(web::get(&nixie.admin(), "/metrics", &[]).unwrap().0, 200);
         nixie.stop();
     }
     // It refuses before it listens.
     assert_has(&rig.run(&words("console --listen 0.0.0.0:0"), 2).stderr, &["needs a token"]);
-    for (tokens, mend) in [
+    for (tokens, fix) in [
         ("readers.a = 'hunter2'", "at least 16"),
         ("readers.a = 'hunter2-hunter2-hunter2'\noperators.b = 'hunter2-hunter2-hunter2'", "the same token"),
     ] {
         rig.configure(&format!("{NEEDS_NUMBER}[admin]\n{tokens}"));
         let error = rig.run(&["console"], 2).stderr;
-        assert!(error.contains(mend) && !error.contains("hunter2"), "{error}");
+        assert!(error.contains(fix) && !error.contains("hunter2"), "{error}");
     }
 }

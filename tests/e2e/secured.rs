@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use nixie_tests::{Record, Reply, Rig, Secured, Service, wait_until};
+use nixie_tests::{Record, Reply, Rig, SecuredBroker, Service, wait_until};
 
 use crate::*;
 
-const PASSWORD: &str = Secured::PASSWORD;
+const PASSWORD: &str = SecuredBroker::PASSWORD;
 
 /// The daemon reaches it at `address`, with these properties. Its source has a good record and two bad ones.
 fn secured(name: &str, address: &str, properties: &str) -> Rig {
-    let mut rig = Rig::bare(&Secured::shared().broker.address, name).with_variable("PASSWORD", PASSWORD);
+    let mut rig = Rig::bare(&SecuredBroker::shared().broker.address, name).with_variable("PASSWORD", PASSWORD);
     [name, &rig.topic("out")].into_iter().for_each(|topic| rig.kafka.create(topic, 1, &[]));
     let too_large = Record::new([b"scramble ", &*noise(20_000)].concat());
     rig.kafka.create(&rig.topic("DLT"), 1, &[("max.message.bytes", "10000")]);
@@ -28,12 +28,12 @@ fn sasl(mechanism: &str, user: &str) -> String {
     format!(
         "'security.protocol' = 'SASL_SSL'\n'ssl.ca.location' = '{}'\n'sasl.mechanism' = '{mechanism}'
          'sasl.username' = '{user}'\n'sasl.password' = '${{PASSWORD}}'",
-        Secured::shared().file("ca.pem")
+        SecuredBroker::shared().file("ca.pem")
     )
 }
 
 fn mutual() -> String {
-    let [authority, own, key] = ["ca.pem", "client.pem", "client.key"].map(|file| Secured::shared().file(file));
+    let [authority, own, key] = ["ca.pem", "client.pem", "client.key"].map(|file| SecuredBroker::shared().file(file));
     format!(
         "'security.protocol' = 'SSL'\n'ssl.ca.location' = '{authority}'\n'ssl.key.password' = '${{PASSWORD}}'
          'ssl.certificate.location' = '{own}'\n'ssl.key.location' = '{key}'"
@@ -51,7 +51,7 @@ fn grant(rigs: &[Rig], users: &[String]) {
     }
     for (operations, resources) in resources {
         let users = users.iter().map(|user| format!("--allow-principal=User:{user}"));
-        Secured::shared().add_acls(users.chain(operations).chain(resources));
+        SecuredBroker::shared().add_acls(users.chain(operations).chain(resources));
     }
 }
 
@@ -67,7 +67,7 @@ fn assert_all_settled(rig: &Rig) {
 
 #[test]
 fn each_way_to_log_in_serves_with_the_listed_acls() {
-    let Secured { sasl_address, mutual_address, .. } = Secured::shared();
+    let SecuredBroker { sasl_address, mutual_address, .. } = SecuredBroker::shared();
     let rigs = [
         secured("by-plain", sasl_address, &sasl("PLAIN", "plain-0")),
         secured("by-scram-256", sasl_address, &sasl("SCRAM-SHA-256", "scram")),
@@ -88,7 +88,7 @@ fn each_way_to_log_in_serves_with_the_listed_acls() {
 
 #[test]
 fn a_wrong_password_or_certificate_is_named_and_no_secret_is_shown() {
-    let cluster = Secured::shared();
+    let cluster = SecuredBroker::shared();
     let wrong = |properties: String| properties.replace("${PASSWORD}", "wrong-secret");
     let no_certificate = mutual().lines().take(2).collect::<Vec<_>>().join("\n");
     let refusals = [
@@ -123,16 +123,17 @@ fn each_missing_acl_is_named_and_loses_nothing() {
         ("DescribeConfigs", "topic", ".DLT", "grant DescribeConfigs"),
         ("Create", "topic", ".quarantine", "grant Create"),
     ];
-    let (cluster, users) = (Secured::shared(), Vec::from_iter((0..=missing.len()).map(|at| format!("plain-{at}"))));
+    let (cluster, users) =
+        (SecuredBroker::shared(), Vec::from_iter((0..=missing.len()).map(|at| format!("plain-{at}"))));
     let rig = |user| secured(&format!("lacks-{user}"), &cluster.sasl_address, &sasl("PLAIN", user));
     let rigs = Vec::from_iter(users[1..].iter().map(String::as_str).map(rig));
     grant(&rigs, &users);
-    for (((operation, kind, suffix, mend), rig), user) in missing.into_iter().zip(rigs).zip(&users[1..]) {
+    for (((operation, kind, suffix, fix), rig), user) in missing.into_iter().zip(rigs).zip(&users[1..]) {
         let name = format!("{}{suffix}", rig.name);
         let denial = [format!("--deny-principal=User:{user}"), format!("--operation={operation}")];
         cluster.add_acls(denial.into_iter().chain([format!("--{kind}={name}")]));
         let mut nixie = rig.spawn(&["run"]);
-        assert_has(&nixie.wait_for_log(&mend.replace("{name}", &rig.name)), &[&format!("`{name}`")]);
+        assert_has(&nixie.wait_for_log(&fix.replace("{name}", &rig.name)), &[&format!("`{name}`")]);
         if !nixie.has_ended() {
             nixie.signal("TERM");
         }

@@ -24,7 +24,7 @@ impl Api {
         Self { document, ..api }
     }
 
-    /// In place of any of that name.
+    /// The header replaces any other of that name.
     pub fn with_header(&self, name: &str, value: &str) -> Self {
         let others = self.headers.iter().filter(|(other, _)| other != name).cloned();
         Self { headers: others.chain([(name.into(), value.into())]).collect(), ..self.clone() }
@@ -46,7 +46,7 @@ impl Api {
         self.ask(path, body, status)["error"].as_str().unwrap().into()
     }
 
-    /// To its end, and gives its outcome.
+    /// Runs a batch to its end, and returns its outcome.
     #[track_caller]
     pub fn run_batch(&self, order: &Value) -> Value {
         self.outcome_of(self.post("/batches", order, 202)["batch"].as_str().unwrap())
@@ -58,14 +58,14 @@ impl Api {
         wait_for("the batch to end", ended)["outcome"].take()
     }
 
-    /// Of any path, and unchecked.
+    /// Sends a request to any path, and does not check the answer.
     pub fn send(&self, method: Method, path: &str, body: Option<&Value>) -> (u16, String) {
         let mut request = web::client().request(method, format!("http://{}{path}", self.address));
         if let Some(body) = body {
             request = request.header("content-type", "application/json").body(body.to_string());
         }
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let response = request.timeout(crate::PATIENCE).send().unwrap();
+        let response = request.timeout(crate::WAIT_TIMEOUT).send().unwrap();
         (response.status().as_u16(), response.text().unwrap())
     }
 
@@ -74,7 +74,8 @@ impl Api {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let (status, text) = self.send(method.clone(), &format!("/api/v1{path}"), body);
         assert_eq!(status, wanted_status, "{method} {path} {}: {text}", body.unwrap_or(&Value::Null));
-        let (answer, operation) = (serde_json::from_str(&text).expect(&text), self.operation(&method, path));
+        let answer = serde_json::from_str(&text).expect(&text);
+        let operation = self.operation(&method, path);
         let response = if status < 400 { status.to_string() } else { "default".into() };
         self.validate(&format!("{operation}/responses/{response}"), &answer);
         let has_body = self.document.pointer(&format!("{operation}/requestBody")).is_some();
@@ -83,7 +84,7 @@ impl Api {
         answer
     }
 
-    /// Its JSON pointer.
+    /// Returns the operation's JSON pointer in the OpenAPI file.
     fn operation(&self, method: &Method, path: &str) -> String {
         let parts = Vec::from_iter(path.split('?').next().unwrap().split('/'));
         let fits = |template: &&String| {
@@ -100,14 +101,15 @@ impl Api {
         let described = described["$ref"].as_str().map_or(described, |to| self.document.pointer(&to[1..]).unwrap());
         let mut schema = described["content"]["application/json"]["schema"].clone();
         schema["components"] = self.document["components"].clone();
-        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+        let mut compiler = Compiler::new();
+        let mut schemas = Schemas::new();
         compiler.add_resource(DOCUMENT, schema).unwrap();
         let schema = compiler.compile(DOCUMENT, &mut schemas).unwrap();
         schemas.validate(value, schema).unwrap_or_else(|error| panic!("{pointer}: {error:#}\n{value}"));
     }
 }
 
-/// So that a field which is not documented fails.
+/// Forbids additional properties, so that a field which is not documented fails.
 fn close_objects(value: &mut Value) {
     match value {
         Value::Object(object) => {

@@ -44,9 +44,10 @@ impl Broker {
         )
     }
 
-    /// Of a group under the classic protocol, which only the broker's log tells.
+    /// Returns the generation of a group under the classic protocol, which only the broker's log tells.
     pub fn generation(&self, group: &str) -> u32 {
-        let (log, start) = (self.server.log(), format!("Stabilized group {group} generation "));
+        let log = self.server.log();
+        let start = format!("Stabilized group {group} generation ");
         log.rsplit_once(&start).expect("the group has formed").1.split(' ').next().unwrap().parse().unwrap()
     }
 
@@ -59,15 +60,15 @@ impl Broker {
 pub(crate) struct Node<'a> {
     pub address: &'a str,
     pub controller: &'a str,
-    /// For its properties and its data.
+    /// The folder holds the node's properties and data.
     pub folder: &'a Path,
 }
 
 /// A node's properties file, whose data folder is ready.
-pub(crate) struct Formatted(String);
+pub(crate) struct FormattedNode(String);
 
 impl Node<'_> {
-    pub fn format(&self, properties: &str, flags: &[&str]) -> Formatted {
+    pub fn format(&self, properties: &str, flags: &[&str]) -> FormattedNode {
         let Self { address, controller, folder } = self;
         let properties = format!("{}\n{properties}", include_str!("../kafka/server.properties"))
             .replace("{listeners}", &format!("PLAINTEXT://{address},CONTROLLER://{controller}"))
@@ -77,11 +78,11 @@ impl Node<'_> {
         std::fs::write(&file, properties).unwrap();
         let format = ["format", "-t", "bml4aWUtdGVzdC1icm9rZQ", "-c", &file];
         kafka_tool("kafka.tools.StorageTool", &[&format, flags].concat(), "");
-        Formatted(file)
+        FormattedNode(file)
     }
 }
 
-impl Formatted {
+impl FormattedNode {
     pub fn start(&self, folder: PathBuf, jvm_flags: &[&str]) -> Server {
         Server::start(folder, &[&["java"], jvm_flags, &["-cp", &jars("KAFKA"), "kafka.Kafka", &self.0]].concat())
     }

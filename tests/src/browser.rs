@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::server::Server;
-use crate::{PATIENCE, free_addresses, wait_for, wait_until, web};
+use crate::{WAIT_TIMEOUT, free_addresses, wait_for, wait_until, web};
 
 /// WebDriver's name for a reference to an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -30,7 +30,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let ([address], folder) = (free_addresses(), Server::new_folder());
+        let [address] = free_addresses();
+        let folder = Server::new_folder();
         let port = format!("--port={}", address.rsplit(':').next().unwrap());
         // Chromium does not start as root with its sandbox on.
         let as_root = (folder.metadata().unwrap().uid() == 0).then_some("--no-sandbox");
@@ -60,7 +61,7 @@ impl Browser {
         }
     }
 
-    /// The first link or button whose text has this in it.
+    /// Clicks the first link or button whose text contains this.
     #[track_caller]
     pub fn press(&self, text: &str) {
         let pressed = format!("[self::a or self::button][contains(., '{text}')]");
@@ -72,7 +73,7 @@ impl Browser {
         self.act(xpath, "click", &json!({}));
     }
 
-    /// In place of what it holds.
+    /// The text replaces what the field holds.
     #[track_caller]
     pub fn fill(&self, xpath: &str, text: &str) {
         self.act(xpath, "clear", &json!({}));
@@ -90,7 +91,7 @@ impl Browser {
         self.try_evaluate("document.body.innerText").ok().and_then(|it| Some(it.as_str()?.into())).unwrap_or_default()
     }
 
-    /// Again and again, since the page may still be loading, or be drawn anew in between.
+    /// This retries, since the page may still be loading, or be drawn anew in between.
     #[track_caller]
     fn act(&self, xpath: &str, verb: &str, body: &Value) {
         wait_for(&format!("{xpath} on the page"), || {
@@ -119,7 +120,7 @@ impl Drop for Browser {
 }
 
 fn send(method: Method, url: &str, body: &Value) -> Result<Value, Value> {
-    let request = web::client().request(method, url).timeout(PATIENCE).body(body.to_string());
+    let request = web::client().request(method, url).timeout(WAIT_TIMEOUT).body(body.to_string());
     let response = request.send().map_err(|error| error.to_string())?;
     let is_success = response.status().is_success();
     let value = serde_json::from_str::<Value>(&response.text().unwrap_or_default()).unwrap_or_default()["value"].take();

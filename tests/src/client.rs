@@ -12,11 +12,11 @@ use rdkafka::metadata::Metadata;
 use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
-use crate::{PATIENCE, Record, wait_for, wait_until};
+use crate::{Record, WAIT_TIMEOUT, wait_for, wait_until};
 
 const BROKERS_DEFAULT: i32 = -1;
 /// A broker that is down or frozen never answers, so it is better to ask again.
-const ANSWER_WAIT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -54,7 +54,7 @@ impl Client {
         self.create_as(topic, partitions, TopicReplication::Fixed(BROKERS_DEFAULT), config);
     }
 
-    /// With one partition, whose leader is the first of those brokers.
+    /// Creates a topic with one partition, whose leader is the first of those brokers.
     pub fn create_on(&self, topic: &str, brokers: &[i32], config: Pairs) {
         self.create_as(topic, 1, TopicReplication::Variable(&[brokers]), config);
     }
@@ -87,30 +87,30 @@ impl Client {
     pub fn alter(&self, topic: &str, key: &str, value: &str) {
         let config = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(key, value);
         wait_until("the new setting", || {
-            let altered = block_on(self.admin.alter_configs([&config], &impatient()));
+            let altered = block_on(self.admin.alter_configs([&config], &short_timeout()));
             altered.is_ok_and(|results| results[0].is_ok()) && self.setting(topic, key) == value
         });
     }
 
     pub fn setting(&self, topic: &str, key: &str) -> String {
         wait_for("a topic's settings", || {
-            let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &impatient()));
+            let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &short_timeout()));
             described.ok()?.remove(0).ok()?.get(key)?.value.clone()
         })
     }
 
-    /// 0 if there is no such topic.
+    /// Returns 0 if there is no such topic.
     pub fn partitions(&self, topic: &str) -> i32 {
         self.metadata(topic).topics()[0].partitions().len() as i32
     }
 
     pub fn metadata(&self, topic: &str) -> Metadata {
-        wait_for("metadata", || self.admin.inner().fetch_metadata(Some(topic), ANSWER_WAIT).ok())
+        wait_for("metadata", || self.admin.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT).ok())
     }
 
     pub fn ends(&self, topic: &str) -> Vec<i64> {
         let end = |partition| {
-            wait_for("a leader", || self.admin.inner().fetch_watermarks(topic, partition, ANSWER_WAIT).ok()).1
+            wait_for("a leader", || self.admin.inner().fetch_watermarks(topic, partition, REQUEST_TIMEOUT).ok()).1
         };
         (0..self.partitions(topic)).map(end).collect()
     }
@@ -123,22 +123,22 @@ impl Client {
         self.produce_with(&[], topic, records);
     }
 
-    /// In one transaction, if the properties have a `transactional.id`.
+    /// The records go in one transaction, if the properties have a `transactional.id`.
     pub fn produce_with(&self, properties: Pairs, topic: &str, records: impl IntoIterator<Item = Record>) {
         let producer = self.producer(properties);
         let is_transaction = properties.iter().any(|(name, _)| *name == "transactional.id");
         if is_transaction {
-            producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
+            producer.init_transactions(WAIT_TIMEOUT).and_then(|()| producer.begin_transaction()).unwrap();
         }
         for (index, record) in records.into_iter().enumerate() {
             producer.send(record.native(topic)).map_err(|(error, _)| error).unwrap();
             if index % 50_000 == 49_999 {
-                producer.flush(PATIENCE).unwrap();
+                producer.flush(WAIT_TIMEOUT).unwrap();
             }
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
         if is_transaction {
-            producer.commit_transaction(PATIENCE).unwrap();
+            producer.commit_transaction(WAIT_TIMEOUT).unwrap();
         }
     }
 
@@ -152,10 +152,12 @@ impl Client {
     /// All that the topic holds, partition by partition.
     pub fn read(&self, topic: &str) -> Vec<Record> {
         let consumer = self.consumer("reader");
-        let (mut list, mut open) = (TopicPartitionList::new(), self.partitions(topic));
+        let mut list = TopicPartitionList::new();
+        let mut open = self.partitions(topic);
         (0..open).for_each(|partition| list.add_partition_offset(topic, partition, Offset::Beginning).unwrap());
         consumer.assign(&list).unwrap();
-        let (mut records, mut has_ended) = (Vec::new(), vec![false; open as usize]);
+        let mut records = Vec::new();
+        let mut has_ended = vec![false; open as usize];
         while open > 0 {
             match wait_for("a record", || consumer.poll(Duration::from_millis(100))) {
                 Ok(message) => records.push(Record::read(&message)),
@@ -171,7 +173,8 @@ impl Client {
 
     /// The first such record of partition 0, with its offset.
     pub fn find(&self, topic: &str, is_wanted: impl Fn(&Record) -> bool) -> (i64, Record) {
-        let (consumer, mut list) = (self.consumer("reader"), TopicPartitionList::new());
+        let consumer = self.consumer("reader");
+        let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, 0, Offset::Beginning).and_then(|()| consumer.assign(&list)).unwrap();
         let records = consumer.iter().map(|message| message.map(|it| (it.offset(), Record::read(&it))).unwrap());
         records.into_iter().find(|(_, record)| is_wanted(record)).unwrap()
@@ -188,9 +191,10 @@ impl Client {
 
     /// Each partition's offset, or -1, with its metadata.
     pub fn commits(&self, group: &str, topic: &str, partitions: i32) -> Vec<(i64, String)> {
-        let (consumer, mut list) = (self.consumer(group), TopicPartitionList::new());
+        let consumer = self.consumer(group);
+        let mut list = TopicPartitionList::new();
         list.add_partition_range(topic, 0, partitions - 1);
-        let list = wait_for("the coordinator", || consumer.committed_offsets(list.clone(), PATIENCE).ok());
+        let list = wait_for("the coordinator", || consumer.committed_offsets(list.clone(), WAIT_TIMEOUT).ok());
         list.elements().iter().map(|at| (at.offset().to_raw().unwrap().max(-1), at.metadata().to_owned())).collect()
     }
 
@@ -220,8 +224,8 @@ impl Client {
     }
 }
 
-fn impatient() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(ANSWER_WAIT))
+fn short_timeout() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT))
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {

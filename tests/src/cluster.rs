@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use tempfile::TempDir;
 
-use crate::broker::{Formatted, Node, wait_until_started};
+use crate::broker::{FormattedNode, Node, wait_until_started};
 use crate::java::QUICK_START;
 use crate::server::Server;
 use crate::{Client, free_addresses, wait_for, wait_until};
@@ -15,12 +15,13 @@ pub struct Cluster {
     pub addresses: String,
     kafka: Client,
     servers: [Mutex<Option<Server>>; 3],
-    nodes: [(Formatted, TempDir); 3],
+    nodes: [(FormattedNode, TempDir); 3],
 }
 
 impl Cluster {
     pub fn start() -> Self {
-        let (addresses, controllers) = (free_addresses::<3>(), free_addresses::<3>());
+        let addresses = free_addresses::<3>();
+        let controllers = free_addresses::<3>();
         let voters = IDS.map(|id| format!("{id}@{}", controllers[index(id)])).join(",");
         let format = |id| {
             let folder = TempDir::with_prefix("nixie-node-").unwrap();
@@ -39,7 +40,7 @@ impl Cluster {
         cluster
     }
 
-    /// With SIGKILL.
+    /// Kills the broker with SIGKILL.
     pub fn kill(&self, id: i32) {
         self.servers[index(id)].lock().unwrap().take();
     }
@@ -56,13 +57,13 @@ impl Cluster {
         self.with_server(id, |server| server.signal(name));
     }
 
-    /// Of the topic's first partition.
+    /// Returns the leader of the topic's first partition.
     pub fn leader(&self, topic: &str) -> i32 {
         let leader = || Some(self.kafka.metadata(topic).topics()[0].partitions().first()?.leader());
         wait_for("a leader", || leader().filter(|id| IDS.contains(id)))
     }
 
-    /// Of every group, since the offsets topic has one partition.
+    /// Every group has this coordinator, since the offsets topic has one partition.
     pub fn coordinator(&self) -> i32 {
         self.leader("__consumer_offsets")
     }

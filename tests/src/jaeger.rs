@@ -26,7 +26,7 @@ pub struct Span {
     pub name: String,
     pub parent: Option<String>,
     pub links: Vec<String>,
-    /// Its own and its process's, as text; also `service.name`.
+    /// The tags are the span's own and its process's, as text, with `service.name`.
     pub tags: BTreeMap<String, String>,
     start: u64,
 }
@@ -68,7 +68,7 @@ impl Jaeger {
         span.end();
     }
 
-    /// Once it has that many spans.
+    /// Returns the trace once it has that many spans.
     #[track_caller]
     pub fn trace(&self, id: &str, spans: usize) -> Trace {
         let found = || Trace::read(&web::get_json(&self.query, &format!("/api/traces/{id}"), &[])["data"][0]);
@@ -124,7 +124,7 @@ impl Trace {
 }
 
 impl Span {
-    /// Empty for one that it lacks.
+    /// A tag that the span lacks is empty.
     pub fn tags<const N: usize>(&self, names: [&str; N]) -> [&str; N] {
         names.map(|name| self.tags.get(name).map_or("", String::as_str))
     }

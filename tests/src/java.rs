@@ -36,7 +36,7 @@ impl JavaProgram {
         Self { class_path: format!("{}:{jars}", classes.path().display()), _classes: classes }
     }
 
-    /// What it prints.
+    /// Runs the class, and returns what it prints.
     pub fn run(&self, class: &str, arguments: &[&str]) -> String {
         output(Command::new("java").args([QUIET, "-cp", &self.class_path, class]).args(arguments), "")
     }

@@ -27,20 +27,20 @@ pub use cluster::Cluster;
 pub use jaeger::Jaeger;
 pub use java::{JavaProgram, jars};
 pub use peers::{Spring, duckdb};
-pub use process::{Ended, Nixie, component, component_version, nixie};
+pub use process::{Exited, Nixie, component, component_version, nixie};
 pub use prometheus::{Prometheus, shipped};
 pub use record::Record;
 pub use rig::Rig;
-pub use secured::Secured;
+pub use secured::SecuredBroker;
 pub use server::free_addresses;
 pub use service::{Reply, Request, Service};
 
-/// Far more than anything takes, even on a busy machine. No test measures time.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+/// This is far more than anything takes, even on a busy machine. No test measures time.
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = found() {
             return found;

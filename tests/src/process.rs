@@ -11,7 +11,7 @@ use crate::{wait_for, wait_until, web};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
-/// Killed when it is dropped.
+/// The process is killed when this is dropped.
 pub struct Nixie {
     child: Child,
     stdout: NamedTempFile,
@@ -19,7 +19,7 @@ pub struct Nixie {
 }
 
 #[derive(Debug)]
-pub struct Ended {
+pub struct Exited {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -37,12 +37,12 @@ pub fn nixie(folder: &Path, arguments: &[&str], variables: &[(String, String)], 
     Nixie { child: command.spawn().expect("tests/run builds nixie"), stdout, stderr }
 }
 
-/// One that `scripts/build-plugins` or `scripts/build-examples` has built.
+/// Returns the path of a component that `scripts/build-plugins` or `scripts/build-examples` has built.
 pub fn component(name: &str) -> PathBuf {
     target().join(format!("components/{name}.wasm"))
 }
 
-/// With a custom section that holds the number: a new digest, so it is compiled anew.
+/// Appends a custom section that holds the number. That gives a new digest, so the component is compiled anew.
 pub fn component_version(name: &str, number: u64) -> Vec<u8> {
     [fs::read(component(name)).unwrap(), vec![0, 10, 1, b'v'], number.to_le_bytes().into()].concat()
 }
@@ -92,7 +92,7 @@ impl Nixie {
         self.wait_for_log("admin listens").rsplit_once("address=").unwrap().1.into()
     }
 
-    /// That of `nixie console` or `nixie demo --serve`.
+    /// Returns the address of `nixie console` or `nixie demo --serve`.
     pub fn console(&mut self) -> String {
         wait_for("the console's address", || {
             assert!(!self.has_ended(), "nixie has ended");
@@ -104,7 +104,7 @@ impl Nixie {
         web::get(&self.admin(), path, &[]).expect("the admin listener answers")
     }
 
-    /// Until the sum of the series that have these labels is as wanted. There must be one at least.
+    /// Waits until the sum of the series that have these labels is as wanted. There must be one at least.
     #[track_caller]
     pub fn wait_for_metric(&mut self, name: &str, labels: Labels, is_wanted: impl Fn(f64) -> bool) {
         let has_labels = |line: &&str| labels.iter().all(|(name, value)| line.contains(&format!("{name}=\"{value}\"")));
@@ -125,17 +125,17 @@ impl Nixie {
         signal(&self.id().to_string(), name);
     }
 
-    /// SIGTERM, which must end it cleanly.
+    /// Sends SIGTERM, which must end the process cleanly.
     #[track_caller]
-    pub fn stop(self) -> Ended {
+    pub fn stop(self) -> Exited {
         self.signal("TERM");
         self.wait().expect_status(0)
     }
 
     #[track_caller]
-    pub fn wait(mut self) -> Ended {
+    pub fn wait(mut self) -> Exited {
         let status = wait_for("nixie to end", || self.child.try_wait().unwrap()).code();
-        Ended { status, stdout: self.output(), stderr: self.log() }
+        Exited { status, stdout: self.output(), stderr: self.log() }
     }
 }
 
@@ -148,7 +148,7 @@ impl Drop for Nixie {
     }
 }
 
-impl Ended {
+impl Exited {
     #[track_caller]
     pub fn expect_status(self, status: i32) -> Self {
         assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);

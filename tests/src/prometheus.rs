@@ -19,7 +19,8 @@ pub fn shipped(path: &str) -> PathBuf {
 
 impl Prometheus {
     pub fn scraping(target: &str) -> Self {
-        let (folder, [address]) = (Server::new_folder(), free_addresses());
+        let folder = Server::new_folder();
+        let [address] = free_addresses();
         let config = json!({
             "global": { "scrape_interval": "1s" },
             "rule_files": [shipped("deploy/prometheus/alerts.yml")],

@@ -45,7 +45,7 @@ impl Record {
         serde_json::from_slice(self.value.as_deref().unwrap()).unwrap()
     }
 
-    /// The last of that name.
+    /// Returns the last header of that name.
     #[track_caller]
     pub fn header_bytes(&self, name: &str) -> &[u8] {
         let header = self.headers.iter().rfind(|(own, _)| own == name.as_bytes());
@@ -57,7 +57,7 @@ impl Record {
         str::from_utf8(self.header_bytes(name)).unwrap()
     }
 
-    /// Without its last block, which must be whole and at the end, and without its partition.
+    /// Returns the record without its partition and its last block, which must be whole and at the end.
     pub fn original(&self) -> Self {
         let start = self.headers.iter().rposition(|(name, _)| name == b"x-nixie").expect("there is a block");
         let count = self.header("x-nixie").rsplit_once("count=").unwrap().1;
@@ -67,7 +67,9 @@ impl Record {
 
     pub fn native<'a>(&'a self, topic: &'a str) -> BaseRecord<'a, [u8], [u8]> {
         let mut native = BaseRecord::to(topic).headers(self.native_headers());
-        (native.key, native.payload, native.partition) = (self.key.as_deref(), self.value.as_deref(), self.partition);
+        native.key = self.key.as_deref();
+        native.payload = self.value.as_deref();
+        native.partition = self.partition;
         native
     }
 
@@ -93,7 +95,9 @@ impl Record {
     /// A header's name ends at its first NUL.
     pub(crate) fn read(message: &BorrowedMessage) -> Self {
         let header = |list: &BorrowedHeaders, index| {
-            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            let mut name = ptr::null();
+            let mut value = ptr::null();
+            let mut length = 0;
             // SAFETY: the message owns the list and what it points to, and all is copied here.
             unsafe {
                 bindings::rd_kafka_header_get_all(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::{Broker, Client, Ended, Nixie, Record, component, nixie, wait_for, wait_until};
+use crate::{Broker, Client, Exited, Nixie, Record, component, nixie, wait_for, wait_until};
 
 /// The route, its group and its source all bear the test's name.
 pub struct Rig {
@@ -17,7 +17,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// On the shared broker, with a source of that many partitions and an output topic.
+    /// The rig uses the shared broker, with a source of that many partitions and an output topic.
     pub fn new(name: &str, partitions: i32) -> Self {
         let rig = Self::bare(&Broker::shared().address, name);
         rig.kafka.create(name, partitions, &[]);
@@ -35,7 +35,7 @@ impl Rig {
         }
     }
 
-    /// For the processes that it starts from now on. The last of a name counts.
+    /// Sets a variable for the processes that start from now on. The last of a name counts.
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
@@ -46,7 +46,7 @@ impl Rig {
         self.configure_whole(&format!("[routes.{{name}}]\ntopics = ['{{name}}']\n{lines}"));
     }
 
-    /// With the test plugin `probe`, and its output `out`.
+    /// Configures the test plugin `probe`, and its output `out`.
     pub fn configure_probe(&self, lines: &str) {
         self.configure(&format!(
             "processor.plugin = '{}'\noutputs.out = '{{name}}.out'\n{lines}",
@@ -95,7 +95,7 @@ impl Rig {
         self.wait_for_group(&self.name);
     }
 
-    /// Until it has committed the whole source.
+    /// Waits until the group has committed the whole source.
     #[track_caller]
     pub fn wait_for_group(&self, group: &str) {
         wait_until("the commits to reach the end", || self.commits_of(group) == self.kafka.ends(&self.name));
@@ -105,20 +105,20 @@ impl Rig {
         self.spawn_with(&[], arguments)
     }
 
-    /// With further variables, for this process alone.
+    /// The variables apply to this process alone.
     pub fn spawn_with(&self, variables: &[(&str, &str)], arguments: &[&str]) -> Nixie {
         let own = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         nixie(self.folder.path(), arguments, &Vec::from_iter(self.variables.iter().cloned().chain(own)), "")
     }
 
-    /// To its end, which must have that status.
+    /// Runs a command to its end, which must have that status.
     #[track_caller]
-    pub fn run(&self, arguments: &[&str], status: i32) -> Ended {
+    pub fn run(&self, arguments: &[&str], status: i32) -> Exited {
         self.run_on("", arguments, status)
     }
 
     #[track_caller]
-    pub fn run_on(&self, input: &str, arguments: &[&str], status: i32) -> Ended {
+    pub fn run_on(&self, input: &str, arguments: &[&str], status: i32) -> Exited {
         nixie(self.folder.path(), arguments, &self.variables, input).wait().expect_status(status)
     }
 
@@ -146,7 +146,7 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn catch_up(&self) -> Ended {
+    pub fn catch_up(&self) -> Exited {
         self.spawn(&["run", "--until-caught-up"]).wait().expect_status(0)
     }
 }

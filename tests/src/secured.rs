@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::{Broker, free_addresses};
 
 /// Its plain listener is for the tests, who may do anything.
-pub struct Secured {
+pub struct SecuredBroker {
     pub broker: Broker,
     /// It takes the user `scram` by either SCRAM mechanism, and `plain-0` and so on by PLAIN.
     pub sasl_address: String,
@@ -17,13 +17,13 @@ pub struct Secured {
     keys: TempDir,
 }
 
-impl Secured {
-    /// Of every user, and of `client.key`.
+impl SecuredBroker {
+    /// This is the password of every user, and of `client.key`.
     pub const PASSWORD: &str = "007-secret";
     pub const PLAIN_USERS: usize = 10;
 
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Secured> = LazyLock::new(Secured::start);
+        static SHARED: LazyLock<SecuredBroker> = LazyLock::new(SecuredBroker::start);
         &SHARED
     }
 
@@ -32,15 +32,18 @@ impl Secured {
         self.keys.path().join(name).display().to_string()
     }
 
-    /// With the flags of Kafka's `kafka-acls`.
+    /// The flags are those of Kafka's `kafka-acls`.
     pub fn add_acls(&self, flags: impl IntoIterator<Item = String>) {
         let flags = Vec::from_iter(flags.into_iter().chain(["--add".into()]));
         self.broker.tool("AclCommand", &Vec::from_iter(flags.iter().map(String::as_str)), "");
     }
 
     fn start() -> Self {
-        let (keys, [sasl_address, mutual_address], password) = (certificates(), free_addresses(), Self::PASSWORD);
-        let (folder, security) = (keys.path().display(), "org.apache.kafka.common.security");
+        let keys = certificates();
+        let [sasl_address, mutual_address] = free_addresses();
+        let password = Self::PASSWORD;
+        let folder = keys.path().display();
+        let security = "org.apache.kafka.common.security";
         let users = String::from_iter((0..Self::PLAIN_USERS).map(|at| format!(" user_plain-{at}=\"{password}\"")));
         let properties = format!(
             "listeners={{listeners}},SASL_SSL://{sasl_address},SSL://{mutual_address}
@@ -66,7 +69,7 @@ fn certificates() -> TempDir {
         ("ca", "-nodes".into()),
         ("stranger", "-nodes".into()),
         ("broker", format!("-nodes {signed} -addext subjectAltName=IP:127.0.0.1")),
-        ("client", format!("-passout pass:{} {signed}", Secured::PASSWORD)),
+        ("client", format!("-passout pass:{} {signed}", SecuredBroker::PASSWORD)),
     ] {
         let arguments = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -out {name}.pem -keyout {name}.key {flags}"

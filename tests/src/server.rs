@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Runs the server until its own input closes, so that the server never outlives the tests.
-const KEEPER: &str = r#"folder=$1; shift; "$@" >"$folder/log" 2>&1 & echo $! >"$folder/pid"; read -r _; kill -9 $!; wait; rm -rf "$folder""#;
+const SUPERVISOR: &str = r#"folder=$1; shift; "$@" >"$folder/log" 2>&1 & echo $! >"$folder/pid"; read -r _; kill -9 $!; wait; rm -rf "$folder""#;
 
 pub(crate) struct Server {
     pub folder: PathBuf,
-    keeper: Child,
+    supervisor: Child,
 }
 
 impl Server {
@@ -21,12 +21,12 @@ impl Server {
         tempfile::Builder::new().prefix("nixie-server-").tempdir().unwrap().keep()
     }
 
-    /// In `folder`, which is removed when the server ends.
+    /// The server runs in `folder`, which is removed when it ends.
     pub fn start(folder: PathBuf, command: &[&str]) -> Self {
-        let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&folder).args(command).current_dir(&folder);
-        let keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        Self { folder, keeper }
+        let mut supervisor = Command::new("sh");
+        supervisor.args(["-c", SUPERVISOR, "keeper"]).arg(&folder).args(command).current_dir(&folder);
+        let supervisor = supervisor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        Self { folder, supervisor }
     }
 
     pub fn signal(&self, name: &str) {
@@ -43,8 +43,8 @@ impl Drop for Server {
         if std::thread::panicking() {
             eprintln!("a server's log:\n{}", self.log());
         }
-        drop(self.keeper.stdin.take());
-        self.keeper.wait().unwrap();
+        drop(self.supervisor.stdin.take());
+        self.supervisor.wait().unwrap();
     }
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn signal(process_id: &str, name: &str) {
     assert!(kill.unwrap().success());
 }
 
-/// Below the ports that Linux gives to connections, so that each stays free while its server is down.
+/// The ports are below those that Linux gives to connections, so each stays free while its server is down.
 pub fn free_addresses<const N: usize>() -> [String; N] {
     const PORTS: Range<u32> = 12_000..32_000;
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(PORTS).into());

@@ -57,7 +57,7 @@ type Answer = Box<dyn FnMut(&Request) -> Reply + Send>;
 struct State {
     answer: Answer,
     requests: Vec<Request>,
-    is_forgetful: bool,
+    discards_requests: bool,
 }
 
 pub struct Service {
@@ -75,11 +75,13 @@ impl Service {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind(address)).unwrap();
         let origin = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(Mutex::new(State { answer: Box::new(answer), requests: Vec::new(), is_forgetful: false }));
+        let state =
+            Arc::new(Mutex::new(State { answer: Box::new(answer), requests: Vec::new(), discards_requests: false }));
         let shared = state.clone();
         runtime.spawn(async move {
             for connection in 0.. {
-                let (stream, state) = (listener.accept().await.unwrap().0, shared.clone());
+                let stream = listener.accept().await.unwrap().0;
+                let state = shared.clone();
                 stream.set_nodelay(true).unwrap();
                 let serve = hyper::service::service_fn(move |request| respond(state.clone(), connection, request));
                 tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), serve));
@@ -88,9 +90,9 @@ impl Service {
         Self { origin, state, _runtime: runtime }
     }
 
-    /// For long runs: it keeps no requests.
-    pub fn forgetful(self) -> Self {
-        self.state.lock().unwrap().is_forgetful = true;
+    /// Makes the service keep no requests, for long runs.
+    pub fn without_history(self) -> Self {
+        self.state.lock().unwrap().discards_requests = true;
         self
     }
 
@@ -127,14 +129,15 @@ async fn respond(
     let (head, body) = request.into_parts();
     // A client that was killed in mid-request has had no effect.
     let Ok(body) = body.collect().await else { return Ok(Response::default()) };
-    let (path, bytes) = (head.uri.path().into(), body.to_bytes());
+    let path = head.uri.path().into();
+    let bytes = body.to_bytes();
     let body = String::from_utf8_lossy(&bytes).into_owned();
     let request =
         Request { path, body: body.clone(), bytes, headers: head.headers, at: Instant::now(), connection, status: 0 };
     let reply = {
         let mut state = state.lock().unwrap();
         let reply = (state.answer)(&request);
-        if !state.is_forgetful {
+        if !state.discards_requests {
             state.requests.push(Request { status: reply.status, ..request });
         }
         reply

@@ -23,11 +23,11 @@ pub async fn check((config, settings): (Config, Settings), options: Options) -> 
     let runtime = Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?;
     ConfiguredRoutes::load(&runtime, &config).await.map_err(Misconfigured)?;
     let cluster = Cluster::new(settings)?;
-    let survey = ClusterSnapshot::take(&cluster, &config).await?;
+    let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
 
     let mut findings = setup::of_config(&config);
-    findings.extend(setup::of_cluster(&cluster, &config, &survey, config.kafka.create_topics));
-    findings.extend(setup::of_groups(&cluster, &config, &survey)?);
+    findings.extend(setup::of_cluster(&cluster, &config, &snapshot, config.kafka.create_topics));
+    findings.extend(setup::of_groups(&cluster, &config, &snapshot)?);
     findings.sort_by_key(|finding| finding.severity);
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
 
@@ -37,7 +37,9 @@ pub async fn check((config, settings): (Config, Settings), options: Options) -> 
         for finding in &findings {
             print(format_args!("{}: {finding}", ["error", "warning", "note"][finding.severity as usize]))?;
         }
-        let (routes, errors, warnings) = (config.routes.len(), count(Severity::Error), count(Severity::Warning));
+        let routes = config.routes.len();
+        let errors = count(Severity::Error);
+        let warnings = count(Severity::Warning);
         print(format_args!("routes checked: {routes}, errors: {errors}, warnings: {warnings}"))?;
     }
     Ok(if count(Severity::Error) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -58,7 +58,7 @@ pub async fn serve(
 ) -> Result<(Arc<Console>, SocketAddr)> {
     let configured = if let Some(Listen::At(address)) = admin.listen { Some(address) } else { None };
     let named = listen.or(configured);
-    let wanted = named.unwrap_or(admin::USUAL);
+    let wanted = named.unwrap_or(admin::DEFAULT_ADDRESS);
     let console = Console::new(admin, wanted);
     if let Some(cause) = console.why_not_served() {
         bail!(Misconfigured(anyhow!("{cause}, as with NIXIE_ADMIN__OPERATORS__NAME=TOKEN")));

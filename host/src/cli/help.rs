@@ -5,7 +5,7 @@ use clap::{Command, CommandFactory};
 use super::Arguments;
 
 const EXAMPLES: &str = include_str!("examples.txt");
-/// For a command that only has others under it.
+/// This limits the examples of a command that only groups others.
 const MAX_EXAMPLES: usize = 4;
 
 pub fn command() -> Command {

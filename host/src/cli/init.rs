@@ -26,7 +26,8 @@ pub struct Options {
 }
 
 pub fn init(path: &Path, options: &Options) -> Result<()> {
-    let (text, name) = (starter(path, options).map_err(Misconfigured)?, path.display());
+    let text = starter(path, options).map_err(Misconfigured)?;
+    let name = path.display();
     let mut file = File::create_new(path).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Misconfigured(anyhow!("{name} exists; name another file with --config")),
         _ => Misconfigured(anyhow!("cannot write {name}: {error}; name another file with --config")),
@@ -39,11 +40,12 @@ fn starter(path: &Path, Options { brokers, topic, url }: &Options) -> Result<Str
     ensure!(!Config::is_yaml(path), "the starter is TOML; name a .toml file with --config");
     let processor = match url {
         None => r#"plugin = "builtin:json""#.into(),
-        // Not parsed by clap, whose error would repeat credentials.
+        // clap does not parse the URL, since its error would repeat credentials.
         Some(url) => {
             let origin = url.parse().ok().as_ref().and_then(HttpOrigin::of);
             let origin = origin.context("--url: write one like http://host:port/path, with no credentials")?;
-            let (url, origin) = (url.replace("${", "$${"), origin.as_str());
+            let url = url.replace("${", "$${");
+            let origin = origin.as_str();
             format!("plugin = \"builtin:http\"\nsettings.url = {url:?}\nallow_http = [{origin:?}]")
         }
     };
@@ -61,7 +63,8 @@ fn brokers(text: &str) -> Result<String, &'static str> {
 
 #[test]
 fn the_starter_is_a_config_also_with_every_setting_switched_on() {
-    let (path, url) = (Path::new("nixie.toml"), Some("https://a.example/x?y=${z}".into()));
+    let path = Path::new("nixie.toml");
+    let url = Some("https://a.example/x?y=${z}".into());
     let text = starter(path, &Options { brokers: "a:1,b:2".into(), topic: "a.b".into(), url }).unwrap();
     let setting = |line: &str| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line).to_owned();
     let switched_on = Vec::from_iter(text.lines().map(setting)).join("\n");

@@ -86,7 +86,8 @@ fn every_command_and_flag_that_a_sentence_names_exists() {
 
 #[test]
 fn every_config_in_the_manual_loads_and_fits_the_schema() {
-    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    let mut compiler = boon::Compiler::new();
+    let mut schemas = boon::Schemas::new();
     compiler.add_resource("urn:config", Config::schema().to_value()).unwrap();
     let schema = compiler.compile("urn:config", &mut schemas).unwrap();
     let mut texts = Vec::from_iter(pages().iter().flat_map(|(_, page)| blocks(page, "toml")).map(String::from));

@@ -85,7 +85,7 @@ enum Command {
 }
 
 impl Arguments {
-    /// Ends the process if they are wrong, or ask for help.
+    /// Ends the process if the arguments are wrong, or ask for help.
     pub fn of_process() -> Self {
         Self::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit())
     }

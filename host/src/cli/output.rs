@@ -35,7 +35,7 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
-/// The start of a record's bytes, on one line. What is not UTF-8 is written as `\xff`.
+/// Returns the start of a record's bytes, on one line. What is not UTF-8 is written as `\xff`.
 pub fn quoted(bytes: &[u8], chars: usize) -> String {
     let start = &bytes[..bytes.len().min(chars.saturating_add(1).saturating_mul(4))];
     let pieces = start.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
@@ -49,30 +49,30 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
     table.trim_fmt()
 }
 
-/// The start of a text, on one line.
+/// Returns the start of a text, on one line.
 pub fn excerpt(text: &str, chars: usize) -> String {
     let ellipsis = text.chars().nth(chars).map(|_| '…');
     text.chars().take(chars).chain(ellipsis).collect::<String>().replace('\n', "\\n")
 }
 
-/// `name@sha256:…`, with enough of the digest to tell versions apart.
+/// Shortens `name@sha256:…`, keeping enough of the digest to tell versions apart.
 pub fn short_label(label: &str) -> String {
     let Some((name, digest)) = label.rsplit_once("@sha256:") else { return label.into() };
     format!("{name}@sha256:{}", digest.get(..SHORT_DIGEST_DIGITS).unwrap_or(digest))
 }
 
-/// In UTC, to the second.
+/// Formats a time in UTC, to the second.
 pub fn time(at: Millis) -> String {
     jiff::Timestamp::from_millisecond(at).map_or(at.to_string(), |time| format!("{time:.0}"))
 }
 
-/// The time since then, in its two largest units.
+/// Formats the time since `at`, in its two largest units.
 pub fn age(at: Millis) -> String {
     let age = Duration::from_secs(now().saturating_sub(at).max(0).unsigned_abs() / 1000);
     humantime::format_duration(age).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
-/// Such as "1 letter" and "2 letters".
+/// Formats a count with its noun, such as "1 case" or "2 cases".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

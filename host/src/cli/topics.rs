@@ -42,13 +42,13 @@ struct Group {
 
 pub async fn topics((config, settings): (Config, Settings), options: Options) -> Result<()> {
     let cluster = Cluster::new(settings)?;
-    let mut survey = ClusterSnapshot::take(&cluster, &config).await?;
+    let mut snapshot = ClusterSnapshot::take(&cluster, &config).await?;
     let mut created = Vec::new();
     if options.create {
-        setup::refuse_errors(&setup::of_cluster(&cluster, &config, &survey, true))?;
-        created = survey.create_missing(&cluster, &config, |_| false).await?;
+        setup::refuse_errors(&setup::of_cluster(&cluster, &config, &snapshot, true))?;
+        created = snapshot.create_missing(&cluster, &config, |_| false).await?;
     }
-    let topics = list(&config, &survey, &created);
+    let topics = list(&config, &snapshot, &created);
     let names = config.routes.values().flat_map(|route| [route.group().into(), route.backlog_group()]);
     let groups: Vec<_> = names.map(|name| Group { name, acls: ["Read"] }).collect();
     if options.json {
@@ -75,27 +75,28 @@ pub async fn topics((config, settings): (Config, Settings), options: Options) ->
     print(format_args!("\n{}", table(["ACL ON", "NAME", "OPERATIONS"], on_topics.chain(on_groups))))
 }
 
-fn list(config: &Config, survey: &ClusterSnapshot, created: &[String]) -> Vec<Topic> {
-    let (specs, mut topics) = (survey.specs(config), Vec::<Topic>::new());
-    let takes_letters =
+fn list(config: &Config, snapshot: &ClusterSnapshot, created: &[String]) -> Vec<Topic> {
+    let specs = snapshot.specs(config);
+    let mut topics = Vec::<Topic>::new();
+    let takes_dead_letters =
         |topic: &str| config.routes.values().any(|route| route.compensation_topics().any(|it| it == topic));
-    for need in config.routes.values().flat_map(|route| survey.needs(route)) {
+    for required in config.routes.values().flat_map(|route| snapshot.required_topics(route)) {
         let acls = [
             ("DescribeConfigs", true),
-            ("Read", need.purpose.is_read() || takes_letters(&need.topic)),
-            ("Write", need.purpose != Purpose::Source),
-            ("Create", need.purpose.is_own() && config.kafka.create_topics),
+            ("Read", required.purpose.is_read() || takes_dead_letters(&required.topic)),
+            ("Write", required.purpose != Purpose::Source),
+            ("Create", required.purpose.is_own() && config.kafka.create_topics),
         ];
         let acls = acls.into_iter().filter_map(|(operation, is_needed)| is_needed.then_some(operation));
-        if let Some(shared) = topics.iter_mut().find(|topic| topic.name == need.topic) {
+        if let Some(shared) = topics.iter_mut().find(|topic| topic.name == required.topic) {
             shared.acls.extend(acls);
             continue;
         }
-        let spec = specs.get(&need.topic);
+        let spec = specs.get(&required.topic);
         topics.push(Topic {
-            purpose: need.purpose,
-            state: match survey.found(&need.topic) {
-                TopicLookup::Topic(_) if created.contains(&need.topic) => "created",
+            purpose: required.purpose,
+            state: match snapshot.lookup(&required.topic) {
+                TopicLookup::Topic(_) if created.contains(&required.topic) => "created",
                 TopicLookup::Topic(_) => "exists",
                 TopicLookup::Nothing => "missing",
                 TopicLookup::Forbidden => "forbidden",
@@ -104,7 +105,7 @@ fn list(config: &Config, survey: &ClusterSnapshot, created: &[String]) -> Vec<To
             replicas: spec.map(|spec| spec.replicas),
             config: spec.map(|spec| spec.config()).unwrap_or_default(),
             acls: acls.collect(),
-            name: need.topic,
+            name: required.topic,
         });
     }
     topics

@@ -17,9 +17,9 @@ pub struct Admin {
     pub console: bool,
     /// The names by which the console is reached, besides `localhost` and IP addresses.
     pub hosts: Vec<HostName>,
-    /// Tokens that can only read, by name.
+    /// The tokens that can only read, by name.
     pub readers: BTreeMap<String, Token>,
-    /// Tokens that can act, by the name that goes into the audit.
+    /// The tokens that can act, by the name that goes into the audit.
     pub operators: BTreeMap<String, Token>,
 }
 
@@ -40,15 +40,15 @@ impl TryFrom<String> for Listen {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let mend = r#"write an IP address and a port, like "127.0.0.1:9464" or "0.0.0.0:9464", or "off""#;
+        let fix = r#"write an IP address and a port, like "127.0.0.1:9464" or "0.0.0.0:9464", or "off""#;
         match text.to_ascii_lowercase().as_str() {
             "off" => Ok(Self::Off),
-            address => address.parse().map(Self::At).map_err(|_| format!("{text:?} is not an address; {mend}")),
+            address => address.parse().map(Self::At).map_err(|_| format!("{text:?} is not an address; {fix}")),
         }
     }
 }
 
-/// In lower case, with no port.
+/// A host's name in lower case, with no port.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct HostName(pub String);
@@ -58,8 +58,8 @@ impl TryFrom<String> for HostName {
 
     fn try_from(text: String) -> Result<Self, String> {
         let is_name = !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_".contains(&it));
-        let mend = r#"write one with no scheme, port or `*`, like "nixie.example.com""#;
-        is_name.then(|| Self(text.to_ascii_lowercase())).ok_or(format!("{text:?} is not a host's name; {mend}"))
+        let fix = r#"write one with no scheme, port or `*`, like "nixie.example.com""#;
+        is_name.then(|| Self(text.to_ascii_lowercase())).ok_or(format!("{text:?} is not a host's name; {fix}"))
     }
 }
 
@@ -75,8 +75,8 @@ impl TryFrom<String> for Token {
         // One that comes from a file often ends in a newline.
         let token = text.trim();
         let is_fine = token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
-        let mend = "`openssl rand -hex 24` makes one";
-        let problem = format!("a token has at least {MIN_TOKEN_BYTES} ASCII characters and no space; {mend}");
+        let fix = "`openssl rand -hex 24` makes one";
+        let problem = format!("a token has at least {MIN_TOKEN_BYTES} ASCII characters and no space; {fix}");
         is_fine.then(|| Self(token.into())).ok_or(problem)
     }
 }

@@ -1,4 +1,4 @@
-//! Which changes to a config a running process can take.
+//! Finds the changes to a config that a running process cannot apply.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Config;
 
 impl Config {
-    /// The keys that differ, outside the routes' `processor` and `classifier` tables. No value is given away.
+    /// Lists the keys that differ, outside the routes' `processor` and `classifier` tables. It reveals no value.
     pub fn changes_that_need_a_restart(&self, new: &Self) -> Vec<String> {
         let mut keys = Vec::new();
         compare(&self.tree, &new.tree, &[], &mut keys);

@@ -1,4 +1,4 @@
-//! What no single value can tell: ranges, and how keys fit together.
+//! Checks ranges, and that the keys of a config fit together.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -52,7 +52,7 @@ pub fn check_admin(admin: &Admin) -> Result<()> {
     Ok(())
 }
 
-/// The key at fault, and the problem with its mend.
+/// The error is the key at fault, and the problem with its fix.
 type Checked = Result<(), (String, String)>;
 
 macro_rules! require {
@@ -171,16 +171,16 @@ fn check_topics(route: &Route) -> Checked {
         "`{}` cannot be part of a topic's name; {LEGAL_NAME}",
         route.group()
     );
-    let rungs = route.delays().len();
+    let retry_tiers = route.delays().len();
     require!(
-        rungs < 2 || route.retry.topic.contains("{n}"),
+        retry_tiers < 2 || route.retry.topic.contains("{n}"),
         "retry.topic",
         "each delay needs its own topic; add {{n}}"
     );
 
     let mut names: Vec<(String, String)> = route.topics.iter().map(|topic| ("topics".into(), topic.clone())).collect();
     for source in &route.topics {
-        names.extend((1..=rungs).map(|retry_tier| ("retry.topic".into(), route.retry_topic(source, retry_tier))));
+        names.extend((1..=retry_tiers).map(|retry_tier| ("retry.topic".into(), route.retry_topic(source, retry_tier))));
         let parked = [route.dead_letter_topic(source), route.audit_topic(source), route.overflow_topic(source)];
         names.extend(parked.map(|topic| ("dead_letter.topic".into(), topic)));
         names.push(("dead_letter.quarantine".into(), route.quarantine_topic(source)));

@@ -1,4 +1,4 @@
-//! From a file and the environment to a checked [`Config`].
+//! Builds a checked [`Config`] from a file and the environment.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,7 +21,7 @@ impl Config {
         Self::load_edited(path, |_| {})
     }
 
-    /// For a command that serves no console, whose user need not know its tokens.
+    /// Loads the config for a command that serves no console, whose user need not know its tokens.
     pub fn load_without_tokens(path: &Path) -> Result<Self> {
         Self::load_edited(path, |tree| {
             if let Some(Value::Object(admin)) = tree.get_mut("admin") {
@@ -32,8 +32,8 @@ impl Config {
 
     fn load_edited(path: &Path, edit: fn(&mut Value)) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
-            let mend = "name a UTF-8 TOML or YAML file with --config, or make one with `nixie init`";
-            anyhow!("cannot read {}: {error}; {mend}", path.display())
+            let fix = "name a UTF-8 TOML or YAML file with --config, or make one with `nixie init`";
+            anyhow!("cannot read {}: {error}; {fix}", path.display())
         })?;
         let load = || {
             let mut tree = tree_of(&text, path)?;
@@ -77,7 +77,7 @@ impl Config {
 }
 
 impl Admin {
-    /// From the variables `NIXIE_ADMIN__…` alone, where there is no config.
+    /// Reads only the variables `NIXIE_ADMIN__…`, for a command that has no config.
     pub fn from_environment() -> Result<Self> {
         #[derive(Deserialize)]
         struct Tables {
@@ -105,7 +105,7 @@ fn environment() -> Environment {
         .collect()
 }
 
-/// After the variables have overridden their keys.
+/// Applies the `NIXIE_…` overrides to the tree, and deserializes it.
 fn extract<T: DeserializeOwned>(tree: &mut Value, environment: &Environment) -> Result<T> {
     let mut overridden = Vec::new();
     for (name, text) in environment {
@@ -119,7 +119,7 @@ fn extract<T: DeserializeOwned>(tree: &mut Value, environment: &Environment) -> 
         }
     }
 
-    // Lossy, so that a variable's text can stand for a number or a boolean.
+    // The extraction is lossy, so that a variable's text can stand for a number or a boolean.
     Figment::from(Serialized::defaults(tree)).extract_lossy().map_err(|error| {
         match overridden.into_iter().find(|(path, _)| error.path.starts_with(path)) {
             Some((_, variable)) => explain::bad_key(error).context(variable),
@@ -136,7 +136,8 @@ fn expand_variables(value: &mut Value, key: &str, environment: &Environment) -> 
         }),
         Value::Array(items) => items.iter_mut().try_for_each(|item| expand_variables(item, key, environment)),
         Value::String(text) => {
-            let (mut expanded, mut rest) = (String::new(), text.as_str());
+            let mut expanded = String::new();
+            let mut rest = text.as_str();
             while let Some((before, after)) = rest.split_once("${") {
                 if let Some(before) = before.strip_suffix('$') {
                     expanded.extend([before, "${"]);
@@ -161,7 +162,7 @@ fn expand_variables(value: &mut Value, key: &str, environment: &Environment) -> 
     }
 }
 
-/// Gives the key's path. figment's own provider guesses types, which would turn the password `007` into 7.
+/// Sets a key and returns its path. figment's provider guesses types, and would turn the password `007` into 7.
 fn override_key(tree: &mut Value, key: &str, text: &str) -> Result<Vec<String>> {
     let key = key.to_lowercase();
     let (is_property, segments) = match key.strip_prefix("kafka__properties__") {
@@ -169,7 +170,8 @@ fn override_key(tree: &mut Value, key: &str, text: &str) -> Result<Vec<String>> 
         None => (false, key.split("__").map(String::from).collect()),
     };
     let spelling = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
-    let (mut place, mut path) = (tree, Vec::new());
+    let mut place = tree;
+    let mut path = Vec::new();
     for segment in segments {
         if place.is_null() {
             *place = Value::Object(Default::default());

@@ -25,7 +25,7 @@ pub use topics::backlog_group;
 #[cfg(test)]
 pub use traces::Endpoint;
 pub use traces::{Protocol, Tracing};
-pub use values::{HttpOrigin, Span};
+pub use values::{ConfigDuration, HttpOrigin};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,9 +37,9 @@ pub struct Config {
     pub admin: Admin,
     #[serde(default)]
     pub tracing: Tracing,
-    /// By name.
+    /// The routes, by name.
     pub routes: BTreeMap<String, Route>,
-    /// What it was made from, secrets included.
+    /// The tree that the config was deserialized from, secrets included.
     #[serde(skip)]
     tree: serde_json::Value,
 }
@@ -55,7 +55,7 @@ pub struct Kafka {
     /// Whether nixie creates its own topics. It never creates a source or an output.
     #[serde(default = "yes")]
     pub create_topics: bool,
-    /// librdkafka's. One that would break a promise is refused.
+    /// Properties for librdkafka. One that would break a guarantee is refused.
     #[serde(default, deserialize_with = "values::properties")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub properties: BTreeMap<String, String>,
@@ -67,7 +67,7 @@ pub struct Kafka {
 pub struct Misconfigured(pub anyhow::Error);
 
 impl Config {
-    /// Its descriptions are the doc comments of the config's types.
+    /// The schema's descriptions are the doc comments of the config's types.
     pub fn schema() -> schemars::Schema {
         // The newest draft that editors of TOML and YAML all read.
         SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>()

@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{HttpOrigin, Ratio, Size, Span};
+use super::values::{ConfigDuration, HttpOrigin, Ratio, Size};
 use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
 use crate::letter::Format;
 use crate::record::{Class, FinalAction, Millis, Role};
@@ -22,11 +22,11 @@ pub type PluginSettings = serde_json::Map<String, serde_json::Value>;
 pub struct Route {
     #[serde(skip)]
     pub name: String,
-    /// Its sources.
+    /// The source topics.
     pub topics: Vec<String>,
     /// The consumer group. Default: the route's name.
     group: Option<String>,
-    /// It goes into letters, spans, metrics and alerts.
+    /// The owner goes into dead letters, spans, metrics and alerts.
     pub owner: Option<String>,
     /// Where a new group starts on a source. Default: "earliest".
     #[serde(default)]
@@ -37,13 +37,13 @@ pub struct Route {
     /// Which records run one at a time. Default: "key".
     #[serde(default)]
     pub ordering: Ordering,
-    /// Calls in flight on each instance, at most 4096.
+    /// The limit on calls in flight on each instance, at most 4096.
     #[serde(default = "default_concurrency")]
     pub concurrency: usize,
-    /// Unsettled records in memory. Default: "64MiB".
+    /// The memory limit for unsettled records. Default: "64MiB".
     #[serde(default = "default_max_pending")]
     max_pending: Size,
-    /// Calls a second on each instance. Default: no limit.
+    /// The limit on calls a second on each instance. Default: no limit.
     pub rate_limit: Option<f64>,
     /// The plugin that does the work.
     pub processor: PluginConfig,
@@ -53,7 +53,7 @@ pub struct Route {
     pub retry: Retry,
     /// What differs from the default for a class of failure.
     #[serde(default)]
-    pub on: BTreeMap<Class, Override>,
+    pub on: BTreeMap<Class, ClassOverride>,
     #[serde(default)]
     pub dead_letter: DeadLetter,
     #[serde(default)]
@@ -63,7 +63,7 @@ pub struct Route {
     /// The only topics that its plugins can reach, by name.
     #[serde(default)]
     pub outputs: BTreeMap<String, Arc<str>>,
-    /// It is in no config, and has every output that a plugin names.
+    /// A stand-in route is in no config, and has every output that a plugin names.
     #[serde(skip)]
     is_stand_in: bool,
 }
@@ -85,7 +85,7 @@ pub enum OutOfRange {
 }
 
 impl OutOfRange {
-    pub fn mend(self) -> &'static str {
+    pub fn fix(self) -> &'static str {
         match self {
             Self::Hold => r#"the partition is held until you set out_of_range = "earliest" or move the group's offset"#,
             Self::Earliest => "reading goes on from the earliest record there is; recover the missing ones upstream",
@@ -98,7 +98,7 @@ impl OutOfRange {
 pub struct PluginConfig {
     /// `builtin:NAME`, or the path of a .wasm component.
     pub plugin: String,
-    /// They reach the plugin as JSON.
+    /// The settings reach the plugin as JSON.
     #[serde(default)]
     pub settings: PluginSettings,
     /// The origins that it may call.
@@ -106,10 +106,10 @@ pub struct PluginConfig {
     pub allow_http: Vec<HttpOrigin>,
     /// A PEM file of certificates to trust besides the system's.
     pub http_ca: Option<PathBuf>,
-    /// For each call. Default: "5s".
+    /// The time limit for each call. Default: "5s".
     #[serde(default = "default_timeout")]
-    pub timeout: Span,
-    /// For each instance of the plugin. Default: "128MiB".
+    pub timeout: ConfigDuration,
+    /// The memory limit for each instance of the plugin. Default: "128MiB".
     #[serde(default = "default_memory")]
     pub memory: Size,
 }
@@ -119,7 +119,7 @@ impl PluginConfig {
         self.plugin.strip_prefix("builtin:")
     }
 
-    /// One field of each table in a list among the settings.
+    /// Lists one field of each table in a list among the settings.
     pub(super) fn in_rows(&self, list: &str, field: &'static str) -> impl Iterator<Item = &str> + use<'_> {
         let rows = self.settings.get(list).and_then(serde_json::Value::as_array).into_iter().flatten();
         rows.filter_map(move |row| row.get(field)?.as_str())
@@ -136,23 +136,24 @@ impl PluginConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
     /// The first wait in place, which then doubles. Default: "200ms".
-    pub backoff: Span,
-    /// Default: "5s".
-    pub max_backoff: Span,
-    /// Default: 0.2.
+    pub backoff: ConfigDuration,
+    /// The longest wait in place. Default: "5s".
+    pub max_backoff: ConfigDuration,
+    /// The share by which each wait varies at random. Default: 0.2.
     jitter: Ratio,
-    /// One retry topic each. Default: ["10s", "5m"], or none with `ordering = "partition"`.
-    delays: Option<Vec<Span>>,
-    /// It may use `{topic}`, `{group}` and `{n}`.
+    /// Each delay has its own retry topic. Default: ["10s", "5m"], or none with `ordering = "partition"`.
+    delays: Option<Vec<ConfigDuration>>,
+    /// The name of the retry topics may use `{topic}`, `{group}` and `{n}`.
     pub topic: String,
     /// For how long a record fails as in an outage before it can be parked. Default: "1h".
-    give_up_after: Span,
+    give_up_after: ConfigDuration,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Override {
-    /// In place.
+#[schemars(rename = "Override")]
+pub struct ClassOverride {
+    /// The number of attempts in place.
     pub attempts: Option<u32>,
     /// Whether it goes through the retry topics.
     retry_topics: Option<bool>,
@@ -163,15 +164,15 @@ pub struct Override {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DeadLetter {
-    /// It may use `{topic}` and `{group}`.
+    /// The name of the dead-letter topic may use `{topic}` and `{group}`.
     pub topic: String,
     pub quarantine: String,
-    /// Default: "text".
+    /// The format of a dead letter. Default: "text".
     pub format: Format,
-    /// Of the topics that nixie creates. Default: "30d".
-    pub retention: Span,
-    /// Default: "400d".
-    pub audit_retention: Span,
+    /// The retention of the topics that nixie creates. Default: "30d".
+    pub retention: ConfigDuration,
+    /// The retention of the audit topic. Default: "400d".
+    pub audit_retention: ConfigDuration,
     /// With false, audit events have hashes and no keys or values.
     pub audit_values: bool,
 }
@@ -179,14 +180,14 @@ pub struct DeadLetter {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Breaker {
-    /// So many records that fail as in an outage, with no success between them, open it.
+    /// The breaker opens when this many records fail as in an outage, with no success between them.
     pub failures: u32,
     /// The time between calls while it is open. Default: "1s".
-    pub probe: Span,
+    pub probe: ConfigDuration,
 }
 
 impl Route {
-    /// With every default, for trying a plugin with no config.
+    /// Returns a route with every default, for trying a plugin with no config.
     pub fn stand_in() -> Self {
         let table = serde_json::json!({ "topics": ["test"], "processor": { "plugin": "" } });
         Self { name: "test".into(), is_stand_in: true, ..serde_json::from_value(table).expect("the rest has defaults") }
@@ -208,7 +209,7 @@ impl Route {
         self.outputs.get(name).cloned().or_else(|| self.is_stand_in.then(|| name.into()))
     }
 
-    /// Each with its role, whose name is its key in the file.
+    /// Lists each plugin's table with its role, whose name is its key in the file.
     pub fn plugins(&self) -> impl Iterator<Item = (Role, &PluginConfig)> {
         Role::ALL.into_iter().zip([Some(&self.processor), self.classifier.as_ref()].into_iter().flatten())
     }
@@ -249,8 +250,8 @@ fn default_max_pending() -> Size {
     Size(64 << 20)
 }
 
-fn default_timeout() -> Span {
-    Span::seconds(5)
+fn default_timeout() -> ConfigDuration {
+    ConfigDuration::seconds(5)
 }
 
 fn default_memory() -> Size {
@@ -260,12 +261,12 @@ fn default_memory() -> Size {
 impl Default for Retry {
     fn default() -> Self {
         Self {
-            backoff: Span(Duration::from_millis(200)),
-            max_backoff: Span::seconds(5),
+            backoff: ConfigDuration(Duration::from_millis(200)),
+            max_backoff: ConfigDuration::seconds(5),
             jitter: Ratio(0.2),
             delays: None,
             topic: "{topic}.retry.{n}".into(),
-            give_up_after: Span::seconds(3600),
+            give_up_after: ConfigDuration::seconds(3600),
         }
     }
 }
@@ -276,8 +277,8 @@ impl Default for DeadLetter {
             topic: "{topic}.DLT".into(),
             quarantine: "{topic}.quarantine".into(),
             format: Format::Text,
-            retention: Span::seconds(30 * DAY),
-            audit_retention: Span::seconds(400 * DAY),
+            retention: ConfigDuration::seconds(30 * DAY),
+            audit_retention: ConfigDuration::seconds(400 * DAY),
             audit_values: true,
         }
     }
@@ -285,6 +286,6 @@ impl Default for DeadLetter {
 
 impl Default for Breaker {
     fn default() -> Self {
-        Self { failures: 20, probe: Span::seconds(1) }
+        Self { failures: 20, probe: ConfigDuration::seconds(1) }
     }
 }

@@ -70,7 +70,7 @@ fn variables_override_keys_and_secrets_stay_text() {
 
 /// Each case is a line added to the route, then its message.
 #[test]
-fn a_bad_route_is_refused_with_its_key_and_the_mend() {
+fn a_bad_route_is_refused_with_its_key_and_the_fix() {
     let lines: Vec<_> = include_str!("refusals.txt").lines().filter(|line| !line.is_empty()).collect();
     for case in lines.chunks(2) {
         assert_eq!(message(&format!("{MINIMAL}{}", case[0])), case[1]);
@@ -84,8 +84,8 @@ fn a_bad_value_from_a_variable_names_the_variable() {
 }
 
 #[test]
-fn a_bad_address_or_url_is_refused_with_its_key_and_the_mend() {
-    for (line, key, mend) in [
+fn a_bad_address_or_url_is_refused_with_its_key_and_the_fix() {
+    for (line, key, fix) in [
         ("admin.listen = ':9464'", "admin.listen", r#"like "127.0.0.1:9464""#),
         ("tracing.endpoint = 'localhost:4318'", "tracing.endpoint", r#"like "http://localhost:4318""#),
         ("tracing.endpoint = 'http://localhost:4318/v1/traces'", "tracing.endpoint", "remove /v1/traces"),
@@ -94,7 +94,7 @@ fn a_bad_address_or_url_is_refused_with_its_key_and_the_mend() {
         ("tracing.url = 'http://localhost:16686'", "tracing.url", "holds {trace_id}"),
     ] {
         let message = message(&format!("{line}\n{MINIMAL}"));
-        assert!(message.starts_with(&format!("`{key}`: ")) && message.contains(mend), "{message}");
+        assert!(message.starts_with(&format!("`{key}`: ")) && message.contains(fix), "{message}");
     }
 }
 

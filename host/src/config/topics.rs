@@ -27,12 +27,12 @@ impl Route {
         format!("{}.nixie", self.group())
     }
 
-    /// It is committed up to the oldest open letter.
+    /// This group is committed up to the oldest open dead letter.
     pub fn backlog_group(&self) -> String {
         backlog_group(self.group())
     }
 
-    /// The outputs that are known to take letters. A plugin's verdict can name others.
+    /// Lists the outputs that are known to take dead letters. A plugin's verdict can name others.
     pub fn compensation_topics(&self) -> impl Iterator<Item = &str> {
         let by_class = self.on.values().filter_map(|rule| rule.then.as_ref()?.output());
         let by_rule = self.classifier.iter().flat_map(PluginConfig::rule_outputs);

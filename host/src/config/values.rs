@@ -13,13 +13,13 @@ use crate::record::Millis;
 
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// Such as `"200ms"` or `"30d"`.
+/// A duration, such as `"200ms"` or `"30d"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
-#[schemars(with = "String")]
-pub struct Span(pub Duration);
+#[schemars(rename = "Span", with = "String")]
+pub struct ConfigDuration(pub Duration);
 
-impl Span {
+impl ConfigDuration {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -29,7 +29,7 @@ impl Span {
     }
 }
 
-impl std::str::FromStr for Span {
+impl std::str::FromStr for ConfigDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -37,14 +37,14 @@ impl std::str::FromStr for Span {
     }
 }
 
-impl TryFrom<Value> for Span {
+impl TryFrom<Value> for ConfigDuration {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
         let text = value.as_str().unwrap_or_default();
         // To humantime "5M" is five months.
         match humantime::parse_duration(text).ok().filter(|_| !text.contains('M')) {
-            Some(span) if span <= CENTURY => Ok(Self(span)),
+            Some(duration) if duration <= CENTURY => Ok(Self(duration)),
             Some(_) => Err(format!("{value} is more than 100 years; write less")),
             None => Err(format!(
                 r#"{value} is not a duration; write one with its unit, like "200ms", "10s", "5m", "1h" or "30d""#
@@ -53,7 +53,7 @@ impl TryFrom<Value> for Span {
     }
 }
 
-/// Such as `"64MiB"`.
+/// A size in bytes, such as `"64MiB"`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(extend("type" = ["string", "integer"]))]
@@ -93,9 +93,10 @@ impl TryFrom<f64> for Ratio {
 pub struct HttpOrigin(String);
 
 impl HttpOrigin {
-    /// `None` for a URL that is not plain HTTP or HTTPS, or that holds credentials.
+    /// Returns `None` for a URL that is not plain HTTP or HTTPS, or that holds credentials.
     pub fn of(uri: &Uri) -> Option<Self> {
-        let (scheme, authority) = (uri.scheme_str()?, uri.authority()?);
+        let scheme = uri.scheme_str()?;
+        let authority = uri.authority()?;
         let port = match (authority.as_str().strip_prefix(authority.host())?, scheme) {
             ("", "http") => 80,
             ("", "https") => 443,
@@ -126,7 +127,7 @@ impl TryFrom<String> for HttpOrigin {
     }
 }
 
-/// A string, or a list of strings to be joined.
+/// Reads a string, or joins a list of strings with commas.
 pub fn comma_separated<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let text = match Value::deserialize(deserializer)? {
         Value::String(text) => Some(text),
@@ -137,7 +138,7 @@ pub fn comma_separated<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Str
         .ok_or_else(|| D::Error::custom(r#"no broker is named; write "host:9092" or "a:9092,b:9092""#))
 }
 
-/// Every value as text. A dotted name without quotes arrives as nested tables.
+/// Reads every value as text. A dotted name without quotes arrives as nested tables.
 pub fn properties<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
     let mut pending: Vec<_> = BTreeMap::<String, Value>::deserialize(deserializer)?.into_iter().rev().collect();
     let mut flat = BTreeMap::new();

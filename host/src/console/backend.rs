@@ -19,7 +19,7 @@ use crate::control::ControlState;
 use crate::desk::Desk;
 use crate::fleet::{ControlTopic, Lacking};
 use crate::plugin::{Plugins, Runtime};
-use crate::releases::{Configured, ReleaseManager};
+use crate::releases::{ConfiguredPlugins, ReleaseManager};
 use crate::telemetry::Telemetry;
 
 pub struct Backend {
@@ -41,7 +41,7 @@ pub struct Station {
     pub route: Arc<Route>,
     pub control: Result<Arc<ControlTopic>, Lacking>,
     /// In a process that runs the route, and so follows changes to its plugins' tables.
-    pub configured: Option<watch::Receiver<Arc<Configured>>>,
+    pub configured: Option<watch::Receiver<Arc<ConfiguredPlugins>>>,
 }
 
 /// The backend, once Kafka has been reached.
@@ -98,7 +98,7 @@ impl Station {
 
     /// Loaded anew, so that trying them shows in no metric or trace of the running ones.
     pub(super) async fn plugins_to_try(&self, runtime: &Arc<Runtime>) -> Result<Arc<Plugins>> {
-        let configured = Configured::load(runtime, &self.current_route()).await?;
+        let configured = ConfiguredPlugins::load(runtime, &self.current_route()).await?;
         ReleaseManager::live_plugins(runtime, configured, self.control.as_ref().ok().cloned()).await
     }
 }

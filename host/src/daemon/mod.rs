@@ -43,13 +43,15 @@ impl Daemon {
         cluster: &Arc<Cluster>,
         configured: &ConfiguredRoutes,
         console: Arc<Console>,
-        is_trial: bool,
+        creates_all_topics: bool,
     ) -> Result<Self> {
-        let survey = topics::prepare(cluster, &config, is_trial).await?;
-        let (mut routes, mut stations) = (Vec::new(), Vec::new());
+        let snapshot = topics::prepare(cluster, &config, creates_all_topics).await?;
+        let mut routes = Vec::new();
+        let mut stations = Vec::new();
         for (name, control) in fleet::connect(cluster, &Vec::from_iter(config.routes.values())).await? {
             let control = control.map(Arc::new).inspect_err(|cause| {
-                let (route, lacks) = (&name, LACKS);
+                let route = &name;
+                let lacks = LACKS;
                 tracing::warn!(route, %cause, lacks, "route runs without its control topic, until a restart");
             });
             if let Ok(control) = control.clone() {
@@ -57,35 +59,37 @@ impl Daemon {
                 tokio::spawn(async move { control.tidy().await });
             }
             let route = Arc::new(config.routes[&name].clone());
-            let keeper = ReleaseManager::start(runtime, configured.subscribe(&name), control.clone().ok()).await;
-            routes.push((route.clone(), keeper.with_context(|| format!("route `{name}`"))?));
+            let releases = ReleaseManager::start(runtime, configured.subscribe(&name), control.clone().ok()).await;
+            routes.push((route.clone(), releases.with_context(|| format!("route `{name}`"))?));
             stations.push(Station { route, control, configured: Some(configured.subscribe(&name)) });
         }
         let served = Vec::from_iter(routes.iter().map(|(route, _)| route.clone()));
-        let (desk, telemetry) = (Desk::of_routes(cluster, &served, &config.tracing), runtime.telemetry.clone());
+        let desk = Desk::of_routes(cluster, &served, &config.tracing);
+        let telemetry = runtime.telemetry.clone();
         console.open(Backend::new(desk, Some(config), stations, &telemetry));
-        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), survey, telemetry }, console })
+        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), survey: snapshot, telemetry }, console })
     }
 
     pub fn control(&self, route: &str) -> Option<&Arc<ControlTopic>> {
         self.routes.iter().find(|(known, _)| known.name == route)?.1.control()
     }
 
-    /// `announce` is called once every route runs.
+    /// Runs the routes until a signal comes or one fails. `announce` is called once every route runs.
     pub async fn run(self, until_caught_up: bool, announce: impl FnOnce()) -> Result<()> {
         let Self { routes, context, console } = self;
-        let RouteContext { cluster, survey, telemetry } = &context;
+        let RouteContext { cluster, survey: snapshot, telemetry } = &context;
         let awaited = routes.iter().filter(|_| until_caught_up);
-        let waits = awaited.map(|(route, _)| route::until_caught_up(cluster, survey, route));
+        let waits = awaited.map(|(route, _)| route::until_caught_up(cluster, snapshot, route));
         let caught_up = try_join_all(waits.collect::<Result<Vec<_>>>()?);
 
         let mut signals = Signals::listen()?;
-        let (stop, mut running) = (watch::Sender::new(()), JoinSet::new());
-        for (route, keeper) in routes {
-            let plugins = keeper.versions().borrow().plugins.clone();
+        let stop = watch::Sender::new(());
+        let mut running = JoinSet::new();
+        for (route, releases) in routes {
+            let plugins = releases.versions().borrow().plugins.clone();
             let [processor, classifier] = Role::ALL.map(|role| plugins.label(role));
             tracing::info!(route = route.name, group = route.group(), processor, classifier, "route starts");
-            running.spawn(route::start(&context, &route, keeper, None, stop.subscribe())?);
+            running.spawn(route::start(&context, &route, releases, None, stop.subscribe())?);
         }
         telemetry.health.enter(Phase::Running);
         announce();

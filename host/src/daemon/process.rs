@@ -40,7 +40,7 @@ pub async fn run(
     let listener = admin::bind(config.admin.listen).await?;
     let telemetry = Telemetry::start(&config.tracing, listener.is_some(), None).await.map_err(Misconfigured)?;
     let admin_address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
-    let console = Console::new(&config.admin, admin_address.unwrap_or(admin::USUAL));
+    let console = Console::new(&config.admin, admin_address.unwrap_or(admin::DEFAULT_ADDRESS));
     if let Some(listener) = listener {
         tokio::spawn(admin::serve(listener, telemetry.clone(), console.clone()));
     }

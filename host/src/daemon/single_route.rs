@@ -10,13 +10,13 @@ use super::topics;
 use crate::config::{Config, Route};
 use crate::kafka::Cluster;
 use crate::plugin::{Plugins, Runtime};
-use crate::releases::{Configured, ReleaseManager, Version};
+use crate::releases::{ConfiguredPlugins, ReleaseManager, Version};
 use crate::route::{self, Observer, RouteContext};
 use crate::telemetry::Telemetry;
 
 pub struct SingleRoute {
     runtime: Arc<Runtime>,
-    configured: watch::Sender<Arc<Configured>>,
+    configured: watch::Sender<Arc<ConfiguredPlugins>>,
     versions: watch::Receiver<Arc<Version>>,
     stop: watch::Sender<()>,
     running: JoinHandle<Result<()>>,
@@ -32,19 +32,19 @@ impl SingleRoute {
         observer: Box<dyn Observer>,
     ) -> Result<Self> {
         let runtime = Runtime::new(telemetry)?;
-        let configured = watch::Sender::new(Configured::load(&runtime, route).await?);
-        let keeper = ReleaseManager::start(&runtime, configured.subscribe(), None).await?;
-        let versions = keeper.versions();
-        let survey = topics::prepare(cluster, config, true).await?;
-        let context = RouteContext { cluster: cluster.clone(), survey, telemetry: telemetry.clone() };
+        let configured = watch::Sender::new(ConfiguredPlugins::load(&runtime, route).await?);
+        let releases = ReleaseManager::start(&runtime, configured.subscribe(), None).await?;
+        let versions = releases.versions();
+        let snapshot = topics::prepare(cluster, config, true).await?;
+        let context = RouteContext { cluster: cluster.clone(), survey: snapshot, telemetry: telemetry.clone() };
         let stop = watch::Sender::new(());
-        let running = tokio::spawn(route::start(&context, route, keeper, Some(observer), stop.subscribe())?);
+        let running = tokio::spawn(route::start(&context, route, releases, Some(observer), stop.subscribe())?);
         Ok(Self { runtime, configured, versions, stop, running })
     }
 
     /// Swaps in the plugins that `changed` names, and returns them once they serve.
     pub async fn swap_plugins(&mut self, changed: &Route) -> Result<Arc<Plugins>> {
-        self.configured.send_replace(Configured::load(&self.runtime, changed).await?);
+        self.configured.send_replace(ConfiguredPlugins::load(&self.runtime, changed).await?);
         self.versions.changed().await?;
         Ok(self.versions.borrow().plugins.clone())
     }

@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 
 use super::Letter;
 use super::mask::mask;
-use crate::config::{Span, Tracing};
+use crate::config::{ConfigDuration, Tracing};
 use crate::letter::{LetterMetadata, State};
 use crate::record::{Millis, Origin, is_topic_name};
 
@@ -191,7 +191,7 @@ impl FromStr for Moment {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let in_utc = || text.parse::<jiff::civil::DateTime>()?.to_zoned(TimeZone::UTC).map(|time| time.timestamp());
         let time = text.parse().or_else(|_| in_utc()).map(|time: jiff::Timestamp| Self::At(time.as_millisecond()));
-        time.or_else(|_| text.parse().map(|span: Span| Self::Ago(span.millis())))
+        time.or_else(|_| text.parse().map(|span: ConfigDuration| Self::Ago(span.millis())))
             .map_err(|_| "write a time like 2026-03-01 or 2026-03-01T14:00:00Z, or an age like 90m or 2d")
     }
 }

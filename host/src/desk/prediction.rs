@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Letter;
 use super::plan::{Parcel, Target};
-use crate::plugin::{Denials, Plugins, VersionChain};
+use crate::plugin::{DeniedHttp, Plugins, VersionChain};
 use crate::record::{Record, Redrive, Role};
 
 /// For all the letters together.
@@ -35,7 +35,7 @@ impl Oracle {
     pub fn new(live: BTreeMap<String, Result<Arc<Plugins>>>) -> Self {
         let offline = |live: Arc<Plugins>| {
             let [processor, classifier] = Role::ALL
-                .map(|role| VersionChain::of(live.seat(role).live().map(|it| it.offline(Denials::AreExpected))));
+                .map(|role| VersionChain::of(live.chain(role).live().map(|it| it.offline(DeniedHttp::Silent))));
             Plugins::new(processor, classifier)
         };
         let unloaded = |error| format!("its plugins do not load here: {error:#}");

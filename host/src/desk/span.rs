@@ -7,7 +7,7 @@ use opentelemetry::trace::{SpanContext, SpanId, SpanKind};
 use super::{Desk, Letter};
 use crate::kafka::RecordMetadata;
 use crate::letter::Event;
-use crate::telemetry::{self, Sketch, Tracer, random_span_id};
+use crate::telemetry::{self, SpanBuilder, Tracer, random_span_id};
 
 pub struct Span {
     parent: SpanContext,
@@ -35,8 +35,8 @@ impl Span {
         landed: Option<RecordMetadata>,
     ) {
         tracer.export(true, || {
-            let mut sketch = Sketch::messaging(("redrive", "send"), Some(topic), SpanKind::Producer)
-                .placed(self.id, self.parent.span_id(), began..SystemTime::now())
+            let mut sketch = SpanBuilder::messaging(("redrive", "send"), Some(topic), SpanKind::Producer)
+                .with_ids_and_times(self.id, self.parent.span_id(), began..SystemTime::now())
                 .with("nixie.redrives", i64::from(event.redrives) + 1)
                 .failed(landed.is_none().then_some("nixie.write-failed"));
             let texts = [

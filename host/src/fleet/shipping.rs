@@ -9,7 +9,7 @@ use crate::clock::now;
 use crate::config::PluginSettings;
 use crate::control::{Chunks, ControlRecord, Release, Stage, Stamp};
 use crate::letter::overflow::{Pieces, chunks};
-use crate::plugin::{Component, MAX_COMPONENT_BYTES, Source};
+use crate::plugin::{Component, ComponentSource, MAX_COMPONENT_BYTES};
 use crate::record::Content;
 
 const CHUNK_BYTES: usize = 512 * 1024;
@@ -23,7 +23,7 @@ pub struct Unfetched(anyhow::Error);
 /// Still to be uploaded. With no settings, each instance takes those of its config.
 pub fn new_release(
     component: &Component,
-    source: &Source,
+    source: &ComponentSource,
     settings: Option<PluginSettings>,
     stage: Stage,
     stamp: Stamp,
@@ -62,7 +62,7 @@ impl ControlTopic {
     }
 
     /// Verified by its digest. Blocks.
-    pub fn download(&self, release: &Release) -> Result<Source> {
+    pub fn download(&self, release: &Release) -> Result<ComponentSource> {
         ensure!(release.size <= MAX_COMPONENT_BYTES, "it is larger than 256 MiB; strip its debug information");
         let Chunks { partition, first_offset, .. } = release.chunks;
         let (mut pieces, first_key) = (Pieces::new(release.size), release.chunk_key(0));
@@ -73,7 +73,7 @@ impl ControlTopic {
         };
         self.cluster.scan(&self.group, &self.topic, &[(partition, first_offset)], take).map_err(Unfetched)?;
         let bytes = pieces.whole(&release.sha256).map_err(|cause| anyhow!("{cause}; deploy it again"))?;
-        Ok(Source { name: release.name.clone(), bytes: bytes.into() })
+        Ok(ComponentSource { name: release.name.clone(), bytes: bytes.into() })
     }
 
     /// Erases the chunks that no rollback can need, old releases, and instances long gone.

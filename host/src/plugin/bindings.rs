@@ -5,7 +5,7 @@ wasmtime::component::bindgen!({
 
 pub use nixie::plugin::types::{Class, Failure, Header, Host, HostMessage, Message, Origin, Verdict, add_to_linker};
 
-/// An interface and its one function. wasmtime also finds compatible versions under these names.
+/// Each of these names an interface and its one function. wasmtime also finds compatible versions by them.
 pub const PROCESS: (&str, &str) = ("nixie:plugin/processor@1.0.0", "process");
 pub const CLASSIFY: (&str, &str) = ("nixie:plugin/classifier@1.0.0", "classify");
 pub const CONFIGURE: (&str, &str) = ("nixie:plugin/lifecycle@1.0.0", "configure");

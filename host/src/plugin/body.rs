@@ -1,4 +1,4 @@
-//! A request's body that takes the plugin's writes even after the request has failed.
+//! A request body that keeps accepting the plugin's writes after the request has failed.
 //!
 //! JavaScript's `fetch` traps if a write fails. An outage would then be a defect of the record.
 
@@ -11,19 +11,19 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::runtime::Handle;
 use wasmtime_wasi_http::{Error, WasiBody};
 
-pub struct Patient {
+pub struct DrainingBody {
     body: WasiBody,
     has_ended: bool,
     runtime: Handle,
 }
 
-impl Patient {
+impl DrainingBody {
     pub fn new(body: WasiBody) -> Self {
         Self { body, has_ended: false, runtime: Handle::current() }
     }
 }
 
-impl Body for Patient {
+impl Body for DrainingBody {
     type Data = Bytes;
     type Error = Error;
 
@@ -42,8 +42,8 @@ impl Body for Patient {
     }
 }
 
-impl Drop for Patient {
-    /// The task ends when the plugin finishes or drops the body, or when its instance goes.
+impl Drop for DrainingBody {
+    /// A task discards the rest. It ends when the plugin finishes or drops the body, or when its instance is dropped.
     fn drop(&mut self) {
         if !self.has_ended && !self.is_end_stream() {
             let mut body = std::mem::take(&mut self.body);

@@ -14,13 +14,13 @@ use crate::record::{Role, sha256};
 
 pub const MAX_COMPONENT_BYTES: usize = 256 << 20;
 
-pub struct Source {
+pub struct ComponentSource {
     pub name: String,
     pub bytes: Cow<'static, [u8]>,
 }
 
-impl Source {
-    /// `plugin` is `builtin:NAME` or a path. Blocks.
+impl ComponentSource {
+    /// Reads `builtin:NAME` or a path. It blocks.
     pub fn read(plugin: &str) -> Result<Self> {
         let name = Path::new(plugin).file_name().unwrap_or_default().to_string_lossy().into_owned();
         if let Some(builtin) = plugin.strip_prefix("builtin:") {
@@ -38,7 +38,7 @@ impl Source {
 #[derive(Clone)]
 pub struct Component {
     pub name: String,
-    /// SHA-256, in hex.
+    /// The SHA-256 of the component's bytes, in hex.
     pub digest: String,
     pub(super) compiled: Compiled,
     pub(super) exports: Exports,
@@ -46,12 +46,13 @@ pub struct Component {
 
 impl Component {
     pub async fn open(runtime: &Arc<Runtime>, plugin: &str) -> Result<Self> {
-        let (runtime, plugin) = (runtime.clone(), plugin.to_owned());
-        tokio::task::spawn_blocking(move || Self::compile(&runtime, &Source::read(&plugin)?)).await?
+        let runtime = runtime.clone();
+        let plugin = plugin.to_owned();
+        tokio::task::spawn_blocking(move || Self::compile(&runtime, &ComponentSource::read(&plugin)?)).await?
     }
 
-    /// Blocks, for seconds if the component is large.
-    pub fn compile(runtime: &Runtime, Source { name, bytes }: &Source) -> Result<Self> {
+    /// This blocks, for seconds if the component is large.
+    pub fn compile(runtime: &Runtime, ComponentSource { name, bytes }: &ComponentSource) -> Result<Self> {
         let digest = sha256(bytes);
         let compiled = runtime.linked(bytes, &digest)?;
         let component = Self { name: name.clone(), digest, exports: Exports::of(compiled.component()), compiled };
@@ -71,7 +72,7 @@ impl Component {
         self.exports.configure.is_some()
     }
 
-    /// `name@sha256:…`
+    /// The label has the form `name@sha256:…`.
     pub fn label(&self) -> String {
         format!("{}@sha256:{}", self.name, self.digest)
     }

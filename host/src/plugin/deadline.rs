@@ -11,11 +11,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use wasmtime::{Store, UpdateDeadline};
 
+use super::cpu_permits::CpuPermits;
 use super::ticker::Ticker;
-use super::turnstile::Turnstile;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Overrun {
+pub enum DeadlineExceeded {
     #[error("the plugin was still waiting after its `timeout` of {}", humantime::format_duration(*.0))]
     Waiting(Duration),
     #[error("the plugin was still computing after its `timeout` of {}", humantime::format_duration(*.0))]
@@ -25,24 +25,25 @@ pub enum Overrun {
 /// Times a store's calls. The time that one waits for a core does not count: with many calls in flight,
 /// a busy host would otherwise blame its own load on their records.
 #[derive(Clone)]
-pub struct Stopwatch(Arc<Pauses>);
+pub struct CallTimer(Arc<TimerState>);
 
-struct Pauses {
+struct TimerState {
     ticker: Ticker,
-    /// The pause that is beginning is to let others compute, and not for I/O.
+    /// Whether the call is pausing to let others compute, and not for I/O.
     has_yielded: AtomicBool,
     queued_micros: AtomicU64,
 }
 
-impl Stopwatch {
+impl CallTimer {
     pub fn new(ticker: Ticker) -> Self {
-        Self(Arc::new(Pauses { ticker, has_yielded: AtomicBool::new(false), queued_micros: AtomicU64::new(0) }))
+        Self(Arc::new(TimerState { ticker, has_yielded: AtomicBool::new(false), queued_micros: AtomicU64::new(0) }))
     }
 
-    pub fn attach<T>(&self, store: &mut Store<T>, turnstile: Turnstile) {
+    pub fn attach<T>(&self, store: &mut Store<T>, cpu_permits: CpuPermits) {
         let pauses = self.0.clone();
         store.epoch_deadline_callback(move |_| {
-            let (pauses, mut turn) = (pauses.clone(), Box::pin(turnstile.clone().pass()));
+            let pauses = pauses.clone();
+            let mut turn = Box::pin(cpu_permits.clone().yield_now());
             let queue = poll_fn(move |context| {
                 let poll = turn.as_mut().poll(context);
                 pauses.has_yielded.store(poll.is_pending(), Relaxed);
@@ -52,14 +53,14 @@ impl Stopwatch {
         });
     }
 
-    /// How long the call in progress has waited for a core. Its deadline moves by that much.
+    /// Returns how long the current call has waited for a core. Its deadline moves by that much.
     pub fn queued(&self) -> Duration {
         Duration::from_micros(self.0.queued_micros.load(Relaxed))
     }
 
-    /// A call that never pauses sets no timer. After an overrun the store must be dropped.
+    /// Runs the call until its deadline, after which the store must be dropped. A call that never pauses sets no timer.
     ///
-    /// The overrun is put down to whatever took most of the time: a call that waits for a dead service,
+    /// The error names whatever took most of the time: a call that waits for a dead service,
     /// and happens to be computing at the end, must not count as a defect.
     pub async fn within<T>(
         &self,
@@ -67,7 +68,9 @@ impl Stopwatch {
         timeout: Duration,
         mut call: Pin<&mut impl Future<Output = wasmtime::Result<T>>>,
     ) -> wasmtime::Result<T> {
-        let (mut timer, mut pause, mut waited) = (None, None::<(Instant, bool)>, Duration::ZERO);
+        let mut timer = None;
+        let mut pause = None::<(Instant, bool)>;
+        let mut waited = Duration::ZERO;
         self.0.queued_micros.store(0, Relaxed);
         poll_fn(|context| {
             match pause.take() {
@@ -77,7 +80,7 @@ impl Stopwatch {
                 Some((since, false)) => waited += since.elapsed(),
                 None => {}
             }
-            self.0.ticker.wind_up();
+            self.0.ticker.request_ticks();
             if let Poll::Ready(result) = call.as_mut().poll(context) {
                 return Poll::Ready(result);
             }
@@ -87,8 +90,12 @@ impl Stopwatch {
             if now < deadline && (has_yielded || is_timer_set()) {
                 return Poll::Pending;
             }
-            let overrun = if waited * 2 >= timeout { Overrun::Waiting(timeout) } else { Overrun::Computing(timeout) };
-            Poll::Ready(Err(overrun.into()))
+            let exceeded = if waited * 2 >= timeout {
+                DeadlineExceeded::Waiting(timeout)
+            } else {
+                DeadlineExceeded::Computing(timeout)
+            };
+            Poll::Ready(Err(exceeded.into()))
         })
         .await
     }

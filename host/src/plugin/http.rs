@@ -16,28 +16,28 @@ use rustls::pki_types::pem::PemObject;
 use tokio::time::{Instant, timeout_at};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
-use super::body::Patient;
-use super::state::{Call, HTTP_BUFFER_BYTES};
+use super::body::DrainingBody;
+use super::state::{CallState, HTTP_BUFFER_BYTES};
 use crate::config::{HttpOrigin, PluginConfig};
 
 /// A request times out this long before its call does, so that the plugin can say what happened.
-const MAX_HEAD_START: Duration = Duration::from_millis(200);
+const MAX_TIMEOUT_MARGIN: Duration = Duration::from_millis(200);
 
-/// What a denied request means.
+/// Whether a request to an origin that is not allowed is logged.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Denials {
-    /// A grant is missing, and the log says which.
-    AreFaults,
-    AreExpected,
+pub enum DeniedHttp {
+    /// The denial means that a grant is missing, so the log says which.
+    Logged,
+    Silent,
 }
 
-pub struct Outbound {
+pub struct HttpClient {
     allowed: Vec<HttpOrigin>,
-    client: Client<HttpsConnector<HttpConnector>, Patient>,
+    client: Client<HttpsConnector<HttpConnector>, DrainingBody>,
 }
 
-impl Outbound {
-    /// `None` for a plugin that may reach nothing.
+impl HttpClient {
+    /// Returns `None` for a plugin with no allowed origin.
     pub fn new(config: &PluginConfig) -> Result<Option<Self>> {
         if config.allow_http.is_empty() {
             return Ok(None);
@@ -45,8 +45,8 @@ impl Outbound {
         let mut roots = rustls::RootCertStore::empty();
         if let Some(path) = &config.http_ca {
             let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            let mend = || format!("`http_ca` {} gives no certificate; name a PEM file", path.display());
-            ensure!(roots.add_parsable_certificates(certificates.with_context(mend)?).0 > 0, mend());
+            let fix = || format!("`http_ca` {} gives no certificate; name a PEM file", path.display());
+            ensure!(roots.add_parsable_certificates(certificates.with_context(fix)?).0 > 0, fix());
         }
         if config.allow_http.iter().any(HttpOrigin::is_tls) {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -71,7 +71,7 @@ impl Outbound {
 
 type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
-impl WasiHttpHooks for Call {
+impl WasiHttpHooks for CallState {
     fn p2_outgoing_body_chunk_size(&mut self) -> usize {
         HTTP_BUFFER_BYTES
     }
@@ -82,27 +82,30 @@ impl WasiHttpHooks for Call {
         options: Option<RequestOptions>,
         _: Done,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Done), Error>> + Send> {
-        let (origin, mut request) = (HttpOrigin::of(request.uri()), request.map(Patient::new));
-        let outbound = self
+        let origin = HttpOrigin::of(request.uri());
+        let mut request = request.map(DrainingBody::new);
+        let http_client = self
             .grants
             .http
             .as_ref()
-            .filter(|outbound| origin.as_ref().is_some_and(|origin| outbound.allowed.contains(origin)));
-        let Some(Outbound { client, .. }) = outbound else {
+            .filter(|http_client| origin.as_ref().is_some_and(|origin| http_client.allowed.contains(origin)));
+        let Some(HttpClient { client, .. }) = http_client else {
             let log = &self.grants.log;
-            if self.grants.denials == Denials::AreFaults
+            if self.grants.denied_http == DeniedHttp::Logged
                 && let Some(admitted) = log.throttle.admit()
             {
-                let (route, plugin, origin) = (&log.route, &log.plugin, origin.as_ref().map(HttpOrigin::as_str));
-                let mend = "name the origin in `allow_http`; a shadow, `try` and `backtest` also need --allow-http";
-                tracing::warn!(route, plugin, origin, mend, suppressed = admitted.suppressed, "HTTP call denied");
+                let route = &log.route;
+                let plugin = &log.plugin;
+                let origin = origin.as_ref().map(HttpOrigin::as_str);
+                let fix = "name the origin in `allow_http`; a shadow, `try` and `backtest` also need --allow-http";
+                tracing::warn!(route, plugin, origin, mend = fix, suppressed = admitted.suppressed, "HTTP call denied");
             }
             return Box::new(async { Err(Error::HttpRequestDenied) });
         };
         let tracer = &self.grants.telemetry.tracer;
         let end_span = self.record.as_ref().map(|record| tracer.begin_request(record, &mut request));
 
-        let ours = self.deadline + self.stopwatch.queued() - (self.grants.timeout / 10).min(MAX_HEAD_START);
+        let ours = self.deadline + self.call_timer.queued() - (self.grants.timeout / 10).min(MAX_TIMEOUT_MARGIN);
         let theirs = options.and_then(|options| Instant::now().checked_add(options.first_byte_timeout?));
         let response = timeout_at(theirs.map_or(ours, |theirs| theirs.min(ours)), client.request(request));
         Box::new(async move {

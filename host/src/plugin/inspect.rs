@@ -5,7 +5,7 @@ use serde::Serialize;
 use wasmtime::component::types::ComponentItem;
 
 use super::instance::Exports;
-use super::{Runtime, Source};
+use super::{ComponentSource, Runtime};
 use crate::record::{Role, sha256};
 
 #[derive(Serialize)]
@@ -19,17 +19,19 @@ pub struct Inspection {
     pub imports: Vec<String>,
     /// The config keys without which some of its imports do nothing.
     pub grants: Vec<&'static str>,
-    /// What it imports, and no config grants.
+    /// The capabilities that it imports and that no config can grant.
     pub never_granted: Vec<&'static str>,
-    /// Why this nixie cannot run it.
+    /// The reason why this nixie cannot run it, if there is one.
     pub problem: Option<String>,
 }
 
 impl Inspection {
-    /// Also of a component that does not link. Blocks.
-    pub fn of(runtime: &Runtime, Source { name, bytes }: &Source) -> Result<Self> {
+    /// This also works on a component that does not link. It blocks.
+    pub fn of(runtime: &Runtime, ComponentSource { name, bytes }: &ComponentSource) -> Result<Self> {
         let component = runtime.compile(bytes)?;
-        let (shape, engine, found) = (component.component_type(), component.engine(), Exports::of(&component));
+        let shape = component.component_type();
+        let engine = component.engine();
+        let found = Exports::of(&component);
         let imports: Vec<_> = shape.imports(engine).map(|(name, _)| name.to_owned()).collect();
         let has = |interface: &str| imports.iter().any(|import| import.starts_with(interface));
         let has_method = |method: &str| {

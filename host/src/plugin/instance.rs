@@ -9,15 +9,15 @@ use wasmtime::component::{Component, ComponentExportIndex, Resource, TypedFunc};
 use wasmtime::{Result, Store, format_err};
 
 use super::bindings::{self, Failure, Message, Verdict};
-use super::deadline::Stopwatch;
+use super::deadline::CallTimer;
 use super::outcome::{self, Outcome};
 use super::runtime::Compiled;
-use super::state::{Grants, State};
+use super::state::{Grants, InstanceState};
 use crate::record::{Output, Record, Role};
 
 /// A short `timeout` is meant for records, not for a language runtime that starts up.
 const MIN_START_TIMEOUT: Duration = Duration::from_secs(1);
-/// At least one whole tick, so that a quick call never yields.
+/// Two ticks give a call at least one whole tick, so a quick call never yields.
 const FIRST_YIELD_TICKS: u64 = 2;
 
 type Process = TypedFunc<(Resource<Message>,), (Result<(), Failure>,)>;
@@ -56,9 +56,9 @@ impl Exports {
     }
 }
 
-/// What a call is for.
+/// The record and the attempt that a call is made for.
 #[derive(Clone, Copy)]
-pub struct Turn<'a> {
+pub struct CallArgs<'a> {
     pub record: &'a Arc<Record>,
     pub attempt: u32,
     /// The plugin's `timeout` runs from here.
@@ -66,8 +66,8 @@ pub struct Turn<'a> {
 }
 
 pub struct Instance {
-    store: Store<State>,
-    stopwatch: Stopwatch,
+    store: Store<InstanceState>,
+    call_timer: CallTimer,
     process: Option<Process>,
     classify: Option<Classify>,
 }
@@ -81,12 +81,12 @@ impl Instance {
     ) -> Result<Box<Self>> {
         let timeout = grants.timeout.max(MIN_START_TIMEOUT);
         let deadline = Instant::now() + timeout;
-        let mut store = Store::new(compiled.engine(), State::new(grants.clone(), deadline));
+        let mut store = Store::new(compiled.engine(), InstanceState::new(grants.clone(), deadline));
         store.limiter(|state| &mut state.budget);
         store.set_hostcall_fuel(grants.memory);
         store.set_epoch_deadline(FIRST_YIELD_TICKS);
-        let stopwatch = store.data().call.stopwatch.clone();
-        stopwatch.attach(&mut store, grants.turnstile.clone());
+        let call_timer = store.data().call.call_timer.clone();
+        call_timer.attach(&mut store, grants.cpu_permits.clone());
 
         let start = async {
             let instance = compiled.instantiate_async(&mut store).await?;
@@ -100,23 +100,23 @@ impl Instance {
             }
             Ok((process, classify))
         };
-        let started = stopwatch.within(deadline, timeout, pin!(start)).await;
+        let started = call_timer.within(deadline, timeout, pin!(start)).await;
         match started {
-            Ok((process, classify)) => Ok(Box::new(Self { store, stopwatch, process, classify })),
+            Ok((process, classify)) => Ok(Box::new(Self { store, call_timer, process, classify })),
             Err(error) => Err(with_panic(error, &store)),
         }
     }
 
-    pub async fn process(&mut self, turn: Turn<'_>) -> Result<Outcome<Vec<Output>>> {
+    pub async fn process(&mut self, args: CallArgs<'_>) -> Result<Outcome<Vec<Output>>> {
         let process = self.process.ok_or_else(|| format_err!("the plugin has no processor"))?;
         self.store.data_mut().call.outputs = Some(Vec::new());
-        let (deadline, timeout) = self.begin(turn);
+        let (deadline, timeout) = self.begin(args);
         let store = &mut self.store;
         let call = async {
             let (answer,) = process.call_async(store, (Resource::new_borrow(0),)).await?;
             Ok(answer.map_err(|failure| Box::new(outcome::from_plugin(failure))))
         };
-        let answer = self.stopwatch.within(deadline, timeout, pin!(call)).await;
+        let answer = self.call_timer.within(deadline, timeout, pin!(call)).await;
         let answer = self.end(answer)?;
 
         let state = self.store.data_mut();
@@ -126,19 +126,21 @@ impl Instance {
         Ok(answer.and_then(|()| undeclared.map_or(Ok(outputs), |name| Err(outcome::undeclared_output(&name).into()))))
     }
 
-    pub async fn classify(&mut self, turn: Turn<'_>, failure: Failure) -> Result<Option<Verdict>> {
+    pub async fn classify(&mut self, args: CallArgs<'_>, failure: Failure) -> Result<Option<Verdict>> {
         let classify = self.classify.ok_or_else(|| format_err!("the plugin has no classifier"))?;
-        let (deadline, timeout) = self.begin(turn);
+        let (deadline, timeout) = self.begin(args);
         let call = classify.call_async(&mut self.store, (Resource::new_borrow(0), failure));
-        let answer = self.stopwatch.within(deadline, timeout, pin!(call)).await;
+        let answer = self.call_timer.within(deadline, timeout, pin!(call)).await;
         Ok(self.end(answer)?.0)
     }
 
-    /// Gives the call's deadline and its timeout.
-    fn begin(&mut self, Turn { record, attempt, began }: Turn<'_>) -> (Instant, Duration) {
+    /// Prepares the store for a call, and returns the call's deadline and timeout.
+    fn begin(&mut self, CallArgs { record, attempt, began }: CallArgs<'_>) -> (Instant, Duration) {
         self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
         let call = &mut self.store.data_mut().call;
-        (call.record, call.attempt, call.has_told_logs) = (Some(record.clone()), attempt, false);
+        call.record = Some(record.clone());
+        call.attempt = attempt;
+        call.logs_have_trace_id = false;
         call.deadline = began + call.grants.timeout;
         (call.deadline, call.grants.timeout)
     }
@@ -149,12 +151,12 @@ impl Instance {
     }
 }
 
-/// What the plugin said before it trapped.
+/// The panic message that the plugin printed before it trapped.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Panic(String);
 
-fn with_panic(error: wasmtime::Error, store: &Store<State>) -> wasmtime::Error {
+fn with_panic(error: wasmtime::Error, store: &Store<InstanceState>) -> wasmtime::Error {
     match store.data().stderr.last_panic() {
         Some(message) => error.context(Panic(message)),
         None => error,

@@ -4,7 +4,7 @@ use wasmtime::{ResourceLimiter, Result};
 
 /// A component has a few core instances for each module and adapter.
 const MAX_CORE_INSTANCES: usize = 256;
-/// Each reserves 4 GiB of address space.
+/// Each memory reserves 4 GiB of address space.
 const MAX_MEMORIES: usize = 8;
 const MAX_TABLES: usize = 64;
 
@@ -12,13 +12,13 @@ const MAX_TABLES: usize = 64;
 #[error("the plugin needs more than its `memory` of {}", bytesize::ByteSize(*.0 as u64))]
 pub struct OutOfMemory(usize);
 
-pub struct Budget {
+pub struct MemoryBudget {
     limit: usize,
     guest: usize,
     outputs: usize,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(limit: usize) -> Self {
         Self { limit, guest: 0, outputs: 0 }
     }
@@ -37,7 +37,7 @@ impl Budget {
         self.check()
     }
 
-    /// Traps rather than refuses, so that the cause is known and not just the guest's abort.
+    /// Exceeding the budget traps. A refused allocation would show only as the guest's abort, with no cause.
     fn check(&self) -> Result<bool> {
         if self.guest.saturating_add(self.outputs) > self.limit {
             Err(OutOfMemory(self.limit).into())
@@ -47,7 +47,7 @@ impl Budget {
     }
 }
 
-impl ResourceLimiter for Budget {
+impl ResourceLimiter for MemoryBudget {
     fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
         self.grow(desired.saturating_sub(current))
     }

@@ -15,7 +15,7 @@ use crate::telemetry::Throttle;
 const MAX_LINE_BYTES: usize = 1024;
 const WRITE_BYTES: usize = 64 * 1024;
 
-/// Shared by all instances of a plugin.
+/// All instances of a plugin share one log and its rate limit.
 pub struct PluginLog {
     pub route: String,
     pub plugin: String,
@@ -25,11 +25,11 @@ pub struct PluginLog {
 #[derive(Clone)]
 pub struct LogStream {
     log: Arc<PluginLog>,
-    lines: Arc<Mutex<Lines>>,
+    lines: Arc<Mutex<LineBuffer>>,
 }
 
 #[derive(Default)]
-struct Lines {
+struct LineBuffer {
     unfinished: Vec<u8>,
     last_panic: Option<String>,
     trace_id: Option<TraceId>,
@@ -40,17 +40,17 @@ impl LogStream {
         Self { log, lines: Arc::default() }
     }
 
-    /// For the lines that follow.
+    /// Sets the trace id of the lines that follow.
     pub fn set_trace_id(&self, trace_id: Option<TraceId>) {
         self.lines().trace_id = trace_id;
     }
 
-    /// What a Rust plugin said as it panicked.
+    /// Takes the message of a Rust plugin's last panic.
     pub fn last_panic(&self) -> Option<String> {
         self.lines().last_panic.take()
     }
 
-    fn lines(&self) -> MutexGuard<'_, Lines> {
+    fn lines(&self) -> MutexGuard<'_, LineBuffer> {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -65,11 +65,12 @@ impl LogStream {
             let line = std::mem::take(&mut lines.unfinished);
             let line = String::from_utf8_lossy(line.trim_ascii_end());
             if line.starts_with("panicked at ") {
-                // It may quote the record, so it goes into the letter and not the log.
+                // It may quote the record, so it goes into the dead letter and not the log.
                 lines.last_panic = Some(line.into_owned());
             } else if let Some(admitted) = self.log.throttle.admit() {
                 let PluginLog { route, plugin, .. } = &*self.log;
-                let (trace_id, suppressed) = (lines.trace_id.map(tracing::field::display), admitted.suppressed);
+                let trace_id = lines.trace_id.map(tracing::field::display);
+                let suppressed = admitted.suppressed;
                 tracing::info!(route, plugin, line = &*line, trace_id, suppressed, "plugin says");
             }
         }

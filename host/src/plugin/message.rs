@@ -4,13 +4,13 @@ use wasmtime::component::Resource;
 use wasmtime::{Result, format_err};
 
 use super::bindings::{Header, Host, HostMessage, Message, Origin};
-use super::state::State;
+use super::state::InstanceState;
 use crate::record::{self, Content, Output, Record};
 
-/// Charged for each output besides its bytes, so that empty ones are bounded too.
+/// Each output is charged this besides its bytes, so that the number of empty ones is bounded too.
 const OUTPUT_OVERHEAD_BYTES: usize = 512;
 
-impl State {
+impl InstanceState {
     fn record(&self) -> Result<&Record> {
         self.call.record.as_deref().ok_or_else(|| format_err!("a message was used outside its call"))
     }
@@ -27,9 +27,9 @@ impl State {
     }
 }
 
-impl Host for State {}
+impl Host for InstanceState {}
 
-impl HostMessage for State {
+impl HostMessage for InstanceState {
     fn key(&mut self, _: Resource<Message>) -> Result<Option<Vec<u8>>> {
         Ok(self.record()?.content.key().map(Vec::from))
     }

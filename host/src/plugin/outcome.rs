@@ -1,17 +1,17 @@
-//! Failures and verdicts as they cross the sandbox's wall. Whatever a plugin says is capped here.
+//! Converts failures and verdicts between the host's types and the WIT's. Whatever a plugin says is capped here.
 
 use std::fmt::Display;
 
 use wasmtime::WasmBacktrace;
 
 use super::bindings;
-use super::deadline::Overrun;
+use super::deadline::DeadlineExceeded;
 use super::instance::Panic;
 use super::limits::OutOfMemory;
 use crate::record::{Class, Content, Failure, FinalAction, Millis, Verdict};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
-/// Where librdkafka's own reading ends.
+/// librdkafka reads no more headers than this.
 const MAX_HEADERS: usize = 100_000;
 const NAME_BYTES: usize = 256;
 const MESSAGE_BYTES: usize = 4096;
@@ -19,10 +19,10 @@ const BACKTRACE_BYTES: usize = 8192;
 const DETAILS_BYTES: usize = 2048;
 const MAX_DETAILS: usize = 32;
 
-/// A call's result passes through many futures, and a failure is large.
+/// The failure is boxed, because it is large and a call's result passes through many futures.
 pub type Outcome<T> = Result<T, Box<Failure>>;
 
-/// In the order of [`Class::ALL`].
+/// The WIT's classes, in the order of [`Class::ALL`].
 const WIT_CLASSES: [bindings::Class; 6] = {
     use bindings::Class::*;
     [Transient, Systemic, Rejected, Corrupt, Defect, Harmless]
@@ -65,8 +65,8 @@ pub fn verdict(verdict: bindings::Verdict) -> Verdict {
 /// The failure of a call that did not return.
 pub fn from_error(error: &wasmtime::Error) -> Failure {
     let (error_type, hint) = match error.downcast_ref() {
-        Some(Overrun::Waiting(_)) => ("nixie.timeout", Some(Class::Transient)),
-        Some(Overrun::Computing(_)) => ("nixie.cpu-limit", None),
+        Some(DeadlineExceeded::Waiting(_)) => ("nixie.timeout", Some(Class::Transient)),
+        Some(DeadlineExceeded::Computing(_)) => ("nixie.cpu-limit", None),
         None if error.is::<OutOfMemory>() => ("nixie.out-of-memory", None),
         None => ("nixie.trap", None),
     };
@@ -79,9 +79,9 @@ pub fn no_instance(cause: String) -> Failure {
     from_host("nixie.no-instance", Some(Class::Systemic), format!("the plugin could not start: {cause}"))
 }
 
-/// A record that no plugin is shown, since copying it in would cost the host too much.
+/// Returns a failure for a record that is too large to copy into a plugin.
 #[inline]
-pub fn past_limit(content: &Content) -> Option<Box<Failure>> {
+pub fn too_large_failure(content: &Content) -> Option<Box<Failure>> {
     let too_large = |excess: &dyn Display| {
         let message = format!("the record has {excess}; have its producer split it");
         Box::new(from_host("nixie.too-large", Some(Class::Corrupt), message))
@@ -116,7 +116,8 @@ pub fn cap(mut text: String, bytes: usize) -> String {
 }
 
 fn cap_details(details: Vec<(String, String)>) -> Vec<(String, String)> {
-    let (mut room, mut capped) = (DETAILS_BYTES, Vec::new());
+    let mut room = DETAILS_BYTES;
+    let mut capped = Vec::new();
     for (name, value) in details.into_iter().take(MAX_DETAILS) {
         let Some(rest) = room.checked_sub(name.len()) else { break };
         let value = cap(value, rest);

@@ -6,53 +6,53 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::instance::Instance;
 
-const SHELVES: usize = 8;
+const SHARDS: usize = 8;
 
 /// A thread takes back the instance that it last used, whose memory is still in its core's cache.
 #[derive(Default)]
-pub struct Pool([Shelf; SHELVES]);
+pub struct InstancePool([Shard; SHARDS]);
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Shelf(Mutex<Stock>);
+struct Shard(Mutex<ShardState>);
 
 #[derive(Default)]
-struct Stock {
+struct ShardState {
     #[expect(clippy::vec_box, reason = "an instance leaves and returns on every call")]
     idle: Vec<Box<Instance>>,
-    /// Counted here, where it costs no further lock.
-    returns: u64,
+    /// The count is kept here, where it needs no further lock.
+    completed_calls: u64,
 }
 
-impl Pool {
-    /// Its own shelf first, then the others: an instance is made only when all are in use.
+impl InstancePool {
+    /// Tries this thread's shard first and then the others, so an instance is made only when all are in use.
     pub fn take(&self) -> Option<Box<Instance>> {
-        let own = own_shelf();
-        (0..SHELVES).find_map(|step| self.shelf(own + step).idle.pop())
+        let own = own_shard();
+        (0..SHARDS).find_map(|step| self.shard(own + step).idle.pop())
     }
 
     pub fn put(&self, instance: Box<Instance>) {
-        let mut shelf = self.shelf(own_shelf());
-        shelf.idle.push(instance);
-        shelf.returns += 1;
+        let mut shard = self.shard(own_shard());
+        shard.idle.push(instance);
+        shard.completed_calls += 1;
     }
 
-    /// How often an instance has come back whole.
-    pub fn returns(&self) -> u64 {
-        (0..SHELVES).map(|index| self.shelf(index).returns).sum()
+    /// Returns how often an instance has been put back, which it is after each call that did not trap.
+    pub fn completed_calls(&self) -> u64 {
+        (0..SHARDS).map(|index| self.shard(index).completed_calls).sum()
     }
 
     pub fn keep_one(&self) {
-        let mut idle: Vec<_> = (0..SHELVES).flat_map(|index| std::mem::take(&mut self.shelf(index).idle)).collect();
-        self.shelf(0).idle.extend(idle.pop());
+        let mut idle: Vec<_> = (0..SHARDS).flat_map(|index| std::mem::take(&mut self.shard(index).idle)).collect();
+        self.shard(0).idle.extend(idle.pop());
     }
 
-    fn shelf(&self, index: usize) -> MutexGuard<'_, Stock> {
-        self.0[index % SHELVES].0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn shard(&self, index: usize) -> MutexGuard<'_, ShardState> {
+        self.0[index % SHARDS].0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn own_shelf() -> usize {
+fn own_shard() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed));
     OWN.with(|own| *own)

@@ -1,19 +1,19 @@
-//! Bounds on the two texts of a request that wasmtime keeps at any length, outside a plugin's `memory`.
+//! Limits a request's method and authority, which wasmtime would keep at any length outside a plugin's `memory`.
 
 use wasmtime::component::{Linker, Resource};
 use wasmtime::{Result, StoreContextMut};
 use wasmtime_wasi_http::WasiHttpView;
 use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest, Method, OutgoingRequest};
 
-use super::state::State;
+use super::state::InstanceState;
 
 const INTERFACE: &str = "wasi:http/types@0.2.12";
 const MAX_BYTES: usize = 1024;
 
-type Store<'a> = StoreContextMut<'a, State>;
+type Store<'a> = StoreContextMut<'a, InstanceState>;
 type Request = Resource<OutgoingRequest>;
 
-pub fn bound(linker: &mut Linker<State>) -> Result<()> {
+pub fn bound(linker: &mut Linker<InstanceState>) -> Result<()> {
     let mut types = linker.allow_shadowing(true).instance(INTERFACE)?;
     types.func_wrap(
         "[method]outgoing-request.set-method",

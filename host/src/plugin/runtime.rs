@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
-use super::state::State;
+use super::state::InstanceState;
 use super::ticker::Ticker;
 use super::{bindings, request_head};
 use crate::telemetry::Telemetry;
@@ -17,25 +17,25 @@ use crate::telemetry::Telemetry;
 const COMPILER_NICENESS: i32 = 5;
 
 /// A component, compiled and linked.
-pub(super) type Compiled = Arc<InstancePre<State>>;
+pub(super) type Compiled = Arc<InstancePre<InstanceState>>;
 
 pub struct Runtime {
     pub telemetry: Arc<Telemetry>,
     pub(super) ticker: Ticker,
-    linker: Linker<State>,
-    /// By digest, while some plugin uses them: routes that share a component compile it once.
-    compiled: Mutex<HashMap<String, Weak<InstancePre<State>>>>,
+    linker: Linker<InstanceState>,
+    /// Components are kept by digest while a plugin uses them, so routes that share one compile it once.
+    compiled: Mutex<HashMap<String, Weak<InstancePre<InstanceState>>>>,
 }
 
 impl Runtime {
     pub fn new(telemetry: &Arc<Telemetry>) -> Result<Arc<Self>> {
         let cache = disk_cache().inspect_err(|error| {
-            let mend = "set NIXIE_CACHE to a folder that only this user can write";
-            tracing::warn!(cause = format!("{error:#}"), mend, "plugins are compiled anew at each start");
+            let fix = "set NIXIE_CACHE to a folder that only this user can write";
+            tracing::warn!(cause = format!("{error:#}"), mend = fix, "plugins are compiled anew at each start");
         });
         let engine = Engine::new(Config::new().epoch_interruption(true).cache(cache.ok()))?;
         let mut linker = Linker::new(&engine);
-        // Every interface links, because language runtimes import them all. `State` grants nearly nothing.
+        // Every interface links, because language runtimes import them all. `InstanceState` grants nearly nothing.
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         request_head::bound(&mut linker)?;
@@ -45,7 +45,7 @@ impl Runtime {
         Ok(Arc::new(Self { telemetry: telemetry.clone(), ticker, linker, compiled: Mutex::default() }))
     }
 
-    /// Blocks, for seconds if the component is large and new to this machine.
+    /// This blocks, for seconds if the component is large and new to this machine.
     pub(super) fn linked(&self, bytes: &[u8], digest: &str) -> Result<Compiled> {
         let in_use = || self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(compiled) = in_use().get(digest).and_then(Weak::upgrade) {
@@ -67,7 +67,7 @@ impl Runtime {
             !bytes.starts_with(b"\0asm\x01\0\0\0"),
             "this is a core Wasm module, not a component; build it with `nixie plugin build`, or for wasm32-wasip2"
         );
-        // Threads that end afterwards: idle ones would keep the compiler's memory, tens of megabytes.
+        // These threads end afterwards, since idle ones would keep tens of megabytes of the compiler's memory.
         let compilers = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into());
         let compilers = compilers.start_handler(|_| _ = rustix::process::nice(COMPILER_NICENESS)).build()?;
         compilers.install(|| Component::new(self.linker.engine(), bytes)).map_err(|error| {
@@ -75,8 +75,9 @@ impl Runtime {
         })
     }
 
-    pub(super) fn link(&self, component: &Component) -> Result<InstancePre<State>> {
-        let (shape, engine) = (component.component_type(), self.linker.engine());
+    pub(super) fn link(&self, component: &Component) -> Result<InstancePre<InstanceState>> {
+        let shape = component.component_type();
+        let engine = self.linker.engine();
         let names = shape.exports(engine).chain(shape.imports(engine)).map(|(name, _)| name);
         // It would otherwise be passed over in silence, if it is an optional one.
         if let Some(name) = names.filter(|name| name.starts_with("nixie:plugin/")).find(|name| !name.contains("@1.")) {
@@ -88,12 +89,12 @@ impl Runtime {
     }
 }
 
-/// Compiled code on disk, by a hash of the component and the compiler. wasmtime keeps it within 512 MiB.
+/// Compiled code is cached on disk by a hash of the component and the compiler. wasmtime keeps it within 512 MiB.
 fn disk_cache() -> Result<Cache> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let usual =
         || Some(variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("nixie"));
-    // A folder of its own, since wasmtime deletes what it does not know there.
+    // The cache has a folder of its own, since wasmtime deletes what it does not know there.
     let folder = variable("NIXIE_CACHE").or_else(usual).context("there is no home folder")?.join("compiled");
     // What it holds is run as native code, so nobody else may write there.
     DirBuilder::new().recursive(true).mode(0o700).create(&folder).with_context(|| folder.display().to_string())?;

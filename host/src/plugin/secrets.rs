@@ -1,13 +1,13 @@
-//! A plugin's word on its settings, without what may be secret in them.
+//! Hides secrets in what a plugin says about its settings.
 
 use serde_json::Value;
 
-/// A shorter one would be found in most words.
+/// A shorter value would match inside ordinary words.
 const MIN_SECRET_BYTES: usize = 4;
 
 /// Drops each text setting that it quotes, as a parser does with one of the wrong type, and whatever came into the
 /// settings from an environment variable.
-pub fn hidden(message: String, settings: &Value, variables: impl Iterator<Item = String>) -> String {
+pub fn redact(message: String, settings: &Value, variables: impl Iterator<Item = String>) -> String {
     let mut texts = Vec::new();
     collect(settings, &mut texts);
     let is_secret = |value: &String| value.len() >= MIN_SECRET_BYTES && texts.iter().any(|text| text.contains(value));

@@ -18,31 +18,31 @@ use crate::record::{ClassifiedFailure, Failure, Output, Record};
 use crate::telemetry::Throttle;
 
 const MAX_QUEUED_BYTES: usize = 4 << 20;
-const CASE_OVERHEAD_BYTES: usize = 1024;
-/// It looks for work, since waking it would cost the route more than a quick call does.
-const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const SAMPLE_OVERHEAD_BYTES: usize = 1024;
+/// The thread polls for work, since waking it would cost the route more than a quick call does.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const PROCESSED: &str = "processed";
 
 pub struct Shadow {
     route: String,
     candidate: Arc<Plugin>,
-    /// With no processor, it only judges the live one's failures.
+    /// A shadow with no processor only classifies the live processor's failures.
     plugins: Plugins,
-    queue: Mutex<Queue>,
+    queue: Mutex<SampleQueue>,
     missed: AtomicU64,
     comparison: Mutex<Comparison>,
-    /// A copy that the shadow's thread never locks.
-    last_told: Mutex<Comparison>,
+    /// A copy of the comparison, which the shadow's thread never locks.
+    last_reported: Mutex<Comparison>,
     throttle: Throttle,
 }
 
 #[derive(Default)]
-struct Queue {
-    cases: Vec<Case>,
+struct SampleQueue {
+    samples: Vec<ShadowSample>,
     bytes: usize,
 }
 
-struct Case {
+struct ShadowSample {
     record: Arc<Record>,
     attempt: u32,
     /// A hash of the outputs, or the failure with its ruling.
@@ -64,10 +64,11 @@ impl Shadow {
             queue: Mutex::default(),
             missed: AtomicU64::new(0),
             comparison: Mutex::default(),
-            last_told: Mutex::default(),
+            last_reported: Mutex::default(),
             throttle: Throttle::default(),
         });
-        let (weak, runtime) = (Arc::downgrade(&shadow), Handle::current());
+        let weak = Arc::downgrade(&shadow);
+        let runtime = Handle::current();
         let thread = std::thread::Builder::new().name("shadow".into());
         thread.spawn(move || work(&weak, &runtime)).context("cannot start a thread")?;
         Ok(shadow)
@@ -77,7 +78,7 @@ impl Shadow {
         &self.candidate
     }
 
-    /// Never waits, also not for the lock: its holder may have no core.
+    /// Queues an attempt for comparison. It never waits for the lock, whose holder may have no core.
     pub fn offer(&self, record: &Arc<Record>, attempt: u32, result: &Result<Vec<Output>, Box<ClassifiedFailure>>) {
         if result.is_ok() && self.plugins.processor.live().is_none() {
             return;
@@ -90,24 +91,24 @@ impl Shadow {
             Ok(outputs) => Ok(hash(outputs)),
             Err(classified) => Err(Box::new((classified.failure.clone(), classified.ruling()))),
         };
-        queue.bytes += record.content.size() + CASE_OVERHEAD_BYTES;
-        queue.cases.push(Case { record: record.clone(), attempt, live });
+        queue.bytes += record.content.size() + SAMPLE_OVERHEAD_BYTES;
+        queue.samples.push(ShadowSample { record: record.clone(), attempt, live });
     }
 
     pub fn comparison(&self) -> Comparison {
-        let mut told = self.last_told.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reported = self.last_reported.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(so_far) = self.comparison.try_lock() {
-            told.clone_from(&so_far);
+            reported.clone_from(&so_far);
         }
-        Comparison { missed: self.missed.load(Relaxed), ..told.clone() }
+        Comparison { missed: self.missed.load(Relaxed), ..reported.clone() }
     }
 
-    async fn compare(&self, Case { record, attempt, live }: Case) {
-        // Its own copy, so that nothing of it gets into the record's trace.
+    async fn compare(&self, ShadowSample { record, attempt, live }: ShadowSample) {
+        // The shadow gets its own copy, so that it adds nothing to the record's trace.
         let record = Arc::new(record.untraced());
         let own = match &live {
             Err(live) if self.plugins.processor.live().is_none() => {
-                Err(self.plugins.judge(&record, attempt, live.0.clone()).await)
+                Err(self.plugins.classify_failure(&record, attempt, live.0.clone()).await)
             }
             _ => self.plugins.attempt(&record, attempt, Instant::now()).await.result,
         };
@@ -120,14 +121,15 @@ impl Shadow {
         if live != candidate
             && let Some(admitted) = self.throttle.admit()
         {
-            let (route, suppressed) = (&self.route, admitted.suppressed);
+            let route = &self.route;
+            let suppressed = admitted.suppressed;
             tracing::info!(route, record = %record.origin, live, candidate, suppressed, "the shadow disagrees");
         }
         self.comparison.lock().unwrap_or_else(PoisonError::into_inner).count(live, candidate, &record.origin);
     }
 }
 
-/// Until the shadow is dropped.
+/// Compares the queued attempts until the shadow is dropped.
 fn work(shadow: &Weak<Shadow>, runtime: &Handle) {
     // On Linux this is for the calling thread alone.
     if let Err(error) = rustix::process::nice(19) {
@@ -135,14 +137,14 @@ fn work(shadow: &Weak<Shadow>, runtime: &Handle) {
     }
     let take = |shadow: Arc<Shadow>| std::mem::take(&mut *shadow.queue.lock().unwrap_or_else(PoisonError::into_inner));
     while let Some(queue) = shadow.upgrade().map(take) {
-        for (case, shadow) in queue.cases.into_iter().map_while(|case| Some((case, shadow.upgrade()?))) {
-            runtime.block_on(shadow.compare(case));
+        for (sample, shadow) in queue.samples.into_iter().map_while(|sample| Some((sample, shadow.upgrade()?))) {
+            runtime.block_on(shadow.compare(sample));
         }
-        std::thread::sleep(LOOK_INTERVAL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
-/// Without headers, since each version's carry a trace context of their own.
+/// The hash leaves out headers, since each version's carry a trace context of their own.
 fn hash(outputs: &[Output]) -> u64 {
     let mut hasher = DefaultHasher::new();
     for Output { topic, content, .. } in outputs {

@@ -8,61 +8,61 @@ use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
-use super::deadline::Stopwatch;
-use super::http::{Denials, Outbound};
-use super::limits::Budget;
+use super::cpu_permits::CpuPermits;
+use super::deadline::CallTimer;
+use super::http::{DeniedHttp, HttpClient};
+use super::limits::MemoryBudget;
 use super::log::{LogStream, PluginLog};
 use super::ticker::Ticker;
-use super::turnstile::Turnstile;
 use crate::config::Route;
 use crate::record::{Output, Record};
 use crate::telemetry::Telemetry;
 
-/// With the next, it bounds what the host keeps for an instance besides its `memory`.
+/// This and [`HTTP_BUFFER_BYTES`] bound what the host keeps for an instance besides its `memory`.
 const MAX_HANDLES: usize = 512;
-/// Of a list of headers, and of what a body buffers.
+/// The size limit of a list of headers, and of a body's buffer.
 pub const HTTP_BUFFER_BYTES: usize = 64 * 1024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 pub struct Grants {
     pub timeout: Duration,
     pub memory: usize,
-    /// For its outputs.
+    /// The route names the outputs that the plugin may write to.
     pub route: Arc<Route>,
-    pub http: Option<Outbound>,
-    pub denials: Denials,
+    pub http: Option<HttpClient>,
+    pub denied_http: DeniedHttp,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
     pub ticker: Ticker,
-    pub turnstile: Turnstile,
+    pub cpu_permits: CpuPermits,
 }
 
-pub struct State {
+pub struct InstanceState {
     wasi: WasiCtx,
     http: WasiHttpCtx,
     table: ResourceTable,
-    pub budget: Budget,
+    pub budget: MemoryBudget,
     stdout: LogStream,
     pub stderr: LogStream,
-    pub call: Call,
+    pub call: CallState,
 }
 
 /// The call in progress.
-pub struct Call {
+pub struct CallState {
     pub grants: Arc<Grants>,
     pub deadline: Instant,
-    pub stopwatch: Stopwatch,
-    /// None in `configure`.
+    pub call_timer: CallTimer,
+    /// There is no record during `configure`.
     pub record: Option<Arc<Record>>,
     pub attempt: u32,
-    /// The log streams have been told the record's trace.
-    pub has_told_logs: bool,
-    /// None where outputs are ignored.
+    /// Whether the log streams have the record's trace id yet.
+    pub logs_have_trace_id: bool,
+    /// This is `None` in a call whose outputs are ignored.
     pub outputs: Option<Vec<Output>>,
     pub undeclared_output: Option<String>,
 }
 
-impl State {
+impl InstanceState {
     pub fn new(grants: Arc<Grants>, deadline: Instant) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| LogStream::new(grants.log.clone()));
         // The builder's defaults give no files, environment or network.
@@ -81,16 +81,16 @@ impl State {
             wasi,
             http,
             table,
-            budget: Budget::new(grants.memory),
+            budget: MemoryBudget::new(grants.memory),
             stdout,
             stderr,
-            call: Call {
-                stopwatch: Stopwatch::new(grants.ticker.clone()),
+            call: CallState {
+                call_timer: CallTimer::new(grants.ticker.clone()),
                 grants,
                 deadline,
                 record: None,
                 attempt: 0,
-                has_told_logs: false,
+                logs_have_trace_id: false,
                 outputs: None,
                 undeclared_output: None,
             },
@@ -98,18 +98,19 @@ impl State {
     }
 }
 
-impl WasiView for State {
+impl WasiView for InstanceState {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         // Every WASI function passes here first, so a call that uses none pays nothing for this.
-        if !std::mem::replace(&mut self.call.has_told_logs, true) {
+        if !std::mem::replace(&mut self.call.logs_have_trace_id, true) {
             let trace_id = self.call.record.as_ref().map(|record| self.call.grants.telemetry.tracer.trace_id(record));
-            [&self.stdout, &self.stderr].into_iter().for_each(|stream| stream.set_trace_id(trace_id));
+            self.stdout.set_trace_id(trace_id);
+            self.stderr.set_trace_id(trace_id);
         }
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
     }
 }
 
-impl WasiHttpView for State {
+impl WasiHttpView for InstanceState {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
         WasiHttpCtxView { ctx: &mut self.http, table: &mut self.table, hooks: &mut self.call }
     }

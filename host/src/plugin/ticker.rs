@@ -11,12 +11,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use wasmtime::{Engine, EngineWeak};
 
-/// How long a plugin computes before it lets other work run.
+/// A plugin computes for this long before it lets other work run.
 const TICK: Duration = Duration::from_millis(5);
-/// By then each call that computes has been interrupted, and has asked for more ticks.
-const TICKS_BEFORE_REST: u32 = 4;
-/// It never stops, so that a missed wake-up could only delay an interruption.
-const RESTING_TICK: Duration = Duration::from_millis(250);
+/// After this many ticks, each call that computes has been interrupted and has asked for more.
+const TICKS_BEFORE_IDLE: u32 = 4;
+/// An idle ticker still ticks, so a missed wake-up can only delay an interruption.
+const IDLE_TICK: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Ticker {
@@ -25,17 +25,18 @@ pub struct Ticker {
 }
 
 impl Ticker {
-    /// It lasts as long as the engine.
+    /// The thread lasts as long as the engine.
     pub fn start(engine: &Engine) -> Result<Self> {
-        let (engine, is_needed) = (engine.weak(), Arc::<AtomicBool>::default());
+        let engine = engine.weak();
+        let is_needed = Arc::<AtomicBool>::default();
         let shared = is_needed.clone();
         let running = std::thread::Builder::new().name("epoch".into()).spawn(move || tick(&engine, &shared));
         Ok(Self { is_needed, thread: running.context("cannot start a thread")?.thread().clone() })
     }
 
-    /// Before a plugin runs or resumes.
+    /// Call this before a plugin runs or resumes.
     #[inline]
-    pub fn wind_up(&self) {
+    pub fn request_ticks(&self) {
         if !self.is_needed.load(Relaxed) {
             self.is_needed.store(true, Relaxed);
             self.thread.unpark();
@@ -45,9 +46,9 @@ impl Ticker {
 
 fn tick(engine: &EngineWeak, is_needed: &AtomicBool) {
     while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-        std::thread::park_timeout(RESTING_TICK);
+        std::thread::park_timeout(IDLE_TICK);
         while is_needed.swap(false, Relaxed) {
-            for _ in 0..TICKS_BEFORE_REST {
+            for _ in 0..TICKS_BEFORE_IDLE {
                 std::thread::sleep(TICK);
                 engine.upgrade().inspect(Engine::increment_epoch);
             }

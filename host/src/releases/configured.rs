@@ -11,39 +11,39 @@ use crate::plugin::{Component, Plugin, Runtime};
 use crate::record::Role;
 
 /// The configured plugins of every route, by the route's name. A reload replaces them.
-pub struct ConfiguredRoutes(BTreeMap<String, watch::Sender<Arc<Configured>>>);
+pub struct ConfiguredRoutes(BTreeMap<String, watch::Sender<Arc<ConfiguredPlugins>>>);
 
 impl ConfiguredRoutes {
     pub async fn load(runtime: &Arc<Runtime>, config: &Config) -> Result<Self> {
         let mut routes = BTreeMap::new();
         for (name, route) in &config.routes {
-            routes.insert(name.clone(), watch::Sender::new(Configured::load(runtime, route).await?));
+            routes.insert(name.clone(), watch::Sender::new(ConfiguredPlugins::load(runtime, route).await?));
         }
         Ok(Self(routes))
     }
 
-    pub fn subscribe(&self, route: &str) -> watch::Receiver<Arc<Configured>> {
+    pub fn subscribe(&self, route: &str) -> watch::Receiver<Arc<ConfiguredPlugins>> {
         self.0[route].subscribe()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &watch::Sender<Arc<Configured>>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &watch::Sender<Arc<ConfiguredPlugins>>)> {
         self.0.iter()
     }
 }
 
 /// The running plugins that one route's config names.
-pub struct Configured {
+pub struct ConfiguredPlugins {
     pub route: Arc<Route>,
-    /// One for each of the route's tables, in their order.
+    /// There is one plugin for each of the route's tables, in their order.
     plugins: Vec<Arc<Plugin>>,
 }
 
-impl Configured {
+impl ConfiguredPlugins {
     pub async fn load(runtime: &Arc<Runtime>, route: &Route) -> Result<Arc<Self>> {
         Self::load_unless(runtime, route, |_, _| None).await
     }
 
-    /// `None` if nothing has changed. A plugin is kept if its table is the same and its file is not stale.
+    /// Returns `None` if nothing has changed. A plugin is kept if its table is the same and its file is not stale.
     pub async fn reload(
         &self,
         runtime: &Arc<Runtime>,
@@ -67,7 +67,8 @@ impl Configured {
         route: &Route,
         kept: impl Fn(Role, &PluginConfig) -> Option<Arc<Plugin>>,
     ) -> Result<Arc<Self>> {
-        let (route, mut plugins) = (Arc::new(route.clone()), Vec::new());
+        let route = Arc::new(route.clone());
+        let mut plugins = Vec::new();
         for (role, table) in route.plugins() {
             let name = role.name();
             let load = async {

@@ -1,12 +1,12 @@
-//! Which plugins serve a route, and replacing them while it runs.
+//! Decides which plugins serve a route, and replaces them while it runs.
 //!
-//! `reload` turns changed files into a new [`Configured`], and the control topic names releases. The
+//! `reload` turns changed files into a new [`ConfiguredPlugins`], and the control topic names releases. The
 //! [`ReleaseManager`] makes a [`Version`] of the two.
 
 mod configured;
-mod keeper;
+mod manager;
 mod reload;
-mod seating;
+mod selection;
 mod started;
 
 use std::collections::BTreeMap;
@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use opentelemetry::KeyValue;
 
-pub use configured::{Configured, ConfiguredRoutes};
-pub use keeper::ReleaseManager;
+pub use configured::{ConfiguredPlugins, ConfiguredRoutes};
+pub use manager::ReleaseManager;
 pub use reload::Reloader;
-pub use started::{Started, Terms};
+pub use started::{PluginOverrides, StartedComponent};
 
 use crate::config::Route;
 use crate::control::ActiveReleases;
@@ -27,8 +27,8 @@ use crate::telemetry::route_labels;
 pub struct Version {
     pub plugins: Arc<Plugins>,
     pub fingerprint: String,
-    pub lineup: ActiveReleases,
-    /// Why a release does not run here, by its id.
+    pub releases: ActiveReleases,
+    /// The reason why each refused release does not run here, by its id.
     pub refusals: BTreeMap<String, String>,
 }
 

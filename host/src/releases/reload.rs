@@ -1,4 +1,4 @@
-//! Takes changes to the config and to the plugins' files while the routes run.
+//! Applies changes to the config and to the plugins' files while the routes run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -13,12 +13,12 @@ use super::{ConfiguredRoutes, REFUSED};
 use crate::config::{Config, PluginConfig};
 use crate::plugin::Runtime;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The inode, the length and the time of the last change, which a copy that keeps times still moves.
-/// Asking for them works on any file system, and through renames and symlinks.
-type Stamp = Option<(u64, u64, i64, i64)>;
-type Stamps = BTreeMap<PathBuf, Stamp>;
+/// A file's inode, length and ctime, which changes even when a copy preserves the modification time.
+/// Polling them works on any file system, and through renames and symlinks.
+type FileVersion = Option<(u64, u64, i64, i64)>;
+type FileVersions = BTreeMap<PathBuf, FileVersion>;
 
 pub struct Reloader {
     runtime: Arc<Runtime>,
@@ -27,15 +27,15 @@ pub struct Reloader {
     /// A changed config whose plugins do not load. It is tried again when one of their files changes.
     pending: Option<Arc<Config>>,
     routes: ConfiguredRoutes,
-    /// Each file as it was before it was last read.
-    read: Stamps,
+    /// The metadata of each file from just before it was last read.
+    read: FileVersions,
     /// Changed files that are not in use yet, maybe because one beside them was refused.
     stale: BTreeSet<PathBuf>,
 }
 
 impl Reloader {
     pub async fn load(runtime: &Arc<Runtime>, path: &Path, config: &Arc<Config>) -> Result<Self> {
-        let read = stamps(path, [config]);
+        let read = file_versions(path, [config]);
         let routes = ConfiguredRoutes::load(runtime, config).await?;
         Ok(Self {
             runtime: runtime.clone(),
@@ -55,34 +55,36 @@ impl Reloader {
     pub async fn run(mut self, mut hangups: Signal) {
         let mut previous = self.read.clone();
         loop {
-            let is_ordered = tokio::time::timeout(LOOK_INTERVAL, hangups.recv()).await.is_ok();
-            let seen = self.stamps();
-            // Files that are still being written are left until they rest.
-            if is_ordered || (seen != self.read && seen == previous) {
-                let is_stale = |path: &&PathBuf| is_ordered || self.read.get(*path) != seen.get(*path);
+            let is_sighup = tokio::time::timeout(POLL_INTERVAL, hangups.recv()).await.is_ok();
+            let seen = self.file_versions();
+            // A file that is still being written is left until two polls find it the same.
+            if is_sighup || (seen != self.read && seen == previous) {
+                let is_stale = |path: &&PathBuf| is_sighup || self.read.get(*path) != seen.get(*path);
                 self.stale.extend(Vec::from_iter(seen.keys().filter(is_stale).cloned()));
                 self.read.clone_from(&seen);
-                self.reload(is_ordered).await;
+                self.reload(is_sighup).await;
             }
             previous = seen;
         }
     }
 
-    async fn reload(&mut self, is_ordered: bool) {
+    async fn reload(&mut self, is_sighup: bool) {
         if self.stale.remove(&self.path) {
             self.pending = self.changed_config().inspect_err(|error| self.refuse_config(error)).ok().flatten();
-            let (named, earlier) = (self.stamps(), std::mem::take(&mut self.read));
+            let named = self.file_versions();
+            let earlier = std::mem::take(&mut self.read);
             self.read =
                 named.into_iter().map(|(path, now)| (path.clone(), *earlier.get(&path).unwrap_or(&now))).collect();
         }
         let stale = std::mem::take(&mut self.stale);
-        let is_stale = |table: &PluginConfig| is_ordered || stale.contains(Path::new(&table.plugin));
+        let is_stale = |table: &PluginConfig| is_sighup || stale.contains(Path::new(&table.plugin));
         if let Some(pending) = self.pending.clone() {
             match self.reload_all(&pending, is_stale).await {
                 Ok(()) => {
                     tracing::info!("config reloaded");
-                    (self.running, self.pending) = (pending, None);
-                    let named = self.stamps();
+                    self.running = pending;
+                    self.pending = None;
+                    let named = self.file_versions();
                     return self.read.retain(|path, _| named.contains_key(path));
                 }
                 Err(error) => self.refuse_config(&error),
@@ -91,7 +93,8 @@ impl Reloader {
         for (name, current) in self.routes.iter() {
             let old = current.borrow().clone();
             match old.reload(&self.runtime, &old.route, is_stale).await {
-                Ok(new) => new.into_iter().for_each(|new| drop(current.send_replace(new))),
+                Ok(Some(new)) => drop(current.send_replace(new)),
+                Ok(None) => {}
                 Err(error) => {
                     tracing::warn!(route = name, cause = format!("{error:#}"), "new plugin refused; the old one stays");
                     super::count(&self.runtime, &old.route, 1, REFUSED);
@@ -100,12 +103,12 @@ impl Reloader {
                 }
             }
         }
-        if is_ordered {
+        if is_sighup {
             tracing::info!("SIGHUP is handled");
         }
     }
 
-    /// `None` if it says the same as the running one.
+    /// Returns `None` if the file configures the same plugins as the running config.
     fn changed_config(&self) -> Result<Option<Arc<Config>>> {
         let new = Config::load(&self.path)?;
         let keys = self.running.changes_that_need_a_restart(&new);
@@ -114,14 +117,16 @@ impl Reloader {
         Ok(self.running.routes.iter().any(differs).then(|| Arc::new(new)))
     }
 
-    /// Every route or none.
+    /// Reloads every route, or none if one fails.
     async fn reload_all(&self, config: &Config, is_stale: impl Fn(&PluginConfig) -> bool) -> Result<()> {
         let mut changes = Vec::new();
         for (name, current) in self.routes.iter() {
             let old = current.borrow().clone();
             changes.extend(old.reload(&self.runtime, &config.routes[name], &is_stale).await?.map(|new| (current, new)));
         }
-        changes.into_iter().for_each(|(current, new)| drop(current.send_replace(new)));
+        for (current, new) in changes {
+            current.send_replace(new);
+        }
         Ok(())
     }
 
@@ -130,16 +135,16 @@ impl Reloader {
         self.running.routes.values().for_each(|route| super::count(&self.runtime, route, 1, REFUSED));
     }
 
-    fn stamps(&self) -> Stamps {
-        stamps(&self.path, [&self.running].into_iter().chain(&self.pending))
+    fn file_versions(&self) -> FileVersions {
+        file_versions(&self.path, [&self.running].into_iter().chain(&self.pending))
     }
 }
 
 /// Reads the metadata of the config file, and of every plugin file that the configs name.
-fn stamps<'a>(config_file: &Path, configs: impl IntoIterator<Item = &'a Arc<Config>>) -> Stamps {
+fn file_versions<'a>(config_file: &Path, configs: impl IntoIterator<Item = &'a Arc<Config>>) -> FileVersions {
     let routes = configs.into_iter().flat_map(|config| config.routes.values());
     let tables = routes.flat_map(|route| route.plugins()).filter(|(_, table)| table.builtin().is_none());
-    let stamp = |path: &Path| path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+    let file_version = |path: &Path| path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
     let paths = tables.map(|(_, table)| Path::new(&table.plugin)).chain([config_file]);
-    paths.map(|path| (path.into(), stamp(path))).collect()
+    paths.map(|path| (path.into(), file_version(path))).collect()
 }

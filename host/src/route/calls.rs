@@ -126,7 +126,7 @@ impl Calls {
 
 fn call(plugins: Arc<Plugins>, job: Job, began: Instant) -> Call {
     Box::pin(async move {
-        let Attempt { rank, result } = plugins.attempt(&job.record, job.attempt, began.into()).await;
+        let Attempt { version_index: rank, result } = plugins.attempt(&job.record, job.attempt, began.into()).await;
         Finished { job, began, took: began.elapsed(), plugins, rank, result }
     })
 }

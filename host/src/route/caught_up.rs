@@ -14,7 +14,7 @@ use crate::setup::ClusterSnapshot;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}; {}", .0, OutOfRange::Hold.mend())]
+#[error("{}; {}", .0, OutOfRange::Hold.fix())]
 struct Held(OffsetGap);
 
 /// The future ends when every record that the sources hold now is settled, and no retry is waiting.

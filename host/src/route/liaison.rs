@@ -114,7 +114,7 @@ impl Liaison {
             plugins: in_use
                 .map(|(role, stage, it)| InUse { role, stage: stage.into(), plugin: it.label.to_string() })
                 .collect(),
-            releases: version.lineup.clone(),
+            releases: version.releases.clone(),
             refusals: version.refusals.clone(),
             shadow: version.plugins.shadow.as_ref().map(|shadow| shadow.comparison()),
             holds: status.holds.iter().map(|hold| hold.name().into()).collect(),

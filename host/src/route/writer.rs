@@ -54,9 +54,9 @@ impl Writer {
     ) -> Self {
         let settings = cluster.settings();
         let written = survey
-            .needs(route)
+            .required_topics(route)
             .into_iter()
-            .filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::ControlTopic));
+            .filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::Control));
         let smallest_limit = written.filter_map(|need| Some(survey.config(&need.topic)?.max_message_bytes)).min();
         let is_compacted = |topic: &&Arc<str>| survey.config(topic).is_some_and(|config| config.is_compacted);
         Self {
@@ -89,7 +89,7 @@ impl Writer {
                 (Ok(landed), _) => (Written::Acknowledged, landed),
                 (Err(Miss::Other(written)), _) => (written, None),
                 (Err(Miss::Refused(refusal)), Write::Outputs(outputs)) => {
-                    let judged = Box::pin(plugins.judge_refusal(&job.record, job.attempt, outputs, refusal));
+                    let judged = Box::pin(plugins.classify_refused_output(&job.record, job.attempt, outputs, refusal));
                     (Written::OutputRefused(judged.await), None)
                 }
                 (Err(Miss::Refused(refusal)), _) => (Written::Failed(refusal), None),

@@ -1,4 +1,4 @@
-//! What is amiss, each with its mend.
+//! Finds problems in a config, its topics and its groups. Each comes with its fix.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{ClusterSnapshot, Need, Purpose};
+use super::{ClusterSnapshot, Purpose, RequiredTopic};
 use crate::config::{Config, Route, Start};
 use crate::control::LACKS;
 use crate::delivery::Ordering;
@@ -25,10 +25,11 @@ pub enum Severity {
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
-    /// Stable, for scripts.
+    /// The code is stable, so scripts can match on it.
     pub code: &'static str,
     pub route: Option<String>,
     pub problem: String,
+    /// The fix for the problem. The field is published under this name.
     pub mend: String,
 }
 
@@ -38,9 +39,9 @@ impl Finding {
         code: &'static str,
         route: &Route,
         problem: impl Into<String>,
-        mend: impl Into<String>,
+        fix: impl Into<String>,
     ) -> Self {
-        Self { severity, code, route: Some(route.name.clone()), problem: problem.into(), mend: mend.into() }
+        Self { severity, code, route: Some(route.name.clone()), problem: problem.into(), mend: fix.into() }
     }
 }
 
@@ -66,13 +67,13 @@ pub fn of_config(config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     for route in config.routes.values() {
         if route.owner.is_none() {
-            let mend = r#"add owner = "TEAM""#;
+            let fix = r#"add owner = "TEAM""#;
             findings.push(Finding::new(
                 Warning,
                 "no-owner",
                 route,
-                "it has no owner, so its letters will not say whom to tell",
-                mend,
+                "it has no owner, so its dead letters will not say whom to tell",
+                fix,
             ));
         }
         let policy = route.policy();
@@ -95,36 +96,37 @@ pub fn of_config(config: &Config) -> Vec<Finding> {
 }
 
 /// With `will_create`, a missing topic of nixie's own is no fault.
-pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot, will_create: bool) -> Vec<Finding> {
+pub fn of_cluster(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot, will_create: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     for route in config.routes.values() {
-        for need in survey.needs(route) {
-            let (topic, purpose) = (&need.topic, need.purpose.name());
-            let mut add = |severity, code, problem: &str, mend: &str| {
+        for required in snapshot.required_topics(route) {
+            let topic = &required.topic;
+            let purpose = required.purpose.name();
+            let mut add = |severity, code, problem: &str, fix: &str| {
                 let finding =
-                    Finding::new(severity, code, route, format!("the {purpose} topic `{topic}` {problem}"), mend);
+                    Finding::new(severity, code, route, format!("the {purpose} topic `{topic}` {problem}"), fix);
                 if !findings.contains(&finding) {
                     findings.push(finding);
                 }
             };
             const GRANT: &str = "grant the ACLs that `nixie topics` lists";
             const DESCRIBE: &str = "grant DescribeConfigs on it";
-            match survey.found(topic) {
-                TopicLookup::Forbidden if need.purpose == Purpose::ControlTopic => {
+            match snapshot.lookup(topic) {
+                TopicLookup::Forbidden if required.purpose == Purpose::Control => {
                     add(Warning, "no-control-topic", &format!("may not be used, so it lacks {LACKS}"), GRANT)
                 }
-                TopicLookup::Nothing if need.purpose == Purpose::ControlTopic && !will_create => add(
+                TopicLookup::Nothing if required.purpose == Purpose::Control && !will_create => add(
                     Warning,
                     "no-control-topic",
                     &format!("does not exist, so it lacks {LACKS}"),
                     "have it made as `nixie topics` says",
                 ),
                 TopicLookup::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),
-                TopicLookup::Nothing if !need.purpose.is_own() => {
+                TopicLookup::Nothing if !required.purpose.is_own() => {
                     add(Error, "topic-missing", "does not exist", "create it, or correct its name")
                 }
-                // Its source is missing, and that is the fault to mend.
-                TopicLookup::Nothing if need.spec.is_none() => {}
+                // Its source is missing, and that is the fault to fix.
+                TopicLookup::Nothing if required.spec.is_none() => {}
                 TopicLookup::Nothing if will_create => {
                     add(Note, "topic-to-create", "does not exist yet", "`nixie run` will create it")
                 }
@@ -134,18 +136,22 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot, 
                     "does not exist",
                     "have it made as `nixie topics` says, or set kafka.create_topics = true",
                 ),
-                TopicLookup::Topic(_) => match survey.config(topic) {
-                    Some(actual) => {
-                        judge_topic(route, &need, actual, need.source.and_then(|source| survey.config(source)), add)
-                    }
+                TopicLookup::Topic(_) => match snapshot.config(topic) {
+                    Some(actual) => check_topic_config(
+                        route,
+                        &required,
+                        actual,
+                        required.source.and_then(|source| snapshot.config(source)),
+                        add,
+                    ),
                     None if cluster.is_embedded() => {}
-                    None if !survey.is_config_denied(topic) => add(
+                    None if !snapshot.is_config_denied(topic) => add(
                         Warning,
                         "config-unknown",
                         "does not tell its config, so its limits are not checked",
                         "see that it is as `nixie topics` says",
                     ),
-                    None if keeps_records(route, &need) => add(
+                    None if keeps_records(route, &required) => add(
                         Error,
                         "topic-forbidden",
                         "does not tell its config, so it may be compacted and erase records",
@@ -164,27 +170,27 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot, 
     findings
 }
 
-/// It has the only copy of what is written to it, once the commit has moved on.
-fn keeps_records(route: &Route, need: &Need) -> bool {
-    (need.purpose.is_own() && need.purpose != Purpose::ControlTopic)
-        || route.compensation_topics().any(|it| it == need.topic)
+/// Whether the topic has the only copy of what is written to it, once the commit has moved on.
+fn keeps_records(route: &Route, required: &RequiredTopic) -> bool {
+    (required.purpose.is_own() && required.purpose != Purpose::Control)
+        || route.compensation_topics().any(|it| it == required.topic)
 }
 
-fn judge_topic(
+fn check_topic_config(
     route: &Route,
-    need: &Need,
+    required: &RequiredTopic,
     actual: TopicConfig,
     source: Option<TopicConfig>,
     mut add: impl FnMut(Severity, &'static str, &str, &str),
 ) {
-    if need.purpose == Purpose::ControlTopic {
+    if required.purpose == Purpose::Control {
         if actual.expires {
             let problem = "is not just compacted, so retention would undo releases and pauses";
             add(Warning, "control-expires", problem, "set its cleanup.policy to compact");
         }
         return;
     }
-    if actual.is_compacted && keeps_records(route, need) {
+    if actual.is_compacted && keeps_records(route, required) {
         add(
             Error,
             "topic-compacted",
@@ -192,14 +198,14 @@ fn judge_topic(
             "set its cleanup.policy to delete",
         );
     }
-    let Some(spec) = need.spec.filter(|_| need.purpose != Purpose::Audit) else { return };
-    if need.purpose != Purpose::Overflow && actual.max_message_bytes < spec.max_message_bytes {
-        let fate = if need.purpose == Purpose::Retry { "wait in place" } else { "go to the overflow topic" };
+    let Some(spec) = required.spec.filter(|_| required.purpose != Purpose::Audit) else { return };
+    if required.purpose != Purpose::Overflow && actual.max_message_bytes < spec.max_message_bytes {
+        let fate = if required.purpose == Purpose::Retry { "wait in place" } else { "go to the overflow topic" };
         let problem =
             format!("takes only {} bytes, so the source's largest records would {fate}", actual.max_message_bytes);
         add(Warning, "size-limit", &problem, &format!("raise its max.message.bytes to {}", spec.max_message_bytes));
     }
-    let (least, than) = match need.purpose {
+    let (least, than) = match required.purpose {
         Purpose::Retry => (2 * route.delays().into_iter().max().unwrap_or(0), "twice the longest delay"),
         _ if source.is_some_and(|source| source.retention > actual.retention) => {
             (spec.retention.unwrap_or_default(), "its source does")
@@ -207,7 +213,7 @@ fn judge_topic(
         _ => (route.dead_letter.retention.millis(), "`dead_letter.retention`"),
     };
     if actual.retention < least {
-        let problem = format!("keeps records for {}, which is less than {than}", span(actual.retention));
+        let problem = format!("keeps records for {}, which is less than {than}", duration(actual.retention));
         add(Warning, "retention", &problem, &format!("set its retention.ms to {}", spec.config()["retention.ms"]));
     }
     if actual.has_size_retention {
@@ -220,7 +226,7 @@ fn judge_topic(
     }
 }
 
-pub fn of_groups(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot) -> Result<Vec<Finding>> {
+pub fn of_groups(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for route in config.routes.values() {
         let group = route.group();
@@ -239,17 +245,17 @@ pub fn of_groups(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot) -
             ));
         }
         let commits = cluster.commits(group)?;
-        for need in survey.needs(route).iter().filter(|need| {
-            matches!(need.purpose, Purpose::Source | Purpose::Retry) && survey.facts(&need.topic).is_some()
+        for required in snapshot.required_topics(route).iter().filter(|required| {
+            matches!(required.purpose, Purpose::Source | Purpose::Retry) && snapshot.facts(&required.topic).is_some()
         }) {
-            let logs = cluster.logs(&need.topic)?;
-            let offsets = commits.of(&need.topic, logs.len())?;
-            if need.purpose == Purpose::Source && offsets.iter().all(Option::is_none) {
+            let logs = cluster.logs(&required.topic)?;
+            let offsets = commits.of(&required.topic, logs.len())?;
+            if required.purpose == Purpose::Source && offsets.iter().all(Option::is_none) {
                 let backlog: i64 = logs.iter().map(|log| log.end - log.start).sum();
                 let fate = if route.start == Start::Earliest { "process" } else { "pass over" };
                 let problem = format!(
                     "the group `{group}` has no offsets on `{}`, so it will {fate} the {backlog} records there",
-                    need.topic
+                    required.topic
                 );
                 findings.push(Finding::new(
                     Warning,
@@ -259,14 +265,14 @@ pub fn of_groups(cluster: &Cluster, config: &Config, survey: &ClusterSnapshot) -
                     "if that is not meant, correct `group` or `start`",
                 ));
             }
-            for gap in OffsetGap::among(&need.topic, &logs, &offsets) {
-                findings.push(Finding::new(Warning, "out-of-range", route, gap.to_string(), route.out_of_range.mend()));
+            for gap in OffsetGap::among(&required.topic, &logs, &offsets) {
+                findings.push(Finding::new(Warning, "out-of-range", route, gap.to_string(), route.out_of_range.fix()));
             }
         }
     }
     Ok(findings)
 }
 
-fn span(millis: Millis) -> impl fmt::Display {
+fn duration(millis: Millis) -> impl fmt::Display {
     humantime::format_duration(Duration::from_millis(millis.unsigned_abs()))
 }

@@ -1,15 +1,15 @@
-//! What a config needs of a cluster, what the cluster has, and what is amiss.
+//! Compares the topics that a config needs with those that the cluster has.
 
 mod findings;
-mod needs;
+mod required_topics;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
 pub use findings::{Severity, of_cluster, of_config, of_groups, refuse_errors};
-use needs::Need;
-pub use needs::Purpose;
+pub use required_topics::Purpose;
+use required_topics::RequiredTopic;
 
 use crate::config::{Config, MAX_RETRY_TOPICS, Route};
 use crate::kafka::{Cluster, Denied, TopicConfig, TopicFacts, TopicLookup, TopicSpec};
@@ -23,23 +23,23 @@ pub struct ClusterSnapshot {
 
 impl ClusterSnapshot {
     pub async fn take(cluster: &Cluster, config: &Config) -> Result<Self> {
-        let mut survey = Self::default();
+        let mut snapshot = Self::default();
         for route in config.routes.values() {
-            for need in survey.needs(route) {
-                survey.look_up(cluster, &need.topic)?;
+            for required in snapshot.required_topics(route) {
+                snapshot.fetch(cluster, &required.topic)?;
             }
             // Retry topics that were dropped from `delays` may still hold records.
             for source in &route.topics {
                 for retry_tier in route.delays().len() + 1..=MAX_RETRY_TOPICS {
-                    if !survey.look_up(cluster, &route.retry_topic(source, retry_tier))? {
+                    if !snapshot.fetch(cluster, &route.retry_topic(source, retry_tier))? {
                         break;
                     }
                 }
             }
         }
-        let existing = survey.topics.keys().map(String::as_str).filter(|topic| survey.facts(topic).is_some());
-        survey.configs = cluster.configs_or_denials(&existing.collect::<Vec<_>>()).await?;
-        Ok(survey)
+        let existing = snapshot.topics.keys().map(String::as_str).filter(|topic| snapshot.facts(topic).is_some());
+        snapshot.configs = cluster.configs_or_denials(&existing.collect::<Vec<_>>()).await?;
+        Ok(snapshot)
     }
 
     /// Creates those of nixie's own topics that are missing, and names them.
@@ -50,7 +50,7 @@ impl ClusterSnapshot {
         can_do_without: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>> {
         let missing =
-            self.specs(config).into_iter().filter(|(topic, _)| matches!(self.found(topic), TopicLookup::Nothing));
+            self.specs(config).into_iter().filter(|(topic, _)| matches!(self.lookup(topic), TopicLookup::Nothing));
         let mut created = Vec::new();
         for (topic, spec) in missing.collect::<Vec<_>>() {
             match self.create(cluster, &topic, &spec).await {
@@ -69,12 +69,12 @@ impl ClusterSnapshot {
         Ok(())
     }
 
-    /// How to make each of nixie's own topics. One that is shared must suit all who use it.
+    /// Returns the spec of each of nixie's own topics. A shared topic must suit every route that uses it.
     pub fn specs(&self, config: &Config) -> BTreeMap<String, TopicSpec> {
         let mut specs = BTreeMap::<String, TopicSpec>::new();
-        for need in config.routes.values().flat_map(|route| self.needs(route)) {
-            let Some(spec) = need.spec else { continue };
-            let shared = specs.entry(need.topic).or_insert(spec);
+        for required in config.routes.values().flat_map(|route| self.required_topics(route)) {
+            let Some(spec) = required.spec else { continue };
+            let shared = specs.entry(required.topic).or_insert(spec);
             shared.partitions = shared.partitions.max(spec.partitions);
             shared.replicas = shared.replicas.max(spec.replicas);
             shared.max_message_bytes = shared.max_message_bytes.max(spec.max_message_bytes);
@@ -83,12 +83,12 @@ impl ClusterSnapshot {
         specs
     }
 
-    pub fn found(&self, topic: &str) -> &TopicLookup {
+    pub fn lookup(&self, topic: &str) -> &TopicLookup {
         self.topics.get(topic).unwrap_or(&TopicLookup::Nothing)
     }
 
     pub fn facts(&self, topic: &str) -> Option<&TopicFacts> {
-        match self.found(topic) {
+        match self.lookup(topic) {
             TopicLookup::Topic(facts) => Some(facts),
             TopicLookup::Nothing | TopicLookup::Forbidden => None,
         }
@@ -113,8 +113,8 @@ impl ClusterSnapshot {
         topics
     }
 
-    /// Whether it exists.
-    fn look_up(&mut self, cluster: &Cluster, topic: &str) -> Result<bool> {
+    /// Fetches the topic's metadata once, and returns whether the topic exists.
+    fn fetch(&mut self, cluster: &Cluster, topic: &str) -> Result<bool> {
         if !self.topics.contains_key(topic) {
             self.topics.insert(topic.into(), cluster.topic(topic)?);
         }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// Well above the longest wait that a route's loops make by design.
+/// This is well above the longest wait that a route's loops make by design.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Health {
     loops: Mutex<Vec<(String, Heartbeat)>>,
 }
 
-/// When a loop last went round.
+/// The time of a loop's last iteration.
 #[derive(Clone)]
 pub struct Heartbeat(Arc<Mutex<Instant>>);
 
@@ -32,9 +32,9 @@ impl Heartbeat {
 
 impl Health {
     pub fn watch(&self, name: String) -> Heartbeat {
-        let pulse = Heartbeat(Arc::new(Mutex::new(Instant::now())));
-        lock(&self.loops).push((name, pulse.clone()));
-        pulse
+        let heartbeat = Heartbeat(Arc::new(Mutex::new(Instant::now())));
+        lock(&self.loops).push((name, heartbeat.clone()));
+        heartbeat
     }
 
     pub fn enter(&self, phase: Phase) {
@@ -45,10 +45,10 @@ impl Health {
         *lock(&self.phase)
     }
 
-    /// The names of the loops that have stopped going round.
+    /// Returns the names of the loops whose heartbeat has stopped.
     pub fn stalled(&self, now: Instant) -> Vec<String> {
-        let is_stalled = |pulse: &Heartbeat| now.saturating_duration_since(*lock(&pulse.0)) >= STALLED_AFTER;
-        lock(&self.loops).iter().filter(|(_, pulse)| is_stalled(pulse)).map(|(name, _)| name.clone()).collect()
+        let is_stalled = |heartbeat: &Heartbeat| now.saturating_duration_since(*lock(&heartbeat.0)) >= STALLED_AFTER;
+        lock(&self.loops).iter().filter(|(_, heartbeat)| is_stalled(heartbeat)).map(|(name, _)| name.clone()).collect()
     }
 }
 

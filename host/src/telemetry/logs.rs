@@ -13,7 +13,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// At the level in `NIXIE_LOG`, if that is set.
+/// `NIXIE_LOG` overrides the default level.
 pub fn start_logs(format: LogFormat, default_level: tracing::Level) -> Result<()> {
     let level = std::env::var("NIXIE_LOG").map_or(Ok(default_level), |text| {
         text.parse().map_err(|_| anyhow!("NIXIE_LOG is {text:?}; set it to error, warn, info or debug"))

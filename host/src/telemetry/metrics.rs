@@ -12,10 +12,10 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
 use prometheus::{Registry, TextEncoder};
 
-use super::otlp::{Link, Watched};
+use super::otlp::{ExportStatus, MonitoredExporter};
 use crate::config::Route;
 
-/// For each metric, over all routes. The SDK's 2,000 would be reached by a process with many of them.
+/// The limit is for each metric, over all routes. A process with many routes would reach the SDK's 2,000.
 const MAX_SERIES: usize = 14_000;
 const CALL_SECONDS: [f64; 14] = [1e-5, 1e-4, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 const PARK_SECONDS: [f64; 12] = [0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 7200.0, 86_400.0];
@@ -43,18 +43,22 @@ const GAUGES: [(Gauge, &str, &str); 10] = [
     (Gauge::ConsecutiveParkedPeak, "nixie.consecutive.parked.peak", "The longest such run of the last minute"),
     (Gauge::PluginInfo, "nixie.plugin.info", "1 for each plugin in use"),
     (Gauge::ShadowAttempts, "nixie.shadow.attempts", "Attempts since the shadow started, by how it compared"),
-    (Gauge::OpenLetters, "nixie.open.letters", "Letters that nobody has dealt with; one instance reports them"),
-    (Gauge::LetterExpiry, "nixie.oldest_letter.expiry_seconds", "Until retention may delete the oldest open letter"),
+    (Gauge::OpenLetters, "nixie.open.letters", "Dead letters that nobody has dealt with; one instance reports them"),
+    (
+        Gauge::LetterExpiry,
+        "nixie.oldest_letter.expiry_seconds",
+        "Until retention may delete the oldest open dead letter",
+    ),
 ];
 
-pub struct Reading {
+pub struct GaugeValue {
     pub gauge: Gauge,
     pub labels: Vec<KeyValue>,
     pub value: i64,
 }
 
-/// By publisher. A series that it no longer publishes is gone.
-type GaugeStore = Arc<Mutex<BTreeMap<String, Vec<Reading>>>>;
+/// The gauges' values, by publisher. A series disappears when its publisher leaves it out.
+type GaugeStore = Arc<Mutex<BTreeMap<String, Vec<GaugeValue>>>>;
 
 pub struct Metrics {
     pub records: Counter<u64>,
@@ -64,17 +68,22 @@ pub struct Metrics {
     pub plugin_call: Histogram<f64>,
     pub plugin_swaps: Counter<u64>,
     pub dropped_spans: Counter<u64>,
-    board: GaugeStore,
+    gauges: GaugeStore,
     provider: SdkMeterProvider,
     registry: Option<Registry>,
-    link: Option<Arc<Link>>,
+    status: Option<Arc<ExportStatus>>,
 }
 
 impl Metrics {
-    pub(super) fn new(resource: &Resource, is_scraped: bool, otlp: Option<Watched<MetricExporter>>) -> Result<Self> {
-        let (registry, link) = (is_scraped.then(Registry::new), otlp.as_ref().map(Watched::link));
-        let roomy = |_: &Instrument| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok();
-        let mut provider = SdkMeterProvider::builder().with_resource(resource.clone()).with_view(roomy);
+    pub(super) fn new(
+        resource: &Resource,
+        is_scraped: bool,
+        otlp: Option<MonitoredExporter<MetricExporter>>,
+    ) -> Result<Self> {
+        let registry = is_scraped.then(Registry::new);
+        let status = otlp.as_ref().map(MonitoredExporter::status);
+        let raise_cardinality = |_: &Instrument| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok();
+        let mut provider = SdkMeterProvider::builder().with_resource(resource.clone()).with_view(raise_cardinality);
         if let Some(registry) = &registry {
             let scraped = opentelemetry_prometheus::exporter().with_registry(registry.clone());
             provider = provider.with_reader(scraped.scope_info_enabled(false).build()?);
@@ -82,10 +91,11 @@ impl Metrics {
         if let Some(exporter) = otlp {
             provider = provider.with_periodic_exporter(exporter);
         }
-        let (provider, board) = (provider.build(), GaugeStore::default());
+        let provider = provider.build();
+        let gauges = GaugeStore::default();
 
         let meter = provider.meter("nixie");
-        observe_gauges(&meter, &board);
+        observe_gauges(&meter, &gauges);
         let counter = |name, description| meter.u64_counter(name).with_description(description).build();
         let seconds = |name, description, bounds: &[f64]| {
             meter
@@ -103,35 +113,35 @@ impl Metrics {
             plugin_call: seconds("nixie.plugin.call", "How long a call into a plugin takes", &CALL_SECONDS),
             plugin_swaps: counter("nixie.plugin.swaps", "New versions of plugins, swapped in, refused or rolled back"),
             dropped_spans: counter("nixie.dropped_spans", "Spans that did not reach the collector"),
-            board,
+            gauges,
             provider,
             registry,
-            link,
+            status,
         })
     }
 
-    /// Whether anybody reads them.
+    /// Whether the metrics are scraped or exported.
     pub fn are_on(&self) -> bool {
-        self.registry.is_some() || self.link.is_some()
+        self.registry.is_some() || self.status.is_some()
     }
 
-    pub fn publish(&self, publisher: &str, readings: Vec<Reading>) {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner).insert(publisher.into(), readings);
+    pub fn publish(&self, publisher: &str, values: Vec<GaugeValue>) {
+        self.gauges.lock().unwrap_or_else(PoisonError::into_inner).insert(publisher.into(), values);
     }
 
-    /// In Prometheus's text format.
+    /// Renders the metrics in Prometheus's text format.
     pub fn scrape(&self) -> Result<String> {
         let families = self.registry.as_ref().map(Registry::gather).unwrap_or_default();
         Ok(TextEncoder::new().encode_to_string(&families)?)
     }
 
     pub(super) fn reaches_collector(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| link.is_up())
+        self.status.as_ref().is_some_and(|status| status.is_up())
     }
 
-    /// Blocks.
+    /// This blocks until the last export ends.
     pub(super) fn shut_down(&self) {
-        // The link has logged any failure.
+        // The exporter's status has logged any failure.
         let _ = self.provider.shutdown();
     }
 }
@@ -142,15 +152,15 @@ pub fn route_labels(route: &Route, more: impl IntoIterator<Item = KeyValue>) -> 
     own.into_iter().map(|(name, value)| KeyValue::new(name, value)).chain(more).collect()
 }
 
-fn observe_gauges(meter: &Meter, board: &GaugeStore) {
+fn observe_gauges(meter: &Meter, gauges: &GaugeStore) {
     for (gauge, name, description) in GAUGES {
-        let board = board.clone();
+        let gauges = gauges.clone();
         let instrument = meter.i64_observable_gauge(name).with_description(description);
         instrument
             .with_callback(move |observer| {
-                let board = board.lock().unwrap_or_else(PoisonError::into_inner);
-                for reading in board.values().flatten().filter(|reading| reading.gauge == gauge) {
-                    observer.observe(reading.value, &reading.labels);
+                let gauges = gauges.lock().unwrap_or_else(PoisonError::into_inner);
+                for sample in gauges.values().flatten().filter(|sample| sample.gauge == gauge) {
+                    observer.observe(sample.value, &sample.labels);
                 }
             })
             .build();

@@ -19,16 +19,16 @@ use tokio::task::spawn_blocking;
 
 pub use health::{Health, Heartbeat, Phase};
 pub use logs::{LogFormat, start_logs};
-pub use metrics::{Gauge, Metrics, Reading, route_labels};
+pub use metrics::{Gauge, GaugeValue, Metrics, route_labels};
 pub use throttle::Throttle;
-pub use trace::{Sketch, Tap, Tracer, context_of, random_attempt_ids, random_span_id};
+pub use trace::{SpanBuilder, SpanListener, Tracer, context_of, random_attempt_ids, random_span_id};
 
 use crate::config::Tracing;
-use otlp::{Collector, Signal, SpanQueue, Watched};
-use variables::Variables;
+use otlp::{Collector, MonitoredExporter, OtlpSignal, SpanQueue};
+use variables::OtelVariables;
 
-/// For the last export. A collector whose last export failed gets no time at all.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+/// The last export gets this long. A collector whose previous export failed gets no time at all.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Telemetry {
     pub tracer: Tracer,
@@ -37,32 +37,35 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// `is_scraped` says whether `/metrics` is served. A `tap` sees every span, also with no collector.
-    pub async fn start(config: &Tracing, is_scraped: bool, tap: Option<Tap>) -> Result<Arc<Self>> {
+    /// `is_scraped` says whether `/metrics` is served. A `span_listener` sees every span, also with no collector.
+    pub async fn start(config: &Tracing, is_scraped: bool, span_listener: Option<SpanListener>) -> Result<Arc<Self>> {
         let config = config.clone();
         // The HTTP exporter's client blocks as it starts.
         spawn_blocking(move || {
-            let variables = Variables::of_process();
+            let variables = OtelVariables::of_process();
             let resource = resource(&variables);
             let [for_traces, for_metrics] =
-                [Signal::Traces, Signal::Metrics].map(|signal| Collector::find(signal, &config, &variables));
+                [OtlpSignal::Traces, OtlpSignal::Metrics].map(|signal| Collector::find(signal, &config, &variables));
             let metric_exporter = for_metrics?.map(Collector::metric_exporter).transpose()?;
             let span_exporter = for_traces?.map(Collector::span_exporter).transpose()?;
-            let links = [span_exporter.as_ref().map(Watched::link), metric_exporter.as_ref().map(Watched::link)];
-            links.iter().flatten().for_each(|link| link.announce());
+            let statuses = [
+                span_exporter.as_ref().map(MonitoredExporter::status),
+                metric_exporter.as_ref().map(MonitoredExporter::status),
+            ];
+            statuses.iter().flatten().for_each(|status| status.announce());
 
             let metrics = Metrics::new(&resource, is_scraped, metric_exporter)?;
             let queue = span_exporter.map(|exporter| SpanQueue::new(exporter, &resource, &variables, &metrics));
-            let tracer = Tracer::new(config, &variables, queue, tap);
+            let tracer = Tracer::new(config, &variables, queue, span_listener);
             Ok(Arc::new(Self { tracer, metrics, health: Health::default() }))
         })
         .await?
     }
 
-    /// It refuses and warns of the variables as [`Self::start`] does, and exports nothing.
+    /// Checks the `OTEL_*` variables as [`Self::start`] does, but exports nothing.
     pub fn silent(config: &Tracing) -> Result<Arc<Self>> {
-        let variables = Variables::of_process();
-        for signal in [Signal::Traces, Signal::Metrics] {
+        let variables = OtelVariables::of_process();
+        for signal in [OtlpSignal::Traces, OtlpSignal::Metrics] {
             Collector::find(signal, config, &variables)?;
         }
         let tracer = Tracer::new(config.clone(), &variables, None, None);
@@ -75,7 +78,7 @@ impl Telemetry {
         let flush = |is_reached: bool, flush: fn(&Self)| {
             let telemetry = self.clone();
             let flushed = spawn_blocking(move || flush(&telemetry));
-            tokio::time::timeout(if is_reached { FLUSH_PATIENCE } else { Duration::ZERO }, flushed)
+            tokio::time::timeout(if is_reached { FLUSH_TIMEOUT } else { Duration::ZERO }, flushed)
         };
         let _ = tokio::join!(
             flush(self.tracer.reaches_collector(), |telemetry| telemetry.tracer.shut_down()),
@@ -85,8 +88,8 @@ impl Telemetry {
     }
 }
 
-/// Later entries win.
-fn resource(variables: &Variables) -> Resource {
+/// Later attributes override earlier ones.
+fn resource(variables: &OtelVariables) -> Resource {
     let own = [
         KeyValue::new("service.name", "nixie"),
         KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),

@@ -6,17 +6,17 @@ const PERIOD: Duration = Duration::from_secs(5);
 
 /// Bounds log lines that records or plugins can cause.
 #[derive(Default)]
-pub struct Throttle(Mutex<Window>);
+pub struct Throttle(Mutex<ThrottleWindow>);
 
 #[derive(Default)]
-struct Window {
+struct ThrottleWindow {
     since: Option<Instant>,
     admitted: u32,
     suppressed: u64,
 }
 
 pub struct Admitted {
-    /// How many lines were dropped before this one, if any.
+    /// The number of lines that were dropped before this one, if any.
     pub suppressed: Option<u64>,
 }
 
@@ -24,7 +24,8 @@ impl Throttle {
     pub fn admit(&self) -> Option<Admitted> {
         let mut window = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if window.since.is_none_or(|since| since.elapsed() >= PERIOD) {
-            (window.since, window.admitted) = (Some(Instant::now()), 0);
+            window.since = Some(Instant::now());
+            window.admitted = 0;
         }
         if window.admitted == LINES {
             window.suppressed += 1;

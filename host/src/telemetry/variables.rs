@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 #[derive(Default)]
-pub struct Variables {
+pub struct OtelVariables {
     values: BTreeMap<String, String>,
-    /// Each signal reads the shared ones.
-    passed_over: RefCell<BTreeSet<String>>,
+    /// Each ignored value is logged once, although traces and metrics both read the shared variables.
+    ignored: RefCell<BTreeSet<String>>,
 }
 
-impl Variables {
+impl OtelVariables {
     pub fn of_process() -> Self {
         let variables = std::env::vars_os();
         variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
@@ -24,13 +24,13 @@ impl Variables {
         self.values.get(name).map(String::as_str)
     }
 
-    /// What each of the variable's words stands for, or `None` if it names none of them.
+    /// Returns what each of the variable's words stands for, or `None` if it has no known word.
     pub fn choices<T: Copy>(&self, name: &str, known: &[(&str, T)]) -> Option<Vec<T>> {
         let meaning = |word: &str| {
             let found = known.iter().find(|(known, _)| known.eq_ignore_ascii_case(word.trim()));
             if found.is_none() {
                 let words: Vec<_> = known.iter().map(|(word, _)| *word).collect();
-                self.pass_over(name, word, &format!("use one of {}", words.join(", ")));
+                self.warn_ignored(name, word, &format!("use one of {}", words.join(", ")));
             }
             found.map(|(_, meaning)| *meaning)
         };
@@ -48,7 +48,7 @@ impl Variables {
         let text = self.get(name)?;
         let number = text.parse().ok().filter(|number| range.contains(number));
         if number.is_none() {
-            self.pass_over(
+            self.warn_ignored(
                 name,
                 text,
                 &format!(
@@ -61,14 +61,14 @@ impl Variables {
         number
     }
 
-    fn pass_over(&self, variable: &str, value: &str, mend: &str) {
-        if self.passed_over.borrow_mut().insert(format!("{variable}={value}")) {
-            tracing::warn!(variable, value, mend, "a variable's value is not known, and has no effect");
+    fn warn_ignored(&self, variable: &str, value: &str, fix: &str) {
+        if self.ignored.borrow_mut().insert(format!("{variable}={value}")) {
+            tracing::warn!(variable, value, mend = fix, "a variable's value is not known, and has no effect");
         }
     }
 }
 
-impl<T: AsRef<str>> FromIterator<(T, T)> for Variables {
+impl<T: AsRef<str>> FromIterator<(T, T)> for OtelVariables {
     fn from_iter<I: IntoIterator<Item = (T, T)>>(variables: I) -> Self {
         let owned = variables.into_iter().map(|(name, value)| (name.as_ref().into(), value.as_ref().trim().into()));
         let is_set = |(name, value): &(String, String)| name.starts_with("OTEL_") && !value.is_empty();

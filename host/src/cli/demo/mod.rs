@@ -1,6 +1,6 @@
 //! `nixie demo`: a lending library's loans, through the real engine. All that it prints is observed.
 
-mod fates;
+mod outcomes;
 mod repair;
 mod serve;
 mod traffic;
@@ -20,11 +20,11 @@ use crate::daemon::SingleRoute;
 use crate::kafka::{Cluster, Embedded, Producer, RecordMetadata, Settings};
 use crate::record::{Content, Header, Origin, Role};
 use crate::telemetry::Telemetry;
-use fates::Fates;
-use waterfall::Spans;
+use outcomes::RecordOutcomes;
+use waterfall::CollectedSpans;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-/// The first ones are shown in full; of a later letter, only these.
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first dead letter is shown in full. Later ones show only these headers.
 const VERDICT_HEADERS: [&str; 4] = ["x-retry-count", "x-failure-class", "x-retry-due-at", "x-classifier"];
 
 #[derive(clap::Args)]
@@ -44,8 +44,8 @@ struct Demo {
     producer: Producer,
     cluster: Arc<Cluster>,
     route: Arc<Route>,
-    fates: Fates,
-    spans: Spans,
+    outcomes: RecordOutcomes,
+    spans: CollectedSpans,
 }
 
 pub async fn demo(options: Options) -> Result<()> {
@@ -65,9 +65,10 @@ pub async fn demo(options: Options) -> Result<()> {
     }
     let route = Arc::new(config.routes["inventory"].clone());
     let producer = Producer::new(cluster.settings(), Some(&route.name), None);
-    let demo = Demo { cluster, route, producer, fates: Fates::default(), spans: Spans::default() };
+    let demo = Demo { cluster, route, producer, outcomes: RecordOutcomes::default(), spans: CollectedSpans::default() };
 
-    let telemetry = Telemetry::start(&config.tracing, false, Some(demo.spans.tap())).await.map_err(Misconfigured)?;
+    let telemetry =
+        Telemetry::start(&config.tracing, false, Some(demo.spans.span_listener())).await.map_err(Misconfigured)?;
     let outcome = demo.run(&config, &telemetry).await;
     telemetry.stop().await;
     outcome
@@ -75,7 +76,7 @@ pub async fn demo(options: Options) -> Result<()> {
 
 impl Demo {
     async fn run(&self, config: &Config, telemetry: &Arc<Telemetry>) -> Result<()> {
-        let observer = Box::new(self.fates.clone());
+        let observer = Box::new(self.outcomes.clone());
         let mut running = SingleRoute::start(config, &self.route, &self.cluster, telemetry, observer).await?;
         let played = self.play(&mut running, telemetry).await;
         running.stop().await.and(played)
@@ -90,8 +91,10 @@ impl Demo {
     }
 
     async fn play(&self, running: &mut SingleRoute, telemetry: &Telemetry) -> Result<()> {
-        let (source, group) = (self.source(), self.route.group());
-        let (dlt, retry_topic) = (self.route.dead_letter_topic(source), self.route.retry_topic(source, 1));
+        let source = self.source();
+        let group = self.route.group();
+        let dlt = self.route.dead_letter_topic(source);
+        let retry_topic = self.route.retry_topic(source, 1);
         let kind = if self.cluster.is_embedded() { "an embedded broker" } else { "Kafka" };
         print(format_args!(
             "nixie reads {source} on {kind} at {}, with builtin:library.",
@@ -100,57 +103,60 @@ impl Demo {
 
         print("\n1. Nine loans arrive. One has a bad payload, and no classifier says why it fails.\n")?;
         let from = self.ends(&dlt)?;
-        self.lend((0..9).map(|book| (book, if book == 4 { "bad-payload" } else { "ok" }))).await?;
-        print(format_args!("\n2. The letter, read back from {dlt}: the original, with its evidence appended."))?;
+        self.produce_loans((0..9).map(|book| (book, if book == 4 { "bad-payload" } else { "ok" }))).await?;
+        print(format_args!("\n2. The dead letter, read back from {dlt}: the original, with its evidence appended."))?;
         let letters = self.show(&dlt, &from, |_| true)?;
         print(format_args!("\n3. The commits of {group}. The bad record held up no other.\n"))?;
         self.show_commits().await?;
-        let (id, letter) = letters.last().context("the bad loan left no letter; report this as a bug")?;
+        let (id, letter) = letters.last().context("the bad loan left no dead letter; report this as a bug")?;
         let traceparent = String::from_utf8_lossy(letter.header("x-failure-traceparent").unwrap_or_default());
-        let trace_id = traceparent.split('-').nth(1).context("the letter has no trace; report this as a bug")?;
-        print(format_args!("\n4. The trace that the letter names, {trace_id}. It continues the loan's `trace-id`.\n"))?;
+        let trace_id = traceparent.split('-').nth(1).context("the dead letter has no trace; report this as a bug")?;
+        print(format_args!(
+            "\n4. The trace that the dead letter names, {trace_id}. It continues the loan's `trace-id`.\n"
+        ))?;
         print(self.spans.waterfall(trace_id).await?)?;
 
         let label = self.add_classifier(running).await?;
         print(format_args!("\n5. A classifier is swapped in while the route runs:\n   {label}"))?;
         print("   A book that is out of stock is now parked at once, and an unknown member gets time.\n")?;
         let from = [self.ends(&dlt)?, self.ends(&retry_topic)?];
-        self.lend([(9, "out-of-stock"), (10, "bad-payload")].into_iter()).await?;
+        self.produce_loans([(9, "out-of-stock"), (10, "bad-payload")].into_iter()).await?;
         for (topic, from) in [&dlt, &retry_topic].into_iter().zip(from) {
             self.show(topic, &from, |name| VERDICT_HEADERS.contains(&name))?;
         }
         print(format_args!(
-            "\n6. The first letter is repaired and sent back, as `nixie dlt redrive --to source` does it.\n"
+            "\n6. The first dead letter is repaired and sent back, as `nixie dlt redrive --to source` does it.\n"
         ))?;
         self.repair(id, &telemetry.tracer).await
     }
 
     /// Produces loans, and prints the fate of each.
-    async fn lend(&self, loans: impl Iterator<Item = (u32, &str)>) -> Result<()> {
+    async fn produce_loans(&self, loans: impl Iterator<Item = (u32, &str)>) -> Result<()> {
         let mut sent = Vec::new();
         for (book, payload) in loans {
-            let (key, value) = (format!("book-{book}"), format!("loan-created member=M-{book:03} payload={payload}"));
+            let key = format!("book-{book}");
+            let value = format!("loan-created member=M-{book:03} payload={payload}");
             let trace_id = format!("{:032x}", fastrand::u128(1..));
             let header = Header { name: b"trace-id", value: Some(trace_id.as_bytes()) };
-            let receipt = self
+            let delivery = self
                 .producer
                 .send(self.source(), &Content::new(Some(key.as_bytes()), Some(value.as_bytes()), [header]));
-            sent.push((key, value, receipt));
+            sent.push((key, value, delivery));
         }
         let mut rows = Vec::new();
-        for (key, value, receipt) in sent {
-            let landed = tokio::time::timeout(PATIENCE, receipt)
+        for (key, value, delivery) in sent {
+            let written = tokio::time::timeout(STEP_TIMEOUT, delivery)
                 .await
                 .ok()
                 .context("Kafka does not take the loans; see the brokers' logs")?;
-            let RecordMetadata { partition, offset } = landed?;
-            let fate = self.fates.of((partition, offset)).await?;
+            let RecordMetadata { partition, offset } = written?;
+            let outcome = self.outcomes.of((partition, offset)).await?;
             rows.push([
                 key,
                 value,
                 format!("{partition}:{offset}"),
-                fate.attempts.to_string(),
-                fate.ending.unwrap_or_default(),
+                outcome.attempts.to_string(),
+                outcome.ending.unwrap_or_default(),
             ]);
         }
         print(table(["KEY", "VALUE", "AT", "ATTEMPTS", "FATE"], rows))
@@ -178,8 +184,9 @@ impl Demo {
     }
 
     async fn show_commits(&self) -> Result<()> {
-        let (ends, commits) = (self.ends(self.source())?, self.cluster.commits(self.route.group())?);
-        let deadline = Instant::now() + PATIENCE;
+        let ends = self.ends(self.source())?;
+        let commits = self.cluster.commits(self.route.group())?;
+        let deadline = Instant::now() + STEP_TIMEOUT;
         let offsets = loop {
             let offsets = commits.of(self.source(), ends.len())?;
             if offsets.iter().zip(&ends).all(|(offset, end)| *offset >= Some(*end)) {

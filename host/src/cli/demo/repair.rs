@@ -1,4 +1,4 @@
-//! The demo's end: a letter is fixed and redriven.
+//! The demo ends by fixing a dead letter and redriving it.
 
 use std::sync::atomic::AtomicBool;
 
@@ -42,12 +42,12 @@ impl Demo {
         };
         let tally = desk.perform(&prepared, tracer, &AtomicBool::new(false), &mut note).await?.tally;
         print(table(audit::HEAD, events.iter().map(audit::cells)))?;
-        let landed = events.iter().find_map(|event| event.new_id.as_ref()?.parse::<Id>().ok());
-        let landed = landed.with_context(|| format!("the redrive failed: {}", tally.stopped.unwrap_or_default()))?;
-        let fate = self.fates.of((landed.partition, landed.offset)).await?;
+        let written = events.iter().find_map(|event| event.new_id.as_ref()?.parse::<Id>().ok());
+        let written = written.with_context(|| format!("the redrive failed: {}", tally.stopped.unwrap_or_default()))?;
+        let outcome = self.outcomes.of((written.partition, written.offset)).await?;
         print(format_args!(
-            "\n   That is its audit event. At {landed} the record is {}.",
-            fate.ending.unwrap_or_default()
+            "\n   That is its audit event. At {written} the record is {}.",
+            outcome.ending.unwrap_or_default()
         ))
     }
 }

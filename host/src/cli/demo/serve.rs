@@ -14,7 +14,7 @@ use crate::control::{Stage, Stamp};
 use crate::daemon::Daemon;
 use crate::fleet::{ControlTopic, new_release};
 use crate::kafka::{Cluster, Producer};
-use crate::plugin::{Component, Runtime, Source};
+use crate::plugin::{Component, ComponentSource, Runtime};
 use crate::releases::ConfiguredRoutes;
 use crate::telemetry::Telemetry;
 
@@ -35,7 +35,7 @@ pub async fn serve(
     let runtime = Runtime::new(telemetry)?;
     let configured = ConfiguredRoutes::load(&runtime, &config).await?;
     let daemon = Daemon::start(Arc::new(config), &runtime, &cluster, &configured, console, true).await?;
-    // An earlier demo on a real cluster has left its own.
+    // An earlier demo on a real cluster may have left its release there.
     if let Some(control) = daemon.control("inventory").filter(|it| it.board.borrow().current().next().is_none()) {
         deploy_shadow(&runtime, control).await?;
     }
@@ -48,7 +48,7 @@ pub async fn serve(
 }
 
 async fn deploy_shadow(runtime: &Runtime, control: &ControlTopic) -> Result<()> {
-    let source = Source::read(SHADOW)?;
+    let source = ComponentSource::read(SHADOW)?;
     let component = Component::compile(runtime, &source)?;
     let stamp = Stamp { at: now(), by: "demo".into() };
     let mut release =

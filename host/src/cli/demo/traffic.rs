@@ -8,21 +8,21 @@ use crate::kafka::Producer;
 use crate::record::{Content, Header};
 
 const INTERVAL: Duration = Duration::from_millis(100);
-/// So that there are letters to look at from the start.
-const HEAD_START: usize = 300;
+/// This many rounds are sent at once, so that there are dead letters to look at from the start.
+const INITIAL_ROUNDS: usize = 300;
 const PAGES: [&str; 4] = ["/", "/search", "/books/new", "/account"];
 
 pub async fn flow(producer: Producer) {
     let mut random = Rng::new();
-    let mut rounds = HEAD_START;
+    let mut rounds = INITIAL_ROUNDS;
     loop {
-        let mut receipts = Vec::new();
+        let mut deliveries = Vec::new();
         for _ in 0..rounds {
-            receipts.push(producer.send("library.loan.created", &loan(&mut random)));
-            receipts.extend((0..random.usize(1..4)).map(|_| producer.send("click_evt", &click(&mut random))));
+            deliveries.push(producer.send("library.loan.created", &loan(&mut random)));
+            deliveries.extend((0..random.usize(1..4)).map(|_| producer.send("click_evt", &click(&mut random))));
         }
         // Nothing piles up while a broker is away. The producer's own log tells of that.
-        futures_util::future::join_all(receipts).await;
+        futures_util::future::join_all(deliveries).await;
         tokio::time::sleep(INTERVAL).await;
         rounds = 1;
     }
@@ -40,7 +40,9 @@ fn loan(random: &mut Rng) -> Content {
 }
 
 fn click(random: &mut Rng) -> Content {
-    let (user, page, millis) = (random.u32(..100_000), PAGES[random.usize(..PAGES.len())], random.u32(20..900));
+    let user = random.u32(..100_000);
+    let page = PAGES[random.usize(..PAGES.len())];
+    let millis = random.u32(20..900);
     let value = match random.u32(..200) {
         0..6 => format!(r#"{{"user":"u-{user}","page":"{page}","ms":"{millis}","app":"2.4.0"}}"#),
         6..8 => format!(r#"{{"page":"{page}","ms":{millis},"app":"2.3.1"}}"#),

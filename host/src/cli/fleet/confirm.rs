@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::Fleet;
 use crate::cli::output::counted;
 use crate::clock::now;
-use crate::config::Span;
+use crate::config::ConfigDuration;
 use crate::control::{ControlState, InstanceReport};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -16,7 +16,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Wait {
     /// Fail unless every live instance confirms, within 2m or this time
     #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "2m")]
-    wait: Option<Span>,
+    wait: Option<ConfigDuration>,
 }
 
 pub enum Answer {
@@ -38,7 +38,7 @@ impl Fleet {
         wait: &Wait,
         answer: impl Fn(&ControlState, &InstanceReport) -> Result<Answer>,
     ) -> Result<Option<Vec<String>>> {
-        let Some(Span(patience)) = wait.wait else { return Ok(None) };
+        let Some(ConfigDuration(patience)) = wait.wait else { return Ok(None) };
         let deadline = Instant::now() + patience;
         loop {
             // The group knows of instances that cannot report.

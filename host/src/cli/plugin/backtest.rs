@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::rehearsal::{self, Rehearsal};
+use super::offline_runner::{self, OfflineRunner};
 use crate::cli::output::{counted, excerpt, print, print_json, short_label, table};
 use crate::cli::{choose_route, load};
 use crate::delivery::Policy;
@@ -26,7 +26,7 @@ const MAX_DETAILED_ROWS: usize = 100;
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    rehearsal: rehearsal::Options,
+    runner: offline_runner::Options,
     /// Whose letters; not needed if the config has one route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
@@ -64,10 +64,10 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let (config, settings) = load(config)?;
     let route = Arc::new(choose_route(&config, options.route.as_deref())?.clone());
     let runtime = super::runtime()?;
-    let mut rehearsal = Rehearsal::start(&runtime, &route, &options.rehearsal).await?;
+    let mut runner = OfflineRunner::start(&runtime, &route, &options.runner).await?;
     let cluster = Arc::new(Cluster::new(settings)?);
-    if !rehearsal.has(Role::Classifier) {
-        rehearsal.cast(Role::Classifier, super::live_plugins(&runtime, &cluster, &route).await?.classifier.live());
+    if !runner.has(Role::Classifier) {
+        runner.fill_role(Role::Classifier, super::live_plugins(&runtime, &cluster, &route).await?.classifier.live());
     }
 
     let (policy, (sender, mut letters)) = (route.policy(), mpsc::channel(16));
@@ -75,13 +75,13 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let reading = tokio::task::spawn_blocking(move || read(desk, options.limit, &sender));
     let mut tally = Tally::default();
     while let Some((id, letter)) = letters.recv().await {
-        tally.replay(&rehearsal, &policy, &id, letter).await;
+        tally.replay(&runner, &policy, &id, letter).await;
     }
     reading.await??;
 
     let mut rows = Vec::from_iter(tally.0.into_values());
     rows.sort_by_key(|row| (!row.changed, Reverse(row.letters)));
-    if options.json { rows.iter().try_for_each(print_json) } else { print_table(&rehearsal.label, &rows) }
+    if options.json { rows.iter().try_for_each(print_json) } else { print_table(&runner.label, &rows) }
 }
 
 /// In every state, from the `last` records of each partition.
@@ -109,10 +109,10 @@ fn read(mut desk: Desk, last: i64, letters: &mpsc::Sender<(Origin, Opened)>) -> 
 }
 
 impl Tally {
-    async fn replay(&mut self, rehearsal: &Rehearsal, policy: &Policy, id: &Origin, letter: Opened) {
+    async fn replay(&mut self, runner: &OfflineRunner, policy: &Policy, id: &Origin, letter: Opened) {
         let Opened { record, attempts, classified: old } = letter;
-        let failure = (!rehearsal.has(Role::Processor)).then(|| old.failure.clone());
-        let new = rehearsal.run(&Arc::new(record), attempts, failure).await.err();
+        let failure = (!runner.has(Role::Processor)).then(|| old.failure.clone());
+        let new = runner.run(&Arc::new(record), attempts, failure).await.err();
         let changed = new.as_ref().is_none_or(|new| new.ruling() != old.ruling());
         let mut key = (old.ruling(), new.as_ref().map_or("processed".into(), |new| new.ruling()));
         if self.0.len() >= MAX_DETAILED_ROWS && !self.0.contains_key(&key) {

@@ -32,21 +32,21 @@ pub struct Options {
     json: bool,
 }
 
-/// Takes the project's folder, and the file to write.
+/// A recipe takes the project's folder, and the file to write.
 type Recipe = fn(&Path, &Path) -> Result<()>;
 
 const RECIPES: [(&str, Recipe); 3] = [("Cargo.toml", rust), ("package.json", typescript), ("app.py", python)];
 
 pub fn build(Options { folder, out, json }: &Options) -> Result<()> {
     let (_, recipe) = RECIPES.iter().find(|(marker, _)| folder.join(marker).is_file()).ok_or_else(|| {
-        let mend = "name a folder that `nixie plugin new` has made";
-        Misconfigured(anyhow!("`{}` has no Cargo.toml, package.json or app.py; {mend}", folder.display()))
+        let fix = "name a folder that `nixie plugin new` has made";
+        Misconfigured(anyhow!("`{}` has no Cargo.toml, package.json or app.py; {fix}", folder.display()))
     })?;
     let project = folder.canonicalize()?;
     let usual = || folder.join(format!("{}.wasm", project.file_name().unwrap_or_default().display()));
     let out = out.clone().unwrap_or_else(usual);
 
-    // Renamed into place, since a running nixie may be watching the file.
+    // The component is renamed into place, since a running nixie may be watching the file.
     let unwritable = || format!("cannot write {}", out.display());
     let beside = std::path::absolute(&out)?.parent().with_context(unwritable)?.to_owned();
     let scratch = tempfile::Builder::new().prefix(".nixie-build").tempdir_in(beside).with_context(unwritable)?;
@@ -95,7 +95,8 @@ fn typescript(project: &Path, out: &Path) -> Result<()> {
 }
 
 fn python(project: &Path, out: &Path) -> Result<()> {
-    let (mut command, venv) = (tool(project, "componentize-py"), project.join(".venv"));
+    let mut command = tool(project, "componentize-py");
+    let venv = project.join(".venv");
     if venv.is_dir() {
         command = tool(project, venv.join("bin/componentize-py"));
         command.env("VIRTUAL_ENV", venv);
@@ -120,7 +121,7 @@ fn output_of(command: &mut Command, how_to_install: &str) -> Result<String> {
     let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
     match command.output() {
         Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        Ok(output) => bail!("`{name}` failed ({}); mend what it reports above", output.status),
+        Ok(output) => bail!("`{name}` failed ({}); fix what it reports above", output.status),
         Err(error) if error.kind() == ErrorKind::NotFound => bail!("`{name}` is not installed; {how_to_install}"),
         Err(error) => bail!("cannot run `{name}`: {error}; {how_to_install}"),
     }

@@ -14,17 +14,17 @@ use crate::record::{Class, Content, Failure, Header, Origin, Record, Redrive, Ti
 
 pub const MAX_BYTES: u64 = 64 << 20;
 
-pub struct Case {
+pub struct TestCase {
     pub line: usize,
     pub record: Arc<Record>,
     pub attempt: u32,
-    /// With one, only the classifier runs.
+    /// If a failure is given, only the classifier runs.
     pub failure: Option<Failure>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Given {
+struct CaseJson {
     key: Value,
     key_base64: Option<String>,
     value: Value,
@@ -36,12 +36,12 @@ struct Given {
     timestamp: Option<i64>,
     attempt: Option<NonZeroU32>,
     redrives: u32,
-    failure: Option<GivenFailure>,
+    failure: Option<FailureJson>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct GivenFailure {
+struct FailureJson {
     error_type: String,
     #[serde(default)]
     message: String,
@@ -52,7 +52,7 @@ struct GivenFailure {
 }
 
 /// With `is_raw`, each line is a record's value.
-pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<Case>> {
+pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<TestCase>> {
     let mut offsets = 0..;
     lines.parse("case", |line, text| {
         let hint = |error: anyhow::Error| match error.to_string() {
@@ -60,16 +60,17 @@ pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<Case>> {
             error => anyhow!("{error}; or add --raw, if each line is a record's value"),
         };
         let given = match is_raw {
-            true => Given { value: text.into(), ..Given::default() },
+            true => CaseJson { value: text.into(), ..CaseJson::default() },
             false => object(text).and_then(|it| Ok(serde_json::from_value(it.into())?)).map_err(hint)?,
         };
         given.into_case(line, topic, offsets.next().unwrap_or_default())
     })
 }
 
-impl Given {
-    fn into_case(self, line: usize, topic: &str, offset: i64) -> Result<Case> {
-        let (key, value) = (bytes("key", self.key, self.key_base64)?, bytes("value", self.value, self.value_base64)?);
+impl CaseJson {
+    fn into_case(self, line: usize, topic: &str, offset: i64) -> Result<TestCase> {
+        let key = bytes("key", self.key, self.key_base64)?;
+        let value = bytes("value", self.value, self.value_base64)?;
         let headers = self.headers.iter();
         let headers =
             headers.map(|(name, value)| Header { name: name.as_bytes(), value: value.as_deref().map(str::as_bytes) });
@@ -82,7 +83,7 @@ impl Given {
         let redrive = Redrive::counted(self.redrives);
         let record =
             Record { redrive, ..Record::fresh(origin, Content::new(key.as_deref(), value.as_deref(), headers)) };
-        let failure = self.failure.map(|GivenFailure { error_type, message, hint, retry_after_ms, details }| Failure {
+        let failure = self.failure.map(|FailureJson { error_type, message, hint, retry_after_ms, details }| Failure {
             error_type,
             message,
             hint,
@@ -90,7 +91,7 @@ impl Given {
             details: details.into_iter().collect(),
             backtrace: None,
         });
-        Ok(Case { line, record: Arc::new(record), attempt: self.attempt.map_or(1, NonZeroU32::get), failure })
+        Ok(TestCase { line, record: Arc::new(record), attempt: self.attempt.map_or(1, NonZeroU32::get), failure })
     }
 }
 

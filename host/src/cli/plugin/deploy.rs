@@ -9,11 +9,11 @@ use super::Candidate;
 use crate::cli::fleet::{Answer, Fleet, Wait, operator_stamp};
 use crate::cli::output::{print, print_json, short_label};
 use crate::clock::now;
-use crate::config::Span;
+use crate::config::ConfigDuration;
 use crate::control::{ControlState, InstanceReport, Release, Stage};
 use crate::fleet::{Withdrawal, new_release, percent, require_current};
 use crate::record::Role;
-use crate::releases::Terms;
+use crate::releases::PluginOverrides;
 
 #[derive(clap::Args)]
 pub struct DeployOptions {
@@ -58,7 +58,7 @@ struct Reach {
     canary: Option<f64>,
     /// For how long the version before it takes over calls in which it traps, and it can be rolled back by itself
     #[arg(long, value_name = "TIME", default_value = "1h")]
-    probation: Span,
+    probation: ConfigDuration,
 }
 
 #[derive(clap::Args)]
@@ -79,8 +79,8 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
     let stage = || if shadow { Stage::Shadow { allow_http } } else { reach.stage() };
     // Here first, so that nothing is released which would not start.
-    let terms = Terms::at(stage(), settings.clone());
-    let component = candidate.start(&*super::runtime()?, &fleet.route, &source, &terms).await?.component;
+    let overrides = PluginOverrides::for_stage(stage(), settings.clone());
+    let component = candidate.start(&*super::runtime()?, &fleet.route, &source, &overrides).await?.component;
     let mut release = new_release(&component, &source, settings, stage(), operator_stamp());
     // A pipeline that deploys on every run must not push the versions to roll back to off the list.
     if let Some(twin) = fleet.board().live_twin(&release).filter(|twin| fleet.control.download(twin).is_ok()) {

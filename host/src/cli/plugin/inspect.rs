@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 
 use crate::cli::{Misconfigured, print, print_json, table};
-use crate::plugin::{Inspection, Source};
+use crate::plugin::{ComponentSource, Inspection};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,7 +19,7 @@ pub struct Options {
 
 pub fn inspect(Options { file, json }: &Options) -> Result<ExitCode> {
     let runtime = super::runtime()?;
-    let found = Source::read(file).and_then(|source| Inspection::of(&runtime, &source));
+    let found = ComponentSource::read(file).and_then(|source| Inspection::of(&runtime, &source));
     let found = found.with_context(|| file.clone()).map_err(Misconfigured)?;
     if *json {
         print_json(&found)?;

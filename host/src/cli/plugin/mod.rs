@@ -7,10 +7,10 @@ mod deploy;
 mod inspect;
 mod list;
 mod new;
-mod rehearsal;
+mod offline_runner;
 mod results;
 mod templates;
-mod trial;
+mod try_cases;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -22,8 +22,8 @@ use super::Misconfigured;
 use crate::config::{PluginSettings, Route, Tracing};
 use crate::fleet;
 use crate::kafka::Cluster;
-use crate::plugin::{Component, Plugins, Runtime, Source};
-use crate::releases::{Configured, ReleaseManager, Started, Terms};
+use crate::plugin::{Component, ComponentSource, Plugins, Runtime};
+use crate::releases::{ConfiguredPlugins, PluginOverrides, ReleaseManager, StartedComponent};
 use crate::telemetry::Telemetry;
 
 #[derive(clap::Subcommand)]
@@ -35,8 +35,8 @@ pub enum Command {
     /// Show a component's digest, exports, imports and the grants that it needs
     Inspect(inspect::Options),
     /// Run a component on records and failures from a file, with no Kafka
-    Try(trial::Options),
-    /// Replay a route's letters through a component, and show what it would route differently
+    Try(try_cases::Options),
+    /// Replay a route's dead letters through a component, and show what it would route differently
     Backtest(backtest::Options),
     /// Release a component to every instance of a route
     Deploy(deploy::DeployOptions),
@@ -54,7 +54,7 @@ impl Command {
             Self::New(options) => new::new(&options)?,
             Self::Build(options) => build::build(&options)?,
             Self::Inspect(options) => return inspect::inspect(&options),
-            Self::Try(options) => trial::run(config, options).await?,
+            Self::Try(options) => try_cases::run(config, options).await?,
             Self::Backtest(options) => backtest::backtest(config, options).await?,
             Self::Deploy(options) => deploy::deploy(config, options).await?,
             Self::Promote(options) => deploy::promote(config, options).await?,
@@ -76,11 +76,11 @@ struct Candidate {
 }
 
 impl Candidate {
-    fn read(&self) -> Result<Source, Misconfigured> {
-        Source::read(&self.file).with_context(|| self.file.clone()).map_err(Misconfigured)
+    fn read(&self) -> Result<ComponentSource, Misconfigured> {
+        ComponentSource::read(&self.file).with_context(|| self.file.clone()).map_err(Misconfigured)
     }
 
-    /// Not parsed by clap, whose error would repeat them, secrets included.
+    /// clap does not parse the settings, since its error would repeat them, secrets included.
     fn settings(&self) -> Result<Option<PluginSettings>, Misconfigured> {
         let parse = |text: &String| match serde_json::from_str(text) {
             Ok(serde_json::Value::Object(settings)) => Ok(settings),
@@ -92,26 +92,27 @@ impl Candidate {
         self.settings.as_ref().map(parse).transpose().map_err(problem).map_err(Misconfigured)
     }
 
-    /// Blocks while it compiles.
+    /// This blocks while the component compiles.
     async fn start(
         &self,
         runtime: &Runtime,
         route: &Arc<Route>,
-        source: &Source,
-        terms: &Terms,
-    ) -> Result<Started, Misconfigured> {
-        let start = async { Started::new(runtime, route, Component::compile(runtime, source)?, terms).await };
+        source: &ComponentSource,
+        overrides: &PluginOverrides,
+    ) -> Result<StartedComponent, Misconfigured> {
+        let start =
+            async { StartedComponent::new(runtime, route, Component::compile(runtime, source)?, overrides).await };
         start.await.with_context(|| self.file.clone()).map_err(Misconfigured)
     }
 }
 
-/// It exports nothing, so that a rehearsal leaves no trace.
+/// This runtime exports no telemetry, so that a dry run leaves no trace.
 pub fn runtime() -> Result<Arc<Runtime>> {
     Runtime::new(&Telemetry::silent(&Tracing::default()).map_err(Misconfigured)?)
 }
 
 pub async fn live_plugins(runtime: &Arc<Runtime>, cluster: &Arc<Cluster>, route: &Route) -> Result<Arc<Plugins>> {
-    let configured = Configured::load(runtime, route).await.map_err(Misconfigured)?;
+    let configured = ConfiguredPlugins::load(runtime, route).await.map_err(Misconfigured)?;
     let control = fleet::connect(cluster, &[route]).await?.into_values().flatten().next();
     ReleaseManager::live_plugins(runtime, configured, control.map(Arc::new)).await
 }

@@ -18,11 +18,11 @@ pub struct Options {
     lang: Language,
     /// What it does for a route
     #[arg(long, default_value = "classifier", ignore_case = true)]
-    kind: Kind,
+    kind: PluginKind,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
+enum PluginKind {
     Classifier,
     Processor,
     Both,
@@ -40,9 +40,9 @@ pub fn new(Options { name: folder, lang, kind }: &Options) -> Result<()> {
         return Err(refuse("exists already; choose another name").into());
     }
     let roles: &[_] = match kind {
-        Kind::Classifier => &[Role::Classifier],
-        Kind::Processor => &[Role::Processor],
-        Kind::Both => &Role::ALL,
+        PluginKind::Classifier => &[Role::Classifier],
+        PluginKind::Processor => &[Role::Processor],
+        PluginKind::Both => &Role::ALL,
     };
     for (path, text) in templates::files(*lang, name, roles) {
         let path = folder.join(path);

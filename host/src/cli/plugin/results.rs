@@ -21,7 +21,7 @@ const FIELDS: [&str; 10] = [
     "details",
     "classifier_error",
 ];
-/// nixie adds them, with ids that differ on each run.
+/// nixie adds these headers, with ids that differ on each run.
 const TRACE_HEADERS: [&[u8]; 2] = [b"traceparent", b"tracestate"];
 
 pub type Expectation = Map<String, Value>;
@@ -67,7 +67,7 @@ fn output(topic: &str, content: &Content) -> Value {
     output
 }
 
-/// One for each case.
+/// Reads one expectation for each case.
 pub fn expectations(lines: &Lines, cases: usize) -> Result<Vec<Expectation>> {
     let expectations = lines.parse("result", |_, line| {
         let mut expected = lines::object(line)?;
@@ -78,12 +78,13 @@ pub fn expectations(lines: &Lines, cases: usize) -> Result<Vec<Expectation>> {
         ensure!(!expected.is_empty(), "it expects nothing; name a field, such as `outcome` or `class`");
         Ok(expected)
     })?;
-    let (name, count) = (&lines.name, expectations.len());
+    let name = &lines.name;
+    let count = expectations.len();
     ensure!(count == cases, "{name} has {count} results for {cases} cases; give each case one, in the same order");
     Ok(expectations)
 }
 
-/// A sentence for each field that is not as expected.
+/// Returns a sentence for each field that is not as expected.
 pub fn differences(expected: &Expectation, result: &Value) -> Vec<String> {
     let differing = expected.iter().filter(|(field, wanted)| !fits(wanted, &result[field]));
     differing.map(|(field, wanted)| format!("`{field}` is {}, not {wanted}", result[field])).collect()

@@ -10,21 +10,21 @@ pub enum Language {
     Python,
 }
 
-/// What of a file a project gets.
-enum Part {
+/// The part of a template that a project gets.
+enum TemplatePart {
     Whole,
-    /// All, with the project's name for `example`.
+    /// The whole file, with the project's name in place of `example`.
     Named,
     /// The file, if the project has this role.
     For(Role),
-    /// The lines that speak of no role which the project lacks.
+    /// The file without the lines that mention a role which the project lacks.
     ByLine,
 }
 
 struct Template {
     path: &'static str,
     text: &'static str,
-    part: Part,
+    part: TemplatePart,
 }
 
 macro_rules! templates {
@@ -37,16 +37,16 @@ macro_rules! templates {
     };
 }
 
-/// Each with its path in the project.
+/// Returns each file's path in the project, and its text.
 pub fn files(language: Language, name: &str, roles: &[Role]) -> Vec<(&'static str, String)> {
     let lacked = Role::ALL.into_iter().filter(|role| !roles.contains(role));
     let stems = Vec::from_iter(lacked.map(|role| ["process", "classif"][role as usize]));
     let is_kept = |line: &&str| !stems.iter().any(|stem| line.to_lowercase().contains(stem));
     let fill = |Template { path, text, part }| match part {
-        Part::Whole => Some((path, text.into())),
-        Part::Named => Some((path, text.replace(r#""example""#, &format!(r#""{name}""#)))),
-        Part::For(role) => roles.contains(&role).then(|| (path, text.into())),
-        Part::ByLine => Some((path, text.split_inclusive('\n').filter(is_kept).collect())),
+        TemplatePart::Whole => Some((path, text.into())),
+        TemplatePart::Named => Some((path, text.replace(r#""example""#, &format!(r#""{name}""#)))),
+        TemplatePart::For(role) => roles.contains(&role).then(|| (path, text.into())),
+        TemplatePart::ByLine => Some((path, text.split_inclusive('\n').filter(is_kept).collect())),
     };
     let mut files = Vec::<(_, String)>::new();
     for (path, text) in own(language).into_iter().chain(cases()).filter_map(fill) {
@@ -61,7 +61,7 @@ pub fn files(language: Language, name: &str, roles: &[Role]) -> Vec<(&'static st
 }
 
 fn own(language: Language) -> Vec<Template> {
-    use {Part::*, Role::*};
+    use {Role::*, TemplatePart::*};
     match language {
         Language::Rust => templates! { "rust":
             Named => "project.toml" as "Cargo.toml",
@@ -110,7 +110,7 @@ fn own(language: Language) -> Vec<Template> {
 }
 
 fn cases() -> Vec<Template> {
-    use {Part::*, Role::*};
+    use {Role::*, TemplatePart::*};
     templates! { "cases":
         For(Processor) => "processor.jsonl" as "cases.jsonl",
         For(Processor) => "processor.expected.jsonl" as "expected.jsonl",

@@ -123,7 +123,7 @@ impl Desk {
         };
         ensure!(!is_own, "there is no audit topic `{}`; {mend}", ledger.topic());
         let replicas = if let TopicLookup::Topic(facts) = self.cluster.topic(shelf)? { facts.replicas } else { 1 };
-        let spec = TopicSpec { replicas, retention: Some(AUDIT_RETENTION), ..TopicSpec::for_trial(1) };
+        let spec = TopicSpec { replicas, retention: Some(AUDIT_RETENTION), ..TopicSpec::with_defaults(1) };
         self.cluster.create_topic(ledger.topic(), &spec).await?;
         ledger.catch_up(&self.cluster)
     }

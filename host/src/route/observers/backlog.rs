@@ -13,7 +13,7 @@ use crate::config::{Route, Tracing};
 use crate::desk::{Backlog, Desk};
 use crate::kafka::Cluster;
 use crate::record::Millis;
-use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
+use crate::telemetry::{Gauge, GaugeValue, Telemetry, route_labels};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
@@ -74,13 +74,13 @@ async fn keep(route: Arc<Route>, cluster: Arc<Cluster>, publisher: Publisher) {
     }
 }
 
-async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result<Vec<Reading>> {
+async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result<Vec<GaugeValue>> {
     let in_use = Vec::from_iter(backlog.piles().filter(|(_, pile)| pile.count > 0).map(|(topic, _)| &**topic));
     // Each time, so that the gauge follows a retention that was raised.
     let configs = cluster.configs(&in_use).await?;
     let mut readings = Vec::new();
     for (topic, pile) in backlog.piles() {
-        let reading = |gauge, value| Reading {
+        let reading = |gauge, value| GaugeValue {
             gauge,
             value,
             labels: route_labels(route, [KeyValue::new("topic", topic.clone())]),

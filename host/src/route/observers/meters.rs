@@ -17,7 +17,7 @@ use crate::delivery::{Hold, Job, PartitionMap, StuckReason, Write, Written};
 use crate::kafka::{Cluster, CommitNews};
 use crate::record::{Class, ClassifiedFailure, ParkTarget, PartitionId};
 use crate::route::inputs::{self, Input};
-use crate::telemetry::{Gauge, Reading, Telemetry, route_labels};
+use crate::telemetry::{Gauge, GaugeValue, Telemetry, route_labels};
 
 const OUTCOMES_OF_FAILURE: [&str; 5] = ["retried", "dead_lettered", "quarantined", "diverted", "skipped"];
 
@@ -107,11 +107,11 @@ impl Meters {
         by_topic.into_iter().for_each(|(topic, count)| self.count_processed(count, &self.inputs[topic].topic));
     }
 
-    fn readings(&mut self, status: &Status) -> Vec<Reading> {
+    fn readings(&mut self, status: &Status) -> Vec<GaugeValue> {
         let mut readings = Vec::new();
         let mut read = |gauge, value: i64, labels: &[(&'static str, &str)]| {
             let labels = labels.iter().map(|(name, value)| KeyValue::new(*name, value.to_string()));
-            readings.push(Reading { gauge, value, labels: route_labels(&self.route, labels) });
+            readings.push(GaugeValue { gauge, value, labels: route_labels(&self.route, labels) });
         };
         let topic = |id: &PartitionId| ("topic", &*self.inputs[id.topic].topic);
 

@@ -73,7 +73,7 @@ pub fn log_passed_gap(route: &Route, gap: &OffsetGap) {
 }
 
 fn of_gap(gap: &OffsetGap, policy: OutOfRange) -> Problem {
-    Problem { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.mend()) }
+    Problem { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.fix()) }
 }
 
 /// A failure's message is left out, since it may quote the record.

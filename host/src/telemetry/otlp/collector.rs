@@ -8,41 +8,42 @@ use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, I
 use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use reqwest::blocking::Client;
 
-use super::Watched;
+use super::MonitoredExporter;
 use crate::config::{HttpOrigin, Protocol, Tracing};
-use crate::telemetry::variables::Variables;
+use crate::telemetry::variables::OtelVariables;
 
 const BOOLEANS: [(&str, bool); 2] = [("true", true), ("false", false)];
 const DEFAULT_TIMEOUT_MILLIS: u64 = 10_000;
 
 #[derive(Debug, Clone, Copy)]
-pub enum Signal {
+pub enum OtlpSignal {
     Traces,
     Metrics,
 }
 
-impl Signal {
-    pub(super) fn word(self) -> &'static str {
+impl OtlpSignal {
+    pub(super) fn upper_name(self) -> &'static str {
         ["TRACES", "METRICS"][self as usize]
     }
 }
 
 pub struct Collector {
-    signal: Signal,
+    signal: OtlpSignal,
     protocol: Protocol,
     url: String,
     origin: HttpOrigin,
     timeout: Duration,
-    /// PEM, trusted in place of the system's certificates.
+    /// The PEM certificates that are trusted in place of the system's.
     authority: Option<Vec<u8>>,
-    /// PEM: a certificate and its key.
+    /// The client's certificate and its key, in PEM.
     identity: Option<[Vec<u8>; 2]>,
 }
 
 /// The two exporters' builders have the same methods, and no trait in common for `build`.
 macro_rules! exporter {
     ($collector:ident, $exporter:ty) => {{
-        let (builder, url) = (<$exporter>::builder(), &$collector.url);
+        let builder = <$exporter>::builder();
+        let url = &$collector.url;
         let built = match $collector.protocol {
             Protocol::Http => {
                 let builder = builder.with_http().with_protocol(opentelemetry_otlp::Protocol::HttpBinary);
@@ -55,19 +56,23 @@ macro_rules! exporter {
         };
         let exporter = built.map_err(|error| anyhow!("{error}; correct the OTEL_EXPORTER_OTLP_* variables"))?;
         let protocol = if $collector.protocol == Protocol::Http { "HTTP" } else { "gRPC" };
-        Ok(Watched::new(exporter, $collector.signal, format!("{} over {protocol}", $collector.origin.as_str())))
+        Ok(MonitoredExporter::new(
+            exporter,
+            $collector.signal,
+            format!("{} over {protocol}", $collector.origin.as_str()),
+        ))
     }};
 }
 
 impl Collector {
-    /// `None` if the signal is not to be exported.
-    pub fn find(signal: Signal, config: &Tracing, variables: &Variables) -> Result<Option<Self>> {
+    /// Returns `None` if the signal is not to be exported.
+    pub fn find(signal: OtlpSignal, config: &Tracing, variables: &OtelVariables) -> Result<Option<Self>> {
         let is_wanted =
-            variables.choice(&format!("OTEL_{}_EXPORTER", signal.word()), &[("otlp", true), ("none", false)]);
+            variables.choice(&format!("OTEL_{}_EXPORTER", signal.upper_name()), &[("otlp", true), ("none", false)]);
         if variables.choice("OTEL_SDK_DISABLED", &BOOLEANS) == Some(true) || is_wanted == Some(false) {
             return Ok(None);
         }
-        let own = |option: &str| format!("OTEL_EXPORTER_OTLP_{}_{option}", signal.word());
+        let own = |option: &str| format!("OTEL_EXPORTER_OTLP_{}_{option}", signal.upper_name());
         let name = |option: &str| {
             Some(own(option))
                 .filter(|own| variables.get(own).is_some())
@@ -83,7 +88,7 @@ impl Collector {
         };
         let url = match protocol {
             Protocol::Http if name("ENDPOINT") != own("ENDPOINT") => {
-                format!("{}/v1/{}", base.trim_end_matches('/'), signal.word().to_lowercase())
+                format!("{}/v1/{}", base.trim_end_matches('/'), signal.upper_name().to_lowercase())
             }
             Protocol::Grpc if !base.contains("://") => match variables.choice(&name("INSECURE"), &BOOLEANS) {
                 Some(true) => format!("http://{base}"),
@@ -112,11 +117,11 @@ impl Collector {
         Ok(Some(Self { signal, protocol, url, origin, timeout, authority: file("CERTIFICATE")?, identity }))
     }
 
-    pub fn span_exporter(self) -> Result<Watched<SpanExporter>> {
+    pub fn span_exporter(self) -> Result<MonitoredExporter<SpanExporter>> {
         exporter!(self, SpanExporter)
     }
 
-    pub fn metric_exporter(self) -> Result<Watched<MetricExporter>> {
+    pub fn metric_exporter(self) -> Result<MonitoredExporter<MetricExporter>> {
         exporter!(self, MetricExporter)
     }
 
@@ -154,13 +159,15 @@ mod tests {
     fn urls(configured: Option<&str>, variables: &[(&str, &str)]) -> [Option<String>; 2] {
         let config = Tracing { endpoint: configured.map(|url| Endpoint(url.into())), ..Tracing::default() };
         let variables = variables.iter().copied().collect();
-        [Signal::Traces, Signal::Metrics].map(|signal| Some(Collector::find(signal, &config, &variables).unwrap()?.url))
+        [OtlpSignal::Traces, OtlpSignal::Metrics]
+            .map(|signal| Some(Collector::find(signal, &config, &variables).unwrap()?.url))
     }
 
     #[test]
     fn variables_override_the_config_and_the_specific_one_wins() {
         let some = |urls: [&str; 2]| urls.map(|url| Some(url.to_owned()));
-        let (file, all) = (Some("http://file:1"), ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://all:1/otlp/"));
+        let file = Some("http://file:1");
+        let all = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://all:1/otlp/");
         assert_eq!(urls(None, &[("OTEL_EXPORTER_OTLP_ENDPOINT", "")]), [None, None]);
         assert_eq!(urls(file, &[]), some(["http://file:1/v1/traces", "http://file:1/v1/metrics"]));
         assert_eq!(

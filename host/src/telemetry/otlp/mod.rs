@@ -1,4 +1,4 @@
-//! The way to a collector. Exports run on the SDK's own threads, so no record waits for one.
+//! Exports to an OTLP collector. Exports run on the SDK's own threads, so no record waits for one.
 
 mod collector;
 mod span_queue;
@@ -14,37 +14,39 @@ use opentelemetry_sdk::metrics::Temporality;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 
-pub use collector::{Collector, Signal};
+pub use collector::{Collector, OtlpSignal};
 pub use span_queue::SpanQueue;
 
 /// Whether a signal's last export worked. It logs each change.
 #[derive(Debug)]
-pub struct Link {
-    signal: Signal,
-    /// Its origin and protocol. The rest of its URL may hold a secret.
+pub struct ExportStatus {
+    signal: OtlpSignal,
+    /// The collector's origin and protocol. The rest of its URL may hold a secret.
     collector: String,
     is_down: AtomicBool,
 }
 
-impl Link {
+impl ExportStatus {
     pub fn is_up(&self) -> bool {
         !self.is_down.load(Relaxed)
     }
 
     pub fn announce(&self) {
-        tracing::info!(signal = self.signal.word().to_lowercase(), collector = self.collector, "exporting");
+        tracing::info!(signal = self.signal.upper_name().to_lowercase(), collector = self.collector, "exporting");
     }
 
-    fn note(&self, result: &OTelSdkResult) {
-        let (word, signal) = (self.signal.word(), self.signal.word().to_lowercase());
+    fn record(&self, result: &OTelSdkResult) {
+        let upper_name = self.signal.upper_name();
+        let signal = self.signal.upper_name().to_lowercase();
         match (result, self.is_down.swap(result.is_err(), Relaxed)) {
             (Err(error), false) => {
-                let mend = format!(
+                let fix = format!(
                     "check that it runs, its port for that protocol, `http://` if it has no TLS, and that only \
-                     OTEL_EXPORTER_OTLP_{word}_ENDPOINT has a path; if it takes no {signal}, set OTEL_{word}_EXPORTER=none"
+                     OTEL_EXPORTER_OTLP_{upper_name}_ENDPOINT has a path; if it takes no {signal}, set OTEL_{upper_name}_EXPORTER=none"
                 );
-                let (collector, cause) = (&self.collector, error.to_string());
-                tracing::warn!(signal, collector, cause, mend, "the collector does not take an export");
+                let collector = &self.collector;
+                let cause = error.to_string();
+                tracing::warn!(signal, collector, cause, mend = fix, "the collector does not take an export");
             }
             (Ok(()), true) => tracing::info!(signal, "the collector takes exports again"),
             _ => {}
@@ -52,27 +54,27 @@ impl Link {
     }
 }
 
-/// An exporter that tells its link how each export went.
+/// An exporter that records how each export went in its [`ExportStatus`].
 #[derive(Debug)]
-pub struct Watched<E> {
+pub struct MonitoredExporter<E> {
     exporter: E,
-    link: Arc<Link>,
+    status: Arc<ExportStatus>,
 }
 
-impl<E> Watched<E> {
-    fn new(exporter: E, signal: Signal, collector: String) -> Self {
-        Self { exporter, link: Arc::new(Link { signal, collector, is_down: AtomicBool::new(false) }) }
+impl<E> MonitoredExporter<E> {
+    fn new(exporter: E, signal: OtlpSignal, collector: String) -> Self {
+        Self { exporter, status: Arc::new(ExportStatus { signal, collector, is_down: AtomicBool::new(false) }) }
     }
 
-    pub fn link(&self) -> Arc<Link> {
-        self.link.clone()
+    pub fn status(&self) -> Arc<ExportStatus> {
+        self.status.clone()
     }
 }
 
-impl PushMetricExporter for Watched<MetricExporter> {
+impl PushMetricExporter for MonitoredExporter<MetricExporter> {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
         let result = self.exporter.export(metrics).await;
-        self.link.note(&result);
+        self.status.record(&result);
         result
     }
 

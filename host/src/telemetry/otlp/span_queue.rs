@@ -1,4 +1,4 @@
-//! Spans on their way out. The SDK's processor batches them; this counts those that are lost, and keeps
+//! The queue of spans to export. The SDK's processor batches them; this counts those that are lost, and keeps
 //! sampled successes from crowding out failures.
 
 use std::sync::Arc;
@@ -12,29 +12,29 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor};
 
-use super::{Link, Watched};
+use super::{ExportStatus, MonitoredExporter};
 use crate::telemetry::Metrics;
-use crate::telemetry::variables::Variables;
+use crate::telemetry::variables::OtelVariables;
 
-/// About 12 MB while the collector is away.
+/// A full queue takes about 12 MB while the collector is away.
 const DEFAULT_CAPACITY: usize = 8192;
-/// What a crash loses. The SDK's default is 5 s.
+/// A crash loses the spans of this last interval. The SDK's default is 5 s.
 const DEFAULT_DELAY_MILLIS: u64 = 1000;
 
 pub struct SpanQueue {
     processor: BatchSpanProcessor,
     capacity: usize,
-    /// Queued, or in the export that is under way.
+    /// The number of spans that are queued, or in the export that is under way.
     unsent: Arc<AtomicUsize>,
     refused: BoundCounter<u64>,
-    link: Arc<Link>,
+    status: Arc<ExportStatus>,
 }
 
 impl SpanQueue {
     pub fn new(
-        watched: Watched<opentelemetry_otlp::SpanExporter>,
+        monitored: MonitoredExporter<opentelemetry_otlp::SpanExporter>,
         resource: &Resource,
-        variables: &Variables,
+        variables: &OtelVariables,
         metrics: &Metrics,
     ) -> Self {
         let capacity = variables.number("OTEL_BSP_MAX_QUEUE_SIZE", 2..=1_000_000).unwrap_or(DEFAULT_CAPACITY);
@@ -46,15 +46,19 @@ impl SpanQueue {
             .with_max_export_batch_size(batch)
             .with_scheduled_delay(Duration::from_millis(delay));
 
-        let (unsent, link) = (Arc::<AtomicUsize>::default(), watched.link());
-        let exporter =
-            Counted { watched, unsent: unsent.clone(), lost: dropped(&metrics.dropped_spans, "export_failed") };
+        let unsent = Arc::<AtomicUsize>::default();
+        let status = monitored.status();
+        let exporter = CountingExporter {
+            monitored,
+            unsent: unsent.clone(),
+            lost: dropped(&metrics.dropped_spans, "export_failed"),
+        };
         let mut processor = BatchSpanProcessor::new(exporter, config.build());
         processor.set_resource(resource);
-        Self { processor, capacity, unsent, refused: dropped(&metrics.dropped_spans, "queue_full"), link }
+        Self { processor, capacity, unsent, refused: dropped(&metrics.dropped_spans, "queue_full"), status }
     }
 
-    /// Never waits, and makes the span only if there is room. Successes get half of it.
+    /// This never waits, and makes the span only if there is room. Successes may fill half of the queue.
     pub fn push(&self, is_of_failure: bool, make: impl FnOnce() -> SpanData) {
         let room = if is_of_failure { self.capacity } else { self.capacity / 2 };
         match self.unsent.fetch_update(Relaxed, Relaxed, |unsent| (unsent < room).then_some(unsent + 1)) {
@@ -72,12 +76,12 @@ impl SpanQueue {
     }
 
     pub fn reaches_collector(&self) -> bool {
-        self.link.is_up()
+        self.status.is_up()
     }
 
-    /// Blocks.
+    /// This blocks until the last export ends.
     pub fn shut_down(&self) {
-        // The link has logged any failure.
+        // The exporter's status has logged any failure.
         let _ = self.processor.shutdown();
     }
 }
@@ -89,17 +93,17 @@ fn dropped(counter: &Counter<u64>, reason: &'static str) -> BoundCounter<u64> {
 }
 
 #[derive(Debug)]
-struct Counted {
-    watched: Watched<opentelemetry_otlp::SpanExporter>,
+struct CountingExporter {
+    monitored: MonitoredExporter<opentelemetry_otlp::SpanExporter>,
     unsent: Arc<AtomicUsize>,
     lost: BoundCounter<u64>,
 }
 
-impl SpanExporter for Counted {
+impl SpanExporter for CountingExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len();
-        let result = self.watched.exporter.export(batch).await;
-        self.watched.link.note(&result);
+        let result = self.monitored.exporter.export(batch).await;
+        self.monitored.status.record(&result);
         self.unsent.fetch_sub(count, Relaxed);
         if result.is_err() {
             self.lost.add(count as u64);
@@ -108,6 +112,6 @@ impl SpanExporter for Counted {
     }
 
     fn set_resource(&mut self, resource: &Resource) {
-        self.watched.exporter.set_resource(resource);
+        self.monitored.exporter.set_resource(resource);
     }
 }

@@ -5,7 +5,7 @@
 
 mod outgoing;
 mod sampling;
-mod sketch;
+mod span_builder;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +14,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId};
 use opentelemetry_sdk::trace::SpanData;
 
-pub use sketch::Sketch;
+pub use span_builder::SpanBuilder;
 
 use super::otlp::SpanQueue;
-use super::variables::Variables;
+use super::variables::OtelVariables;
 use crate::config::Tracing;
 use crate::record::{AttemptSpanIds, Content, Origin, Record, RecordTrace, trace_headers};
 use outgoing::Propagator;
@@ -25,50 +25,55 @@ use sampling::Sampling;
 
 const MAX_HEADER_BYTES: usize = 256;
 
-pub type Tap = Box<dyn Fn(&SpanData) + Send + Sync>;
+pub type SpanListener = Box<dyn Fn(&SpanData) + Send + Sync>;
 
 pub struct Tracer {
     config: Tracing,
     sampling: Sampling,
     propagators: Vec<Propagator>,
     queue: Option<SpanQueue>,
-    tap: Option<Tap>,
+    span_listener: Option<SpanListener>,
 }
 
 impl Tracer {
-    pub(super) fn new(config: Tracing, variables: &Variables, queue: Option<SpanQueue>, tap: Option<Tap>) -> Self {
+    pub(super) fn new(
+        config: Tracing,
+        variables: &OtelVariables,
+        queue: Option<SpanQueue>,
+        span_listener: Option<SpanListener>,
+    ) -> Self {
         let sampling = Sampling::new(config.success_ratio.0, variables);
-        Self { config, sampling, propagators: Propagator::chosen(variables), queue, tap }
+        Self { config, sampling, propagators: Propagator::chosen(variables), queue, span_listener }
     }
 
     /// Whether spans go anywhere.
     pub fn is_on(&self) -> bool {
-        self.queue.is_some() || self.tap.is_some()
+        self.queue.is_some() || self.span_listener.is_some()
     }
 
-    /// Whether the record's success gets a span. Most do not, and this tells so without making a trail.
+    /// Whether the record's success gets a span. Most do not, and for them this builds no [`RecordTrace`].
     pub fn is_recorded(&self, record: &Record) -> bool {
         let is_in_doubt = record.trail.get().is_some()
             || record.hop.is_some()
             || self.sampling.takes_unsampled()
             || trace_headers::may_be_sampled(&record.content);
-        is_in_doubt && self.trail(record).is_recorded
+        is_in_doubt && self.record_trace(record).is_recorded
     }
 
-    pub fn trail<'r>(&self, record: &'r Record) -> MutexGuard<'r, RecordTrace> {
-        let trail = record.trail.get_or_init(|| Box::new(Mutex::new(self.begin_trail(record))));
-        trail.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn record_trace<'r>(&self, record: &'r Record) -> MutexGuard<'r, RecordTrace> {
+        let trace = record.trail.get_or_init(|| Box::new(Mutex::new(self.begin_trace(record))));
+        trace.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn trace_id(&self, record: &Record) -> TraceId {
-        self.trail(record).parent.trace_id()
+        self.record_trace(record).parent.trace_id()
     }
 
     pub fn url(&self, trace_id: TraceId) -> Option<String> {
         self.config.url.as_ref().map(|url| url.of(trace_id))
     }
 
-    /// Those of `tracing.headers` that the record has, whether or not they hold a valid id.
+    /// Lists the headers in `tracing.headers` that the record has, whether or not they hold a valid id.
     pub fn searchable_headers<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = (&'a str, String)> {
         self.config.headers.iter().filter_map(|name| {
             let value = trace_headers::header(&record.content, name)?;
@@ -78,20 +83,24 @@ impl Tracer {
 
     /// The span is made only if there is room for it.
     pub fn export(&self, is_of_failure: bool, make: impl FnOnce() -> SpanData) {
-        match (&self.tap, &self.queue) {
-            (Some(tap), queue) => {
+        match (&self.span_listener, &self.queue) {
+            (Some(span_listener), queue) => {
                 let span = make();
-                tap(&span);
-                queue.iter().for_each(|queue| queue.push(is_of_failure, || span.clone()));
+                span_listener(&span);
+                if let Some(queue) = queue {
+                    queue.push(is_of_failure, || span.clone());
+                }
             }
             (None, Some(queue)) => queue.push(is_of_failure, make),
             (None, None) => {}
         }
     }
 
-    /// For a span that was given up before it could be queued.
+    /// Counts a span that was given up before it could be queued.
     pub fn count_dropped(&self) {
-        self.queue.iter().for_each(SpanQueue::count_refused);
+        if let Some(queue) = &self.queue {
+            queue.count_refused();
+        }
     }
 
     pub(super) fn reaches_collector(&self) -> bool {
@@ -99,7 +108,9 @@ impl Tracer {
     }
 
     pub(super) fn shut_down(&self) {
-        self.queue.iter().for_each(SpanQueue::shut_down);
+        if let Some(queue) = &self.queue {
+            queue.shut_down();
+        }
     }
 
     pub(super) fn report_unsent(&self) {
@@ -110,7 +121,7 @@ impl Tracer {
 
     /// Attempts hang from the upstream span if the back end has it. If not, they hang from the last hop's
     /// span, so that nixie's own spans are still one tree.
-    fn begin_trail(&self, record: &Record) -> RecordTrace {
+    fn begin_trace(&self, record: &Record) -> RecordTrace {
         let upstream = trace_headers::context(&record.content, &self.config.headers);
         let hop = record.hop.as_ref().and_then(|hop| trace_headers::w3c(hop.traceparent.as_deref()?, None));
         let is_new = upstream.is_none();
@@ -141,7 +152,7 @@ pub fn random_attempt_ids() -> AttemptSpanIds {
     AttemptSpanIds { attempt: random_span_id(), send: random_span_id() }
 }
 
-/// That of a letter's failure, or else the one that its record came with.
+/// Returns the trace context of a dead letter's failure, or else the one that its record came with.
 pub fn context_of(failure: Option<&str>, content: &Content, plain_headers: &[String]) -> Option<SpanContext> {
     failure
         .and_then(|traceparent| trace_headers::w3c(traceparent, None))
@@ -152,7 +163,7 @@ pub fn random_span_id() -> SpanId {
     fastrand::u64(1..).into()
 }
 
-/// From the origin, so that a record that runs again after a crash, on any instance, stays in its trace.
+/// The id is a hash of the origin, so a record that runs again after a crash, on any instance, stays in its trace.
 fn new_trace_id(origin: &Origin) -> TraceId {
     let mut hash = xxhash_rust::xxh3::Xxh3Default::new();
     hash.update(origin.topic.as_bytes());

@@ -1,4 +1,4 @@
-//! The context that is passed on: to a plugin's HTTP requests, to the records that it emits, and to letters.
+//! Passes the trace context on to a plugin's HTTP requests, to the records that it emits, and to dead letters.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,11 +8,11 @@ use opentelemetry::trace::{SpanContext, SpanId, TraceFlags};
 
 use super::{Tracer, random_span_id};
 use crate::record::{HttpRequestSpan, Record, RecordTrace, trace_headers};
-use crate::telemetry::variables::Variables;
+use crate::telemetry::variables::OtelVariables;
 
 /// Further requests of an attempt get no span, and pass on the attempt's.
 const MAX_REQUESTS: usize = 64;
-/// W3C's limit.
+/// This is the W3C's limit.
 const MAX_BAGGAGE_BYTES: usize = 8192;
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"];
 
@@ -25,7 +25,7 @@ pub enum Propagator {
 }
 
 impl Propagator {
-    pub fn chosen(variables: &Variables) -> Vec<Self> {
+    pub fn chosen(variables: &OtelVariables) -> Vec<Self> {
         let known = [
             ("tracecontext", Some(Self::W3c)),
             ("baggage", Some(Self::Baggage)),
@@ -37,9 +37,11 @@ impl Propagator {
         chosen.map_or(vec![Self::W3c, Self::Baggage], |chosen| chosen.into_iter().flatten().collect())
     }
 
-    /// The first is the one that tells whether this format is there already.
+    /// Returns the format's headers. The first of them shows whether a request has this format already.
     fn headers(self, record: &Record, context: &SpanContext) -> Vec<(&'static str, String)> {
-        let (trace, span, sampled) = (context.trace_id(), context.span_id(), u8::from(context.is_sampled()));
+        let trace = context.trace_id();
+        let span = context.span_id();
+        let sampled = u8::from(context.is_sampled());
         let mut headers = match self {
             Self::W3c => vec![("traceparent", traceparent(context)), ("tracestate", context.trace_state().header())],
             Self::Baggage => {
@@ -65,10 +67,10 @@ pub type EndRequest = Box<dyn FnOnce(Result<u16, &'static str>) + Send>;
 impl Tracer {
     /// Adds the context, and notes the request in case the attempt is traced.
     pub fn begin_request<B>(&self, record: &Arc<Record>, request: &mut hyper::Request<B>) -> EndRequest {
-        let mut trail = self.trail(record);
-        let has_span = self.is_on() && trail.requests.len() < MAX_REQUESTS;
-        let id = if has_span { random_span_id() } else { trail.ids.attempt };
-        let context = if self.is_on() { Some(own(&trail, id)) } else { inherited(&trail, id) };
+        let mut trace = self.record_trace(record);
+        let has_span = self.is_on() && trace.requests.len() < MAX_REQUESTS;
+        let id = if has_span { random_span_id() } else { trace.ids.attempt };
+        let context = if self.is_on() { Some(own(&trace, id)) } else { inherited(&trace, id) };
         for (name, value) in self.missing_headers(record, context, |name| request.headers().contains_key(name)) {
             if let Ok(value) = HeaderValue::try_from(value) {
                 request.headers_mut().insert(name, value);
@@ -76,7 +78,7 @@ impl Tracer {
         }
         if has_span {
             let uri = request.uri();
-            trail.requests.push(HttpRequestSpan {
+            trace.requests.push(HttpRequestSpan {
                 id,
                 method: METHODS.into_iter().find(|known| known == request.method()).unwrap_or("_OTHER"),
                 host: uri.host().unwrap_or_default().into(),
@@ -87,28 +89,28 @@ impl Tracer {
         }
         let record = record.clone();
         Box::new(move |answer| {
-            if let Some(Ok(mut trail)) = record.trail.get().map(|trail| trail.lock())
-                && let Some(request) = trail.requests.iter_mut().find(|request| request.id == id)
+            if let Some(Ok(mut trace)) = record.trail.get().map(|trace| trace.lock())
+                && let Some(request) = trace.requests.iter_mut().find(|request| request.id == id)
             {
                 request.ended = Some((SystemTime::now(), answer));
             }
         })
     }
 
-    /// For a record that a plugin emits. It is sent only after a success, so an unsampled one has no span.
+    /// Returns the headers for a record that a plugin emits. It is sent only after a success, so it may have no span.
     pub fn output_headers(&self, record: &Record, has: impl Fn(&str) -> bool) -> Vec<(&'static str, String)> {
-        let trail = self.trail(record);
-        let id = trail.ids.send;
-        self.missing_headers(record, if trail.is_recorded { Some(own(&trail, id)) } else { inherited(&trail, id) }, has)
+        let trace = self.record_trace(record);
+        let id = trace.ids.send;
+        self.missing_headers(record, if trace.is_recorded { Some(own(&trace, id)) } else { inherited(&trace, id) }, has)
     }
 
-    /// For the block of a record that has failed: the span of the write, or upstream's if nothing is traced.
+    /// Returns the `traceparent` for a failed record's headers: the write's span, or upstream's if nothing is traced.
     pub fn failure_traceparent(&self, record: &Record) -> String {
-        let trail = self.trail(record);
-        match &trail.last {
-            Some(last) => traceparent(&own(&trail, last.ids.send)),
-            None if trail.parent.is_valid() => traceparent(&trail.parent),
-            None => traceparent(&own(&trail, trail.ids.send)),
+        let trace = self.record_trace(record);
+        match &trace.last {
+            Some(last) => traceparent(&own(&trace, last.ids.send)),
+            None if trace.parent.is_valid() => traceparent(&trace.parent),
+            None => traceparent(&own(&trace, trace.ids.send)),
         }
     }
 
@@ -126,14 +128,14 @@ impl Tracer {
     }
 }
 
-fn own(trail: &RecordTrace, id: SpanId) -> SpanContext {
-    let flags = TraceFlags::default().with_sampled(trail.is_recorded);
-    SpanContext::new(trail.parent.trace_id(), id, flags, false, trail.parent.trace_state().clone())
+fn own(trace: &RecordTrace, id: SpanId) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(trace.is_recorded);
+    SpanContext::new(trace.parent.trace_id(), id, flags, false, trace.parent.trace_state().clone())
 }
 
-/// Where nixie adds no span. A trace of its own making would only keep the next service from sampling.
-fn inherited(trail: &RecordTrace, id: SpanId) -> Option<SpanContext> {
-    (!trail.is_new).then(|| if trail.parent.is_valid() { trail.parent.clone() } else { own(trail, id) })
+/// Returns the context to pass on where nixie adds no span. A new trace would keep the next service from sampling.
+fn inherited(trace: &RecordTrace, id: SpanId) -> Option<SpanContext> {
+    (!trace.is_new).then(|| if trace.parent.is_valid() { trace.parent.clone() } else { own(trace, id) })
 }
 
 fn traceparent(context: &SpanContext) -> String {

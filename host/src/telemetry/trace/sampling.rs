@@ -1,10 +1,10 @@
-//! Which successes get a span. A failure always does.
+//! Decides which successes get a span. A failure always gets one.
 
 use opentelemetry::trace::SpanContext;
 
 use super::new_trace_id;
 use crate::record::Origin;
-use crate::telemetry::variables::Variables;
+use crate::telemetry::variables::OtelVariables;
 
 /// The share of traces that is taken, by what upstream decided.
 pub struct Sampling {
@@ -14,7 +14,7 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn new(success_ratio: f64, variables: &Variables) -> Self {
+    pub fn new(success_ratio: f64, variables: &OtelVariables) -> Self {
         // Whether it follows the parent, and its ratio if that is fixed.
         let samplers = [
             ("always_on", (false, Some(1.0))),
@@ -36,7 +36,7 @@ impl Sampling {
         self.unsampled > 0.0 || self.undecided > 0.0
     }
 
-    /// By the trace id's low 64 bits, as the SDK's ratio sampler, so that services with one ratio agree.
+    /// This decides by the trace id's low 64 bits, as the SDK's ratio sampler does, so services with one ratio agree.
     pub fn takes(&self, upstream: Option<&SpanContext>, origin: &Origin) -> bool {
         let ratio = match upstream.filter(|upstream| upstream.is_valid()) {
             Some(upstream) if upstream.is_sampled() => self.sampled,

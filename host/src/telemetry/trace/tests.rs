@@ -23,7 +23,8 @@ fn record(offset: i64, headers: &str) -> Record {
 
 #[test]
 fn each_kind_of_context_is_continued() {
-    let (tracer, none) = (tracer(0.0, &[]), "0000000000000000");
+    let tracer = tracer(0.0, &[]);
+    let none = "0000000000000000";
     for (headers, span, is_sampled) in [
         ("traceparent=00-T-S-01", SPAN, true),
         ("traceparent=00-T-S-02", SPAN, false),
@@ -38,7 +39,7 @@ fn each_kind_of_context_is_continued() {
     ] {
         let record = record(0, headers);
         assert_eq!(tracer.is_recorded(&record), is_sampled, "{headers}");
-        let parent = tracer.trail(&record).parent.clone();
+        let parent = tracer.record_trace(&record).parent.clone();
         assert_eq!([parent.trace_id().to_string(), parent.span_id().to_string()], [TRACE, span], "{headers}");
     }
 }

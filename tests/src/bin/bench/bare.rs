@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use nixie_tests::{Client, PATIENCE};
+use nixie_tests::{Client, WAIT_TIMEOUT};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -37,10 +37,12 @@ fn poll_with(kafka: &Client, topic: &str, records: i64, settings: &[(&str, &str)
     let mut partitions = TopicPartitionList::new();
     partitions.add_partition_range(topic, 0, kafka.partitions(topic) - 1);
     partitions.set_all_offsets(Offset::Beginning).and_then(|()| consumer.assign(&partitions)).unwrap();
-    let take = || drop(consumer.poll(PATIENCE).expect("a record").unwrap());
+    let take = || drop(consumer.poll(WAIT_TIMEOUT).expect("a record").unwrap());
     take();
-    let (start, cpu) = (Instant::now(), cpu_seconds(std::process::id()));
+    let start = Instant::now();
+    let cpu = cpu_seconds(std::process::id());
     (1..records).for_each(|_| take());
-    let (seconds, cpu) = (start.elapsed().as_secs_f64(), cpu_seconds(std::process::id()) - cpu);
+    let seconds = start.elapsed().as_secs_f64();
+    let cpu = cpu_seconds(std::process::id()) - cpu;
     Polled { rate: records as f64 / seconds, cpu_micros: cpu * 1e6 / records as f64 }
 }

@@ -25,7 +25,8 @@ pub fn run(broker: &Broker, runs: u8) {
         ("one letter, ms", "/letters/console.DLT:0:7", None, "/state", json!("open")),
         ("a dry run of a fix to all, ms", "/dry-runs", Some(&order), "/would_succeed", json!(LETTERS)),
     ];
-    let (mut millis, mut memory) = (vec![Vec::new(); requests.len()], [Vec::new(), Vec::new()]);
+    let mut millis = vec![Vec::new(); requests.len()];
+    let mut memory = [Vec::new(), Vec::new()];
     for _ in 0..runs {
         let mut console = rig.spawn(&["console"]);
         let api = Api::new(&console.console(), None);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nixie_tests::{Broker, PATIENCE, Record, Rig};
+use nixie_tests::{Broker, Record, Rig, WAIT_TIMEOUT};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::bare;
@@ -74,7 +74,7 @@ fn redrive(first: &Rig, run: u8) -> (f64, f64) {
 fn timed(rig: &Rig, command: &[&str]) -> (f64, f64, serde_json::Value) {
     let (start, nixie, mut peak) = (Instant::now(), rig.spawn(command), 0.0);
     while let Some(megabytes) = peak_megabytes(nixie.id()) {
-        assert!(start.elapsed() < PATIENCE, "the command does not end");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "the command does not end");
         peak = megabytes;
         std::thread::sleep(Duration::from_millis(10));
     }

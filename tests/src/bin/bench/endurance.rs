@@ -13,7 +13,8 @@ pub fn run(broker: &Broker, swaps: usize) {
     let good = |number| component_version("probe", number as u64);
     let bad = [good(0)[..50_000].to_vec(), std::fs::read(component("rules")).unwrap()];
     rig.write("plugin.wasm", good(0));
-    let (mut nixie, mut memory) = (rig.start(), Vec::new());
+    let mut nixie = rig.start();
+    let mut memory = Vec::new();
     for count in 1..=swaps {
         let is_refused = count % 10 == 0;
         if is_refused {

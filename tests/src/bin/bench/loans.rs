@@ -35,7 +35,8 @@ impl Backlog {
     }
 
     pub fn loan(&self, number: i64) -> Record {
-        let (member, copies) = (number % 50_000, if self.is_bad(number) { 0 } else { 1 + number % 7 });
+        let member = number % 50_000;
+        let copies = if self.is_bad(number) { 0 } else { 1 + number % 7 };
         let start =
             format!(r#"{{"id":{number},"member":"M-{member:05}","copies":{copies},"tags":["new","paper"],"note":""#);
         let note =

@@ -8,7 +8,7 @@ use crate::spread::Spread;
 use crate::usage::{cpu_seconds, peak_megabytes};
 
 #[derive(Clone, Copy)]
-struct Job {
+struct Scenario {
     records: usize,
     partitions: i32,
     bytes: usize,
@@ -16,20 +16,22 @@ struct Job {
     retries: usize,
 }
 
-const USUAL: Job = Job { records: 300_000, partitions: 6, bytes: 250, retries: 0 };
+const USUAL: Scenario = Scenario { records: 300_000, partitions: 6, bytes: 250, retries: 0 };
 
 pub fn run(broker: &Broker, runs: u8) {
-    let (large, waiting) = (Job { records: 30_000, bytes: 3000, ..USUAL }, Job { retries: 20_000, ..USUAL });
+    let large = Scenario { records: 30_000, bytes: 3000, ..USUAL };
+    let waiting = Scenario { retries: 20_000, ..USUAL };
     println!("\nusual, then ten times it; medians of {runs} runs");
     for (name, usual, tenfold) in [
-        ("backlog", USUAL, Job { records: 10 * USUAL.records, ..USUAL }),
-        ("partitions", USUAL, Job { partitions: 10 * USUAL.partitions, ..USUAL }),
-        ("record-size", large, Job { bytes: 10 * large.bytes, ..large }),
-        ("waiting-retries", waiting, Job { retries: 10 * waiting.retries, ..waiting }),
+        ("backlog", USUAL, Scenario { records: 10 * USUAL.records, ..USUAL }),
+        ("partitions", USUAL, Scenario { partitions: 10 * USUAL.partitions, ..USUAL }),
+        ("record-size", large, Scenario { bytes: 10 * large.bytes, ..large }),
+        ("waiting-retries", waiting, Scenario { retries: 10 * waiting.retries, ..waiting }),
     ] {
-        let rigs =
-            [(usual, 1), (tenfold, 10)].map(|(job, size)| (prepare(broker, &format!("{name}-{size}"), job), job));
-        let samples = Vec::from_iter((0..runs).map(|run| rigs.each_ref().map(|(rig, job)| measure(rig, *job, run))));
+        let rigs = [(usual, 1), (tenfold, 10)]
+            .map(|(scenario, size)| (prepare(broker, &format!("{name}-{size}"), scenario), scenario));
+        let samples =
+            Vec::from_iter((0..runs).map(|run| rigs.each_ref().map(|(rig, scenario)| measure(rig, *scenario, run))));
         let pair = |part: usize| {
             [0, 1].map(|size| Spread::of(&Vec::from_iter(samples.iter().map(|it| it[size][part]))).median)
         };
@@ -38,31 +40,33 @@ pub fn run(broker: &Broker, runs: u8) {
     }
 }
 
-fn prepare(broker: &Broker, name: &str, job: Job) -> Rig {
+fn prepare(broker: &Broker, name: &str, scenario: Scenario) -> Rig {
     let rig = Rig::bare(&broker.address, name);
-    rig.kafka.create(name, job.partitions, &[]);
-    let filler = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(job.bytes));
+    rig.kafka.create(name, scenario.partitions, &[]);
+    let filler = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(scenario.bytes));
     let record = |number| {
-        let order = if number < job.retries { "later" } else { "pass" };
+        let order = if number < scenario.retries { "later" } else { "pass" };
         Record::keyed(format!("book-{}", number % 100_000), format!("{order} {}", &filler[order.len() + 1..]))
     };
-    rig.produce((0..job.retries + job.records).map(record));
+    rig.produce((0..scenario.retries + scenario.records).map(record));
     rig
 }
 
 /// Seconds from the assignment to the last commit, CPU seconds, and peak memory.
-fn measure(rig: &Rig, job: Job, run: u8) -> [f64; 3] {
-    let (group, retry_topic) = (format!("{}-{run}", rig.name), rig.topic("retry.1"));
+fn measure(rig: &Rig, scenario: Scenario, run: u8) -> [f64; 3] {
+    let group = format!("{}-{run}", rig.name);
+    let retry_topic = rig.topic("retry.1");
     rig.configure(&format!(
         "group = '{group}'\nprocessor.plugin = '{}'\nretry.delays = ['1h']\nbreaker.failures = 1000000",
         component("probe").display()
     ));
-    let (nixie, began) = (rig.start(), Instant::now());
+    let nixie = rig.start();
+    let began = Instant::now();
     rig.wait_for_group(&group);
     let sample =
         [began.elapsed().as_secs_f64(), cpu_seconds(nixie.id()), peak_megabytes(nixie.id()).expect("nixie runs")];
     nixie.stop();
-    assert_eq!([&retry_topic, &rig.topic("DLT")].map(|topic| rig.kafka.count(topic)), [job.retries as i64, 0]);
+    assert_eq!([&retry_topic, &rig.topic("DLT")].map(|topic| rig.kafka.count(topic)), [scenario.retries as i64, 0]);
     rig.kafka.delete(&retry_topic);
     sample
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nixie_tests::{Broker, Nixie, PATIENCE, Record, Rig, component_version};
+use nixie_tests::{Broker, Nixie, Record, Rig, WAIT_TIMEOUT, component_version};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
@@ -45,7 +45,8 @@ fn measure(broker: &Broker, name: &str, swaps: usize, swap: impl Fn(&Rig, Vec<u8
     std::thread::sleep(Duration::from_secs(5));
 
     let quiet = Vec::from_iter((0..QUIET_WINDOWS).map(|_| timed(|| std::thread::sleep(QUIET_WINDOW))));
-    let (mut windows, mut memory) = (Vec::new(), vec![resident(&nixie, 0)]);
+    let mut windows = Vec::new();
+    let mut memory = vec![resident(&nixie, 0)];
     for count in 1..=swaps {
         windows.push(timed(|| {
             swap(&rig, component_version("probe", count as u64));
@@ -78,10 +79,12 @@ fn timed(work: impl FnOnce()) -> Range<i64> {
 
 /// An output is stamped when its record's call has ended.
 fn output_times(rig: &Rig) -> Vec<i64> {
-    let (topic, consumer, mut partition) = (rig.topic("out"), rig.kafka.consumer("times"), TopicPartitionList::new());
+    let topic = rig.topic("out");
+    let consumer = rig.kafka.consumer("times");
+    let mut partition = TopicPartitionList::new();
     partition.add_partition_offset(&topic, 0, Offset::Beginning).unwrap();
     consumer.assign(&partition).unwrap();
-    let time = |_| consumer.poll(PATIENCE).expect("a record").unwrap().timestamp().to_millis().unwrap();
+    let time = |_| consumer.poll(WAIT_TIMEOUT).expect("a record").unwrap().timestamp().to_millis().unwrap();
     (0..rig.kafka.count(&topic)).map(time).collect()
 }
 

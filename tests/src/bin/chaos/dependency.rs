@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use nixie_tests::{Reply, Service, free_addresses};
 
-type Journal = Arc<Mutex<BufWriter<File>>>;
+type CallLog = Arc<Mutex<BufWriter<File>>>;
 
 #[derive(Clone, Copy)]
 pub enum Outage {
@@ -19,14 +19,15 @@ pub enum Outage {
 pub struct Dependency {
     address: String,
     service: Mutex<Option<Service>>,
-    journal: Journal,
+    call_log: CallLog,
     path: PathBuf,
 }
 
 impl Dependency {
     pub fn start(path: PathBuf) -> Self {
-        let ([address], journal) = (free_addresses(), BufWriter::new(File::create(&path).unwrap()));
-        let dependency = Self { address, service: Mutex::default(), journal: Arc::new(journal.into()), path };
+        let [address] = free_addresses();
+        let call_log = BufWriter::new(File::create(&path).unwrap());
+        let dependency = Self { address, service: Mutex::default(), call_log: Arc::new(call_log.into()), path };
         dependency.recover();
         dependency
     }
@@ -37,29 +38,32 @@ impl Dependency {
 
     pub fn fail(&self, outage: Outage) {
         let mut service = self.service.lock().unwrap();
-        match outage {
-            Outage::Refuses => *service = None,
-            Outage::Hangs => service.iter().for_each(|service| service.answer(|_| Reply::never())),
-            Outage::Overloaded => service.iter().for_each(|service| service.answer(|_| Reply::now(503))),
+        match (outage, service.as_ref()) {
+            (Outage::Refuses, _) => *service = None,
+            (Outage::Hangs, Some(service)) => service.answer(|_| Reply::never()),
+            (Outage::Overloaded, Some(service)) => service.answer(|_| Reply::now(503)),
+            (_, None) => {}
         }
     }
 
     pub fn recover(&self) {
-        let (mut service, journal) = (self.service.lock().unwrap(), self.journal.clone());
-        let service = service.get_or_insert_with(|| Service::start_at(&self.address, |_| Reply::now(503)).forgetful());
+        let mut service = self.service.lock().unwrap();
+        let call_log = self.call_log.clone();
+        let service =
+            service.get_or_insert_with(|| Service::start_at(&self.address, |_| Reply::now(503)).without_history());
         service.answer(move |request| {
-            writeln!(journal.lock().unwrap(), "call{} {}", request.path.replace('/', " "), request.body).unwrap();
+            writeln!(call_log.lock().unwrap(), "call{} {}", request.path.replace('/', " "), request.body).unwrap();
             Reply::now(200)
         });
     }
 
     /// A line is `call INSTANCE ROUTE NUMBER REDRIVES` or `thaw INSTANCE`.
     pub fn note(&self, line: &str) {
-        writeln!(self.journal.lock().unwrap(), "{line}").unwrap();
+        writeln!(self.call_log.lock().unwrap(), "{line}").unwrap();
     }
 
-    pub fn journal(&self) -> String {
-        self.journal.lock().unwrap().flush().unwrap();
+    pub fn call_log(&self) -> String {
+        self.call_log.lock().unwrap().flush().unwrap();
         self.path.display().to_string()
     }
 }

@@ -1,4 +1,4 @@
-//! What is done to the world, two things at a time. Each fault is mended before it returns.
+//! The faults, of which two are injected at a time. Each is undone before it returns.
 
 use std::sync::Mutex;
 use std::thread::sleep;
@@ -7,11 +7,11 @@ use std::time::{Duration, SystemTime};
 use nixie_tests::{component_version, wait_until};
 
 use crate::dependency::Outage;
+use crate::environment::{ChaosEnvironment, DLT, ROUTES};
 use crate::fleet::NAMES;
-use crate::world::{DLT, ROUTES, World};
 
 const AT_ONCE: usize = 2;
-/// Longer than the group's session timeout, and than a broker's.
+/// This is longer than the group's session timeout, and than a broker's.
 const LONG_ABSENCE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Copy)]
@@ -62,9 +62,10 @@ impl Fault {
     ];
 }
 
-/// Each with the seed of its own choices.
+/// Returns each fault with the seed of its own choices.
 pub fn schedule(kinds: &[Fault], count: usize, random: &mut fastrand::Rng) -> Vec<(Fault, u64)> {
-    let (mut round, mut faults) = (kinds.to_vec(), Vec::new());
+    let mut round = kinds.to_vec();
+    let mut faults = Vec::new();
     while faults.len() < count {
         faults.extend(round.iter().map(|fault| (*fault, random.u64(..))));
         random.shuffle(&mut round);
@@ -73,24 +74,27 @@ pub fn schedule(kinds: &[Fault], count: usize, random: &mut fastrand::Rng) -> Ve
     faults
 }
 
-pub fn inflict(world: &World, faults: &[(Fault, u64)]) {
-    let (queue, targets) = (Mutex::new(faults.iter()), Targets::default());
+pub fn inject(env: &ChaosEnvironment, faults: &[(Fault, u64)]) {
+    let queue = Mutex::new(faults.iter());
+    let targets = Targets::default();
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some((fault, seed)) = next() {
             let mut random = fastrand::Rng::with_seed(*seed);
             sleep(Duration::from_millis(random.u64(500..3000)));
-            world.fleet.revive();
-            let (began, clock) = (world.began.elapsed().as_secs(), SystemTime::now());
-            let victim = targets.inflict(world, *fault, &mut random);
-            let (clock, lasted) = (humantime::format_rfc3339_seconds(clock), world.began.elapsed().as_secs() - began);
-            eprintln!("{clock} {fault:?} {victim}, for {lasted} s");
+            env.fleet.revive();
+            let began = env.began.elapsed().as_secs();
+            let clock = SystemTime::now();
+            let target = targets.inject(env, *fault, &mut random);
+            let clock = humantime::format_rfc3339_seconds(clock);
+            let lasted = env.began.elapsed().as_secs() - began;
+            eprintln!("{clock} {fault:?} {target}, for {lasted} s");
         }
     };
     std::thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
 }
 
-/// Each suffers one fault at a time.
+/// Each target has one fault at a time.
 #[derive(Default)]
 struct Targets {
     brokers: Mutex<()>,
@@ -100,24 +104,25 @@ struct Targets {
 }
 
 impl Targets {
-    /// Names its victim.
-    fn inflict(&self, world: &World, fault: Fault, random: &mut fastrand::Rng) -> String {
-        let World { rig, fleet, cluster, service, .. } = world;
-        let (instance, route) = (random.usize(..NAMES.len()), ROUTES[random.usize(..ROUTES.len())]);
+    /// Injects the fault, and returns the name of its target.
+    fn inject(&self, env: &ChaosEnvironment, fault: Fault, random: &mut fastrand::Rng) -> String {
+        let ChaosEnvironment { rig, fleet, cluster, service, .. } = env;
+        let instance = random.usize(..NAMES.len());
+        let route = ROUTES[random.usize(..ROUTES.len())];
         let a_while = Duration::from_millis(random.u64(3000..7000));
         // A command may fail while a broker is away.
         let attempt = |command: &[&str]| rig.spawn(command).wait().status == Some(0);
-        let insist = |command: &[&str]| wait_until(&command.join(" "), || attempt(command));
+        let run_until_success = |command: &[&str]| wait_until(&command.join(" "), || attempt(command));
         match fault {
             KillInstance | Restart => {
-                let mut instance = fleet.seize(instance);
+                let mut instance = fleet.lock(instance);
                 instance.end(if matches!(fault, Restart) { "TERM" } else { "KILL" });
                 sleep(Duration::from_millis(random.u64(..8000)));
                 instance.start();
                 instance.name.into()
             }
             FreezeInstance | StallInstance => {
-                let instance = fleet.seize(instance);
+                let instance = fleet.lock(instance);
                 instance.signal("STOP");
                 sleep(if matches!(fault, StallInstance) { a_while / 2 } else { LONG_ABSENCE + a_while });
                 service.note(&format!("thaw {}", instance.name));
@@ -136,7 +141,7 @@ impl Targets {
                     sleep(a_while);
                     cluster.revive(&[id]);
                 }
-                world.wait_until_in_sync();
+                env.wait_until_in_sync();
                 id.to_string()
             }
             RefuseLetters => {
@@ -146,9 +151,9 @@ impl Targets {
                 rig.kafka.alter(DLT, "max.message.bytes", "2000000");
                 DLT.into()
             }
-            ServiceRefuses => self.outage(world, Outage::Refuses, a_while),
-            ServiceHangs => self.outage(world, Outage::Hangs, a_while),
-            ServiceOverloaded => self.outage(world, Outage::Overloaded, a_while),
+            ServiceRefuses => self.outage(env, Outage::Refuses, a_while),
+            ServiceHangs => self.outage(env, Outage::Hangs, a_while),
+            ServiceOverloaded => self.outage(env, Outage::Overloaded, a_while),
             Swap => {
                 let next = format!("worker-{}", random.u64(..));
                 rig.write(&next, component_version("chaos-worker", random.u64(..)));
@@ -158,7 +163,7 @@ impl Targets {
             Release => {
                 let _alone = self.control.lock().unwrap();
                 rig.write("rules.wasm", component_version("rules", random.u64(..)));
-                insist(&["plugin", "deploy", "rules.wasm", "--route", route]);
+                run_until_success(&["plugin", "deploy", "rules.wasm", "--route", route]);
                 if random.bool() {
                     sleep(a_while / 2);
                     attempt(&["plugin", "rollback", "--route", route]);
@@ -167,17 +172,18 @@ impl Targets {
             }
             Pause => {
                 let _alone = self.control.lock().unwrap();
-                insist(&["pause", route]);
+                run_until_success(&["pause", route]);
                 sleep(a_while / 2);
-                insist(&["resume", route]);
+                run_until_success(&["resume", route]);
                 route.into()
             }
             Redrive => {
-                attempt(&World::redrive_command(route, "open"));
+                attempt(&ChaosEnvironment::redrive_command(route, "open"));
                 route.into()
             }
             KillRedrive => {
-                let (audit, command) = ("chaos.DLT.audit", World::redrive_command(route, "open"));
+                let audit = "chaos.DLT.audit";
+                let command = ChaosEnvironment::redrive_command(route, "open");
                 let mut redrive = rig.spawn(&[&command[..], &["--rate", "20"]].concat());
                 let events = rig.kafka.count(audit);
                 wait_until("the redrive to begin", || redrive.has_ended() || rig.kafka.count(audit) > events);
@@ -187,7 +193,7 @@ impl Targets {
         }
     }
 
-    fn outage(&self, World { service, .. }: &World, outage: Outage, lasts: Duration) -> String {
+    fn outage(&self, ChaosEnvironment { service, .. }: &ChaosEnvironment, outage: Outage, lasts: Duration) -> String {
         let _alone = self.service.lock().unwrap();
         service.fail(outage);
         sleep(lasts);

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use nixie_tests::{Ended, Nixie, Rig, wait_until};
+use nixie_tests::{Exited, Nixie, Rig, wait_until};
 
 pub const NAMES: [&str; 3] = ["a", "b", "c"];
 
@@ -29,8 +29,8 @@ impl Fleet {
         }))
     }
 
-    /// Running, and out of every other fault's reach.
-    pub fn seize(&self, index: usize) -> MutexGuard<'_, Instance> {
+    /// Returns the instance, running and out of every other fault's reach.
+    pub fn lock(&self, index: usize) -> MutexGuard<'_, Instance> {
         let mut instance = self.0[index].lock().unwrap();
         instance.revive();
         instance
@@ -42,7 +42,7 @@ impl Fleet {
     }
 
     pub fn stop(&self) {
-        (0..NAMES.len()).for_each(|index| drop(self.seize(index).end("TERM")));
+        (0..NAMES.len()).for_each(|index| drop(self.lock(index).end("TERM")));
     }
 
     pub fn unplanned_exits(&self) -> Vec<String> {
@@ -61,9 +61,9 @@ impl Instance {
         self.process.as_ref().expect("it runs").signal(name);
     }
 
-    pub fn end(&mut self, signal: &str) -> Ended {
+    pub fn end(&mut self, signal: &str) -> Exited {
         self.signal(signal);
-        let ended = self.bury(signal);
+        let ended = self.reap(signal);
         // 1 says that the last commit failed, as it may while a broker is away.
         if signal == "TERM" && !matches!(ended.status, Some(0 | 1)) {
             self.unplanned_exits.push(format!("{}: a stop ended with {:?}", self.name, ended.status));
@@ -73,13 +73,13 @@ impl Instance {
 
     fn revive(&mut self) {
         if self.process.as_mut().is_some_and(Nixie::has_ended) {
-            let log = self.bury("itself").stderr;
+            let log = self.reap("itself").stderr;
             self.unplanned_exits.push(format!("{}: {}", self.name, log.lines().last().unwrap_or_default()));
             self.start();
         }
     }
 
-    fn bury(&mut self, cause: &str) -> Ended {
+    fn reap(&mut self, cause: &str) -> Exited {
         let ended = self.process.take().expect("it ran").wait();
         let mut log = File::options().create(true).append(true).open(&self.log).unwrap();
         writeln!(log, "{}-- ended by {cause}, with {:?}", ended.stderr, ended.status).unwrap();

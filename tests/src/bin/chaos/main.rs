@@ -1,22 +1,22 @@
 //! The chaos run: numbered records through three instances and three brokers, under faults. A Java program
 //! then accounts for each record. `docs/guarantees.md` has the method.
 
+mod checker;
 mod dependency;
+mod environment;
 mod faults;
 mod fleet;
 mod traffic;
-mod verdict;
-mod world;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
 
+use checker::Checker;
+use environment::ChaosEnvironment;
 use faults::Fault;
 use traffic::Traffic;
-use verdict::Checker;
-use world::World;
 
 #[derive(Parser)]
 struct Arguments {
@@ -43,34 +43,36 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let mut random = fastrand::Rng::with_seed(arguments.seed);
-    let (checker, world) = (Checker::compile(), World::start(&arguments));
-    let mut traffic = Traffic::new(&world, random.fork(), arguments.rate);
+    let checker = Checker::compile();
+    let env = ChaosEnvironment::start(&arguments);
+    let mut traffic = Traffic::new(&env, random.fork(), arguments.rate);
 
     // A crash repeats records from before it, so those of the clean part are all settled first.
     let clean = faults::schedule(&Fault::CLEAN, usize::from(arguments.faults / 5).max(Fault::CLEAN.len()), &mut random);
-    traffic.flow_while(0, || faults::inflict(&world, &clean));
-    world.settle(&mut traffic);
+    traffic.flow_while(0, || faults::inject(&env, &clean));
+    env.settle(&mut traffic);
     let clean_records = traffic.sent();
 
-    let (began, faults) = (Instant::now(), faults::schedule(&Fault::ALL, arguments.faults.into(), &mut random));
-    traffic.flow_while(arguments.records, || faults::inflict(&world, &faults));
-    world.settle(&mut traffic);
-    world.fleet.stop();
+    let began = Instant::now();
+    let faults = faults::schedule(&Fault::ALL, arguments.faults.into(), &mut random);
+    traffic.flow_while(arguments.records, || faults::inject(&env, &faults));
+    env.settle(&mut traffic);
+    env.fleet.stop();
     let lasted = Duration::from_secs(began.elapsed().as_secs());
 
-    let mut verdict = checker.judge(&world, traffic.sent(), clean_records);
-    verdict.add_exits(world.fleet.unplanned_exits());
+    let mut report = checker.check(&env, traffic.sent(), clean_records);
+    report.add_exits(env.fleet.unplanned_exits());
     println!(
-        "seed {}: {} clean events, then {} faults in {lasted:?}\n{verdict}",
+        "seed {}: {} clean events, then {} faults in {lasted:?}\n{report}",
         arguments.seed,
         clean.len(),
         faults.len()
     );
-    if !verdict.is_pass() {
-        println!("FAILED; the instances' logs and the calls are in {}", world.keep_logs().display());
+    if !report.is_pass() {
+        println!("FAILED; the instances' logs and the calls are in {}", env.keep_logs().display());
         return ExitCode::FAILURE;
     }
-    checker.prove(&world, &mut traffic, clean_records);
+    checker.check_planted_faults(&env, &mut traffic, clean_records);
     println!("passed, and the checker then caught each planted fault");
     ExitCode::SUCCESS
 }

@@ -9,7 +9,7 @@ use super::Spans;
 use super::Subject;
 use crate::delivery::Job;
 use crate::record::{AttemptSummary, ClassifiedFailure, HttpRequestSpan, RecordTrace, RecordedAttempt};
-use crate::telemetry::{Sketch, random_attempt_ids, random_span_id};
+use crate::telemetry::{SpanBuilder, random_attempt_ids, random_span_id};
 
 impl Spans {
     /// `is_settled` says that no write follows.
@@ -22,12 +22,12 @@ impl Spans {
         is_settled: bool,
     ) {
         let (record, topic) = (&*job.record, &*self.inputs[job.partition.topic].topic);
-        let mut trail = self.telemetry.tracer.trail(record);
+        let mut trail = self.telemetry.tracer.record_trace(record);
         self.trace_wait(job, &trail, times.start);
         let (subject, ids) = (Subject::new(self, record, &trail, &summary), trail.ids);
 
-        let mut process = Sketch::messaging(("process", "process"), Some(topic), SpanKind::Consumer)
-            .placed(ids.attempt, trail.parent.span_id(), times.clone())
+        let mut process = SpanBuilder::messaging(("process", "process"), Some(topic), SpanKind::Consumer)
+            .with_ids_and_times(ids.attempt, trail.parent.span_id(), times.clone())
             .at(job.partition.index, record.offset)
             .linked(trail.link.clone())
             .failed(classified.map(|classified| &classified.failure.error_type));
@@ -43,7 +43,8 @@ impl Spans {
                 ClassifiedFailure { failure, .. } if failure.hint.is_some() => "hint",
                 _ => "default",
             };
-            let classify = Sketch::new("classify", SpanKind::Internal).placed(id, ids.attempt, began..times.end);
+            let classify =
+                SpanBuilder::new("classify", SpanKind::Internal).with_ids_and_times(id, ids.attempt, began..times.end);
             subject.export(classify.with("nixie.decided_by", decided_by).failed(classified.classifier_error()));
             (id, began)
         });
@@ -76,8 +77,8 @@ impl Spans {
             }
             _ => return,
         };
-        let wait = Sketch::new(format!("wait {place}"), SpanKind::Internal);
-        let wait = wait.placed(random_span_id(), trail.parent.span_id(), since.min(until)..until);
+        let wait = SpanBuilder::new(format!("wait {place}"), SpanKind::Internal);
+        let wait = wait.with_ids_and_times(random_span_id(), trail.parent.span_id(), since.min(until)..until);
         Subject::new(self, &job.record, trail, after).export(wait);
     }
 }
@@ -86,10 +87,10 @@ fn of_request(
     HttpRequestSpan { id, method, host, port, began, ended }: HttpRequestSpan,
     parent: SpanId,
     over_at: SystemTime,
-) -> Sketch {
+) -> SpanBuilder {
     let (ended_at, answer) = ended.unwrap_or((over_at, Err("cancelled")));
-    let sketch = Sketch::new(if method == "_OTHER" { "HTTP" } else { method }, SpanKind::Client)
-        .placed(id, parent, began..ended_at)
+    let sketch = SpanBuilder::new(if method == "_OTHER" { "HTTP" } else { method }, SpanKind::Client)
+        .with_ids_and_times(id, parent, began..ended_at)
         .with("http.request.method", method)
         .with("server.address", host)
         .with("server.port", i64::from(port));

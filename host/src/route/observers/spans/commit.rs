@@ -10,7 +10,7 @@ use crate::delivery::Job;
 use crate::kafka::CommitNews;
 use crate::record::PartitionId;
 use crate::route::inputs::Input;
-use crate::telemetry::Sketch;
+use crate::telemetry::SpanBuilder;
 use crate::telemetry::random_span_id;
 
 /// Reached while commits do not get through, or in a flood of failures.
@@ -45,8 +45,9 @@ impl Uncommitted {
                     self.0.extract_if((*id, offsets.start)..(*id, offsets.end), |_, _| true)
                 {
                     let commit =
-                        Sketch::messaging(("commit", "settle"), Some(&inputs[id.topic].topic), SpanKind::Client);
-                    let commit = commit.placed(random_span_id(), parent, times.clone()).at(id.index, offset);
+                        SpanBuilder::messaging(("commit", "settle"), Some(&inputs[id.topic].topic), SpanKind::Client);
+                    let commit =
+                        commit.with_ids_and_times(random_span_id(), parent, times.clone()).at(id.index, offset);
                     subject.export(commit.with("nixie.committed_offset", checkpoint.offset));
                 }
             }

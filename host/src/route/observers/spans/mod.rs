@@ -17,7 +17,7 @@ use crate::delivery::{Write, Written};
 use crate::kafka::CommitNews;
 use crate::record::AttemptSummary;
 use crate::route::inputs::Input;
-use crate::telemetry::{Sketch, Telemetry, random_span_id};
+use crate::telemetry::{SpanBuilder, Telemetry, random_span_id};
 use commit::Uncommitted;
 use subject::Subject;
 
@@ -35,7 +35,7 @@ impl Spans {
     }
 
     fn trace_write(&mut self, Sent { job, write, written, landed, began }: &Sent, topic: String) {
-        let trail = self.telemetry.tracer.trail(&job.record);
+        let trail = self.telemetry.tracer.record_trace(&job.record);
         let Some(last) = &trail.last else { return };
         let subject = Subject::new(self, &job.record, &trail, &last.summary);
 
@@ -54,8 +54,8 @@ impl Spans {
         };
         let has_one_topic = outputs.iter().all(|output| *output.topic == *topic);
         let kind = if bears_context { SpanKind::Producer } else { SpanKind::Client };
-        let mut send = Sketch::messaging(("send", "send"), has_one_topic.then_some(&topic), kind)
-            .placed(id, last.ids.attempt, since(*began))
+        let mut send = SpanBuilder::messaging(("send", "send"), has_one_topic.then_some(&topic), kind)
+            .with_ids_and_times(id, last.ids.attempt, since(*began))
             .with("nixie.purpose", purpose.to_owned())
             .failed(match written {
                 Written::Acknowledged => None,

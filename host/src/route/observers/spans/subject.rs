@@ -7,7 +7,7 @@ use opentelemetry::trace::SpanContext;
 
 use super::Spans;
 use crate::record::{AttemptSummary, Record, RecordTrace};
-use crate::telemetry::{Sketch, Telemetry};
+use crate::telemetry::{SpanBuilder, Telemetry};
 
 pub struct Subject {
     pub telemetry: Arc<Telemetry>,
@@ -47,7 +47,7 @@ impl Subject {
         Self { telemetry: telemetry.clone(), is_of_failure, trace: trail.parent.clone(), attributes }
     }
 
-    pub fn export(&self, sketch: Sketch) {
+    pub fn export(&self, sketch: SpanBuilder) {
         self.telemetry.tracer.export(self.is_of_failure, || sketch.into_span(&self.trace, &self.attributes));
     }
 }

@@ -24,7 +24,8 @@ pub fn draw(results: &Results) -> String {
         for (contender, spread) in bars {
             y += ROW;
             let [median, from, to] = [spread.median, spread.lowest, spread.highest].map(|it| it / most * BARS_WIDTH);
-            let (top, colour) = (y - 13.0, if contender == Contender::Nixie { "#f08c2e" } else { "#b4bcc6" });
+            let top = y - 13.0;
+            let colour = if contender == Contender::Nixie { "#f08c2e" } else { "#b4bcc6" };
             shapes.extend([
                 text(NAMES_END - 8.0, y, r#" text-anchor="end""#, contender.name()),
                 format!(r#"<rect x="{NAMES_END}" y="{top:.0}" width="{median:.1}" height="16" fill="{colour}"/>"#),

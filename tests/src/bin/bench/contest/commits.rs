@@ -54,7 +54,8 @@ impl Commits {
     fn take(&mut self, wait: Duration) -> Option<i64> {
         loop {
             let message = self.reader.poll(wait)?.unwrap();
-            let (key, value) = (message.key().unwrap(), message.payload());
+            let key = message.key().unwrap();
+            let value = message.payload();
             let partition = (0..).zip(&self.prefixes).find_map(|(topic, it)| Some((topic, key.strip_prefix(&**it)?)));
             if let Some(((topic, partition), value)) = partition.zip(value) {
                 // Every version of the value has the offset first.

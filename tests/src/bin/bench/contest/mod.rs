@@ -3,12 +3,12 @@
 mod chart;
 mod commits;
 mod contender;
+mod harness;
 mod jvm;
-mod race;
 mod results;
 mod service;
 mod targets;
-mod track;
+mod throughput;
 mod workloads;
 
 use std::path::PathBuf;
@@ -16,8 +16,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use nixie_tests::Broker;
 
+use harness::Harness;
 use results::Results;
-use track::Track;
 use workloads::Workload;
 
 #[derive(Args)]
@@ -41,7 +41,8 @@ pub struct Options {
 
 pub fn run(broker: &Broker, options: &Options, runs: u8) {
     let workloads = if options.only.is_empty() { Workload::value_variants() } else { &options.only };
-    let (mut track, mut results) = (Track::new(broker, options.records), Results::default());
+    let mut harness = Harness::new(broker, options.records);
+    let mut results = Results::default();
     // The first round only warms the JVMs, the broker's too.
     for round in 0..=usize::from(runs) {
         for workload in workloads.iter().filter(|workload| round > 0 || workload.needs_warming()) {
@@ -51,7 +52,7 @@ pub fn run(broker: &Broker, options: &Options, runs: u8) {
             let shift = round % contenders.len();
             contenders.rotate_left(shift);
             for contender in contenders {
-                let figures = workload.measure(&mut track, contender);
+                let figures = workload.measure(&mut harness, contender);
                 eprintln!("round {round}, {}, {}: {figures:.1?}", workload.title(), contender.name());
                 figures.into_iter().filter(|_| round > 0).for_each(|it| results.add(*workload, contender, it));
             }

@@ -17,11 +17,11 @@ const MAX_CONNECTIONS: usize = 1000;
 
 pub struct SlowService {
     pub origin: String,
-    journal: Arc<Mutex<Journal>>,
+    request_log: Arc<Mutex<RequestLog>>,
 }
 
 #[derive(Default)]
-pub struct Journal {
+pub struct RequestLog {
     /// Each loan that it took, with the time when it came.
     pub taken: Vec<(i64, Instant)>,
     pub refused: BTreeSet<i64>,
@@ -33,27 +33,31 @@ pub struct Journal {
 impl SlowService {
     /// That share of the loans gets a 503 the first time.
     pub fn start(percent_refused: u64) -> Self {
-        let (listener, journal) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Journal>>::default());
-        let service = Self { origin: format!("http://{}", listener.local_addr().unwrap()), journal: journal.clone() };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let request_log = Arc::<Mutex<RequestLog>>::default();
+        let service =
+            Self { origin: format!("http://{}", listener.local_addr().unwrap()), request_log: request_log.clone() };
         std::thread::spawn(move || {
-            for stream in listener.incoming().take(MAX_CONNECTIONS).take_while(|_| !journal.lock().unwrap().is_closed) {
-                let journal = journal.clone();
-                std::thread::spawn(move || serve(stream.unwrap(), &journal, percent_refused));
+            for stream in
+                listener.incoming().take(MAX_CONNECTIONS).take_while(|_| !request_log.lock().unwrap().is_closed)
+            {
+                let request_log = request_log.clone();
+                std::thread::spawn(move || serve(stream.unwrap(), &request_log, percent_refused));
             }
         });
         service
     }
 
-    pub fn close(self) -> Journal {
-        let closed = Journal { is_closed: true, ..Journal::default() };
-        let journal = std::mem::replace(&mut *self.journal.lock().unwrap(), closed);
+    pub fn close(self) -> RequestLog {
+        let closed = RequestLog { is_closed: true, ..RequestLog::default() };
+        let request_log = std::mem::replace(&mut *self.request_log.lock().unwrap(), closed);
         // Wakes the listener.
         drop(TcpStream::connect(self.origin.trim_start_matches("http://")));
-        journal
+        request_log
     }
 }
 
-impl Journal {
+impl RequestLog {
     /// No loan came twice, or before an earlier one of its key.
     pub fn check_order(&self, keys: i64) {
         let mut last = BTreeMap::new();
@@ -64,13 +68,13 @@ impl Journal {
     }
 }
 
-fn serve(stream: TcpStream, journal: &Mutex<Journal>, percent_refused: u64) {
+fn serve(stream: TcpStream, request_log: &Mutex<RequestLog>, percent_refused: u64) {
     let respond = |request: Request<Incoming>| async move {
         let number = number_of(&request.into_body().collect().await?.to_bytes());
-        let is_refused = arrive(&mut journal.lock().unwrap(), number, percent_refused);
+        let is_refused = arrive(&mut request_log.lock().unwrap(), number, percent_refused);
         std::thread::sleep(TAKES);
-        let mut journal = journal.lock().unwrap();
-        journal.in_flight = journal.in_flight.saturating_sub(1);
+        let mut request_log = request_log.lock().unwrap();
+        request_log.in_flight = request_log.in_flight.saturating_sub(1);
         let mut response = Response::new(String::new());
         *response.status_mut() = if is_refused { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
         Ok::<_, hyper::Error>(response)
@@ -85,10 +89,10 @@ fn serve(stream: TcpStream, journal: &Mutex<Journal>, percent_refused: u64) {
 }
 
 /// Whether it is refused.
-fn arrive(journal: &mut Journal, number: i64, percent_refused: u64) -> bool {
-    journal.in_flight += 1;
-    journal.most_in_flight = journal.most_in_flight.max(journal.in_flight);
-    let is_refused = is_among(number, percent_refused) && journal.refused.insert(number);
-    journal.taken.extend((!is_refused).then(|| (number, Instant::now())));
+fn arrive(request_log: &mut RequestLog, number: i64, percent_refused: u64) -> bool {
+    request_log.in_flight += 1;
+    request_log.most_in_flight = request_log.most_in_flight.max(request_log.in_flight);
+    let is_refused = is_among(number, percent_refused) && request_log.refused.insert(number);
+    request_log.taken.extend((!is_refused).then(|| (number, Instant::now())));
     is_refused
 }

@@ -20,9 +20,9 @@ pub const ROUTES: [&str; 2] = ["ladder", "strict"];
 pub const RETRY_TOPICS: [&str; 2] = ["chaos.retry.1", "chaos.retry.2"];
 const PARTITIONS: i32 = 6;
 /// A slow machine ends the faults with most of the records still to do.
-const SETTLE_PATIENCE: Duration = Duration::from_secs(1800);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1800);
 
-pub struct World {
+pub struct ChaosEnvironment {
     pub fleet: Fleet,
     pub service: Dependency,
     pub rig: Arc<Rig>,
@@ -31,9 +31,10 @@ pub struct World {
     logs: TempDir,
 }
 
-impl World {
+impl ChaosEnvironment {
     pub fn start(arguments: &Arguments) -> Self {
-        let (cluster, logs) = (Cluster::start(), TempDir::with_prefix("nixie-chaos-").unwrap());
+        let cluster = Cluster::start();
+        let logs = TempDir::with_prefix("nixie-chaos-").unwrap();
         let rig = Arc::new(Rig::bare(&cluster.addresses, SOURCE).with_variable("INSTANCE", "operator"));
         for topic in [SOURCE, "chaos.ladder", "chaos.strict"] {
             rig.kafka.create(topic, PARTITIONS, &[]);
@@ -50,7 +51,7 @@ impl World {
         self.cluster.wait_until_in_sync(&[SOURCE, DLT, RETRY_TOPICS[0], "chaos.ladder", "chaos.strict"]);
     }
 
-    /// Of the letters that succeed once they are redriven.
+    /// The command redrives the dead letters that then succeed.
     pub fn redrive_command(route: &'static str, state: &'static str) -> Vec<&'static str> {
         let target = if route == ROUTES[0] { "route" } else { "source" };
         vec![
@@ -68,7 +69,7 @@ impl World {
         ]
     }
 
-    /// Until every record has met its fate.
+    /// Waits until every record is settled.
     pub fn settle(&self, traffic: &mut Traffic) {
         self.catch_up(traffic);
         for route in ROUTES {
@@ -86,9 +87,10 @@ impl World {
     }
 
     fn catch_up(&self, traffic: &mut Traffic) {
-        let deadline = Instant::now() + SETTLE_PATIENCE;
+        let deadline = Instant::now() + SETTLE_TIMEOUT;
         let reads = ROUTES.map(|route| (route, SOURCE)).into_iter().chain(RETRY_TOPICS.map(|topic| (ROUTES[0], topic)));
-        let (kafka, reads) = (&self.rig.kafka, Vec::from_iter(reads));
+        let kafka = &self.rig.kafka;
+        let reads = Vec::from_iter(reads);
         let ends = || Vec::from_iter(reads.iter().map(|(_, topic)| kafka.ends(topic)));
         let commits = |(group, topic): &(&str, &str)| {
             Vec::from_iter(kafka.commits(group, topic, PARTITIONS).into_iter().map(|(offset, _)| offset.max(0)))

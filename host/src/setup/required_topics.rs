@@ -9,8 +9,8 @@ use crate::letter::{EVIDENCE_ROOM, Format};
 use crate::record::Millis;
 
 /// Kafka's default, for a source whose own is not known.
-pub const USUAL_MAX_MESSAGE_BYTES: usize = 1_048_588;
-/// Chunks are written before their letter, and must not expire before it.
+pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
+/// Chunks are written before their dead letter, and must not expire before it.
 const OVERFLOW_MARGIN: Millis = 86_400_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -23,7 +23,7 @@ pub enum Purpose {
     Audit,
     Overflow,
     Output,
-    ControlTopic,
+    Control,
 }
 
 impl Purpose {
@@ -31,7 +31,7 @@ impl Purpose {
         ["source", "retry", "dead-letter", "quarantine", "audit", "overflow", "output", "control"][self as usize]
     }
 
-    /// nixie may create it.
+    /// Whether the topic is one that nixie may create.
     pub fn is_own(self) -> bool {
         !matches!(self, Self::Source | Self::Output)
     }
@@ -41,25 +41,25 @@ impl Purpose {
     }
 }
 
-pub struct Need<'a> {
+pub struct RequiredTopic<'a> {
     pub topic: String,
     pub purpose: Purpose,
-    /// The source that it serves; none for an output or the control topic.
+    /// The source that it serves. An output and the control topic have none.
     pub source: Option<&'a str>,
-    /// For nixie's own topics, once their source exists.
+    /// Only nixie's own topics have a spec, and only once their source exists.
     pub spec: Option<TopicSpec>,
 }
 
 impl TopicSpec {
-    /// For a source or an output in a trial, which nixie otherwise never creates.
-    pub fn for_trial(partitions: i32) -> Self {
-        Self { partitions, replicas: 1, max_message_bytes: USUAL_MAX_MESSAGE_BYTES, retention: Some(7 * 86_400_000) }
+    /// Returns a spec with one replica, and Kafka's default size limit and retention.
+    pub fn with_defaults(partitions: i32) -> Self {
+        Self { partitions, replicas: 1, max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES, retention: Some(7 * 86_400_000) }
     }
 }
 
 impl ClusterSnapshot {
-    pub fn needs<'a>(&self, route: &'a Route) -> Vec<Need<'a>> {
-        let mut needs = Vec::new();
+    pub fn required_topics<'a>(&self, route: &'a Route) -> Vec<RequiredTopic<'a>> {
+        let mut required_topics = Vec::new();
         for source in &route.topics {
             let retries = self.retry_topics(route, source).into_iter().map(|topic| (topic, Purpose::Retry));
             let parked = [
@@ -70,11 +70,11 @@ impl ClusterSnapshot {
             ];
             for (topic, purpose) in [(source.clone(), Purpose::Source)].into_iter().chain(retries).chain(parked) {
                 let spec = self.facts(source).and_then(|facts| spec(route, purpose, facts, self.config(source)));
-                needs.push(Need { topic, purpose, source: Some(source), spec });
+                required_topics.push(RequiredTopic { topic, purpose, source: Some(source), spec });
             }
         }
         let outputs = route.outputs.values();
-        needs.extend(outputs.map(|topic| Need {
+        required_topics.extend(outputs.map(|topic| RequiredTopic {
             topic: topic.to_string(),
             purpose: Purpose::Output,
             source: None,
@@ -84,19 +84,24 @@ impl ClusterSnapshot {
         let spec = replicas.map(|replicas| TopicSpec {
             partitions: 2,
             replicas,
-            max_message_bytes: USUAL_MAX_MESSAGE_BYTES,
+            max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             retention: None,
         });
-        needs.push(Need { topic: route.control_topic(), purpose: Purpose::ControlTopic, source: None, spec });
-        needs
+        required_topics.push(RequiredTopic {
+            topic: route.control_topic(),
+            purpose: Purpose::Control,
+            source: None,
+            spec,
+        });
+        required_topics
     }
 }
 
 fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<TopicConfig>) -> Option<TopicSpec> {
-    let largest = config.map_or(USUAL_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
+    let largest = config.map_or(DEFAULT_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
     let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
     let (partitions, max_message_bytes, retention) = match purpose {
-        Purpose::Source | Purpose::Output | Purpose::ControlTopic => return None,
+        Purpose::Source | Purpose::Output | Purpose::Control => return None,
         Purpose::Retry => {
             let longest_delay = route.delays().into_iter().max().unwrap_or(0);
             (source.partitions, largest + EVIDENCE_ROOM, retention.max(2 * longest_delay))
@@ -106,8 +111,8 @@ fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<Top
             (1, largest.div_ceil(3) * 4 + 2 * EVIDENCE_ROOM, retention)
         }
         Purpose::DeadLetter | Purpose::Quarantine => (1, largest + EVIDENCE_ROOM, retention),
-        Purpose::Audit => (1, USUAL_MAX_MESSAGE_BYTES, route.dead_letter.audit_retention.millis().max(retention)),
-        Purpose::Overflow => (1, USUAL_MAX_MESSAGE_BYTES, retention.saturating_add(OVERFLOW_MARGIN)),
+        Purpose::Audit => (1, DEFAULT_MAX_MESSAGE_BYTES, route.dead_letter.audit_retention.millis().max(retention)),
+        Purpose::Overflow => (1, DEFAULT_MAX_MESSAGE_BYTES, retention.saturating_add(OVERFLOW_MARGIN)),
     };
     Some(TopicSpec { partitions, replicas: source.replicas, max_message_bytes, retention: Some(retention) })
 }

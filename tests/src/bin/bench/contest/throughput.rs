@@ -6,7 +6,7 @@ use nixie_tests::Client;
 
 use super::commits::Commits;
 use super::contender::{Contender, Job};
-use super::track::Track;
+use super::harness::Harness;
 use crate::loans::{Backlog, number_of};
 use crate::usage::{cpu_seconds, peak_megabytes};
 
@@ -15,39 +15,46 @@ const RAMP_MILLIS: i64 = 1_500;
 /// It ends at nine tenths of the records, or once it has lasted this long.
 const STEADY_MILLIS: i64 = 5_000;
 
-pub struct Lap {
+pub struct RunResult {
     pub rate: f64,
     pub cpu_micros: f64,
     pub megabytes: f64,
 }
 
 #[derive(Clone, Copy)]
-struct Step {
+struct CommitSample {
     records: i64,
     millis: i64,
     cpu_seconds: f64,
 }
 
-pub enum Distance {
+pub enum RunLength {
     /// A contender that has shown its steady rate is stopped.
-    Enough,
+    UntilSteady,
     Whole,
 }
 
-pub fn race(track: &mut Track, contender: Contender, backlog: &Backlog, service: Option<&str>, to: Distance) -> Lap {
-    let job = track.job(backlog, service);
-    let mut commits = Commits::watch(&track.kafka, &job);
-    let running = track.starter.start(contender, &job);
-    let (mut began_at, mut steady) = (None, None::<(Step, Step)>);
+pub fn measure_throughput(
+    harness: &mut Harness,
+    contender: Contender,
+    backlog: &Backlog,
+    service: Option<&str>,
+    to: RunLength,
+) -> RunResult {
+    let job = harness.job(backlog, service);
+    let mut commits = Commits::watch(&harness.kafka, &job);
+    let running = harness.launcher.start(contender, &job);
+    let mut began_at = None;
+    let mut steady = None::<(CommitSample, CommitSample)>;
     while commits.total() < backlog.records {
         let millis = commits.next();
-        let step = Step { records: commits.total(), millis, cpu_seconds: cpu_seconds(running.id()) };
+        let sample = CommitSample { records: commits.total(), millis, cpu_seconds: cpu_seconds(running.id()) };
         let has_ramped =
-            step.records * 10 >= backlog.records || millis - *began_at.get_or_insert(millis) >= RAMP_MILLIS;
-        if has_ramped && step.records * 10 <= backlog.records * 9 {
-            let (first, last) = steady.get_or_insert((step, step));
-            *last = step;
-            if matches!(to, Distance::Enough) && last.millis - first.millis >= STEADY_MILLIS {
+            sample.records * 10 >= backlog.records || millis - *began_at.get_or_insert(millis) >= RAMP_MILLIS;
+        if has_ramped && sample.records * 10 <= backlog.records * 9 {
+            let (first, last) = steady.get_or_insert((sample, sample));
+            *last = sample;
+            if matches!(to, RunLength::UntilSteady) && last.millis - first.millis >= STEADY_MILLIS {
                 break;
             }
         }
@@ -61,15 +68,15 @@ pub fn race(track: &mut Track, contender: Contender, backlog: &Backlog, service:
     let bad = BTreeSet::from_iter((0..backlog.records).filter(|number| backlog.is_bad(*number)));
     let due = BTreeSet::from_iter(bad.iter().copied().filter(is_committed));
     running.stop(commits.total() - due.len() as i64..=backlog.records - bad.len() as i64);
-    let parked = letters(&track.kafka, &job);
+    let parked = letters(&harness.kafka, &job);
     assert!(parked.is_superset(&due), "{} committed a bad record with no letter", contender.name());
     assert!(parked.is_subset(&bad), "{} parked a good record", contender.name());
-    track.clear(job);
+    harness.clear(job);
 
     let (first, last) = steady.filter(|(first, last)| first.records < last.records).expect("more --records to time");
     let records = (last.records - first.records) as f64;
     let cpu_micros = (last.cpu_seconds - first.cpu_seconds) * 1e6 / records;
-    Lap { rate: records * 1000.0 / (last.millis - first.millis) as f64, cpu_micros, megabytes }
+    RunResult { rate: records * 1000.0 / (last.millis - first.millis) as f64, cpu_micros, megabytes }
 }
 
 /// The loans that were parked, each once.

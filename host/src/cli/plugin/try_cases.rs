@@ -6,22 +6,22 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::cases::{self, Case};
-use super::rehearsal::{self, Rehearsal};
+use super::cases::{self, TestCase};
+use super::offline_runner::{self, OfflineRunner};
 use super::results::{self, Expectation};
 use crate::cli::lines::Lines;
 use crate::cli::output::{counted, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
 use crate::record::{ClassifiedFailure, Failure, Output, Role};
-use crate::releases::Configured;
+use crate::releases::ConfiguredPlugins;
 
 const MESSAGE_CHARS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    rehearsal: rehearsal::Options,
+    runner: offline_runner::Options,
     /// JSON Lines, such as {"value": "…", "failure": {"error_type": "http.409"}}; the default is standard input
     #[arg(default_value = "-", hide_default_value = true)]
     cases: PathBuf,
@@ -45,11 +45,13 @@ pub async fn run(config: &Path, options: Options) -> Result<()> {
         None => Route::stand_in(),
     });
     let (cases, expectations) = read(&options, &route).map_err(Misconfigured)?;
-    let rehearsal = prepare(&options, &route, &cases).await?;
+    let runner = prepare(&options, &route, &cases).await?;
 
-    let (mut rows, mut notes, mut failed) = (Vec::new(), Vec::new(), 0);
-    for (index, Case { line, record, attempt, failure }) in cases.iter().enumerate() {
-        let result = rehearsal.run(record, *attempt, failure.clone()).await;
+    let mut rows = Vec::new();
+    let mut notes = Vec::new();
+    let mut failed = 0;
+    for (index, TestCase { line, record, attempt, failure }) in cases.iter().enumerate() {
+        let result = runner.run(record, *attempt, failure.clone()).await;
         let json = results::to_json(index + 1, record, &result, &route);
         let problems = match &expectations {
             Some(expectations) => results::differences(&expectations[index], &json),
@@ -68,7 +70,8 @@ pub async fn run(config: &Path, options: Options) -> Result<()> {
     if !options.json {
         print(table(["CASE", "RESULT", "THEN", "DETAIL"], rows))?;
     }
-    let (all, notes) = (counted(cases.len(), "case"), notes.concat());
+    let all = counted(cases.len(), "case");
+    let notes = notes.concat();
     match (failed, expectations) {
         (0, Some(_)) if !options.json => print(format_args!("\nAs expected in {all}."))?,
         (0, _) => {}
@@ -78,7 +81,7 @@ pub async fn run(config: &Path, options: Options) -> Result<()> {
     Ok(())
 }
 
-fn read(options: &Options, route: &Route) -> Result<(Vec<Case>, Option<Vec<Expectation>>)> {
+fn read(options: &Options, route: &Route) -> Result<(Vec<TestCase>, Option<Vec<Expectation>>)> {
     let is_typed = options.cases == Path::new("-") && std::io::stdin().is_terminal();
     ensure!(!is_typed, "there are no cases; name a file of them, or pipe them in");
     let cases = cases::parse(&Lines::read(&options.cases, cases::MAX_BYTES)?, options.raw, &route.topics[0])?;
@@ -87,18 +90,18 @@ fn read(options: &Options, route: &Route) -> Result<(Vec<Case>, Option<Vec<Expec
     Ok((cases, expectations.transpose()?))
 }
 
-/// With a plugin for every role that the cases need.
-async fn prepare(options: &Options, route: &Arc<Route>, cases: &[Case]) -> Result<Rehearsal> {
+/// Starts a runner that has a plugin for every role that the cases need.
+async fn prepare(options: &Options, route: &Arc<Route>, cases: &[TestCase]) -> Result<OfflineRunner> {
     let runtime = super::runtime()?;
-    let mut rehearsal = Rehearsal::start(&runtime, route, &options.rehearsal).await?;
+    let mut runner = OfflineRunner::start(&runtime, route, &options.runner).await?;
     let first_for = |role| cases.iter().find(|case| case.failure.is_some() == (role == Role::Classifier));
     for role in Role::ALL {
-        // Any attempt may fail, and is then judged.
+        // Any attempt may fail, and then needs the classifier.
         let is_wanted = role == Role::Classifier || first_for(role).is_some();
-        if is_wanted && !rehearsal.has(role) && options.route.is_some() {
-            rehearsal.cast(role, Configured::load(&runtime, route).await.map_err(Misconfigured)?.plugin(role));
+        if is_wanted && !runner.has(role) && options.route.is_some() {
+            runner.fill_role(role, ConfiguredPlugins::load(&runtime, route).await.map_err(Misconfigured)?.plugin(role));
         }
-        if let Some(Case { line, .. }) = first_for(role).filter(|_| !rehearsal.has(role)) {
+        if let Some(TestCase { line, .. }) = first_for(role).filter(|_| !runner.has(role)) {
             let problem = match role {
                 Role::Processor => "has no `failure`, and the plugin is no processor; add one, or name a --route",
                 Role::Classifier => "has a `failure`, and there is no classifier to judge it; leave it out",
@@ -106,17 +109,17 @@ async fn prepare(options: &Options, route: &Arc<Route>, cases: &[Case]) -> Resul
             return Err(Misconfigured(anyhow::anyhow!("the case on line {line} {problem}")).into());
         }
     }
-    Ok(rehearsal)
+    Ok(runner)
 }
 
-/// A failure that the case itself has given is none of the plugin's.
+/// Describes the plugin's trap or exceeded limit, if any. A failure that the case gives is not the plugin's.
 fn fault(ClassifiedFailure { failure, classifier_failure, .. }: &ClassifiedFailure, was_given: bool) -> Option<String> {
-    let told = |failure: &Failure| {
+    let describe = |failure: &Failure| {
         let backtrace = failure.backtrace.iter().flat_map(|text| text.lines()).map(|line| format!("\n    {line}"));
         format!("{}: {}{}", failure.error_type, failure.message, String::from_iter(backtrace))
     };
-    let of_classifier = classifier_failure.as_ref().map(|own| format!("the classifier failed with {}", told(own)));
-    (failure.is_fault() && !was_given).then(|| told(failure)).or(of_classifier)
+    let of_classifier = classifier_failure.as_ref().map(|own| format!("the classifier failed with {}", describe(own)));
+    (failure.is_fault() && !was_given).then(|| describe(failure)).or(of_classifier)
 }
 
 fn row(case: usize, result: &Result<Vec<Output>, Box<ClassifiedFailure>>, route: &Route) -> [String; 4] {

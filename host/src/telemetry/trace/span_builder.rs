@@ -1,4 +1,4 @@
-//! From what is known of a step to a span.
+//! Builds a span after the step that it describes has ended.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,8 +12,8 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 static SCOPE: LazyLock<InstrumentationScope> =
     LazyLock::new(|| InstrumentationScope::builder("nixie").with_version(env!("CARGO_PKG_VERSION")).build());
 
-/// What is particular to one span.
-pub struct Sketch {
+/// The fields of one span, without those that its whole trace shares.
+pub struct SpanBuilder {
     name: Cow<'static, str>,
     kind: SpanKind,
     id: SpanId,
@@ -24,27 +24,29 @@ pub struct Sketch {
     link: Option<SpanContext>,
 }
 
-impl Sketch {
+impl SpanBuilder {
     pub fn new(name: impl Into<Cow<'static, str>>, kind: SpanKind) -> Self {
-        let (id, parent, times) = (SpanId::INVALID, SpanId::INVALID, SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH);
+        let id = SpanId::INVALID;
+        let parent = SpanId::INVALID;
+        let times = SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH;
         Self { name: name.into(), kind, id, parent, times, attributes: Vec::new(), error: None, link: None }
     }
 
-    /// `operation` is its name and its type.
+    /// Starts a messaging span. The first argument is the operation's name and type.
     pub fn messaging((name, operation): (&'static str, &'static str), topic: Option<&str>, kind: SpanKind) -> Self {
-        let sketch = match topic {
+        let builder = match topic {
             Some(topic) => {
                 Self::new(format!("{name} {topic}"), kind).with("messaging.destination.name", topic.to_owned())
             }
             None => Self::new(name, kind),
         };
-        sketch
+        builder
             .with("messaging.system", "kafka")
             .with("messaging.operation.name", name)
             .with("messaging.operation.type", operation)
     }
 
-    pub fn placed(self, id: SpanId, parent: SpanId, times: Range<SystemTime>) -> Self {
+    pub fn with_ids_and_times(self, id: SpanId, parent: SpanId, times: Range<SystemTime>) -> Self {
         Self { id, parent, times, ..self }
     }
 
@@ -65,7 +67,7 @@ impl Sketch {
         Self { link, ..self }
     }
 
-    /// In that trace, with some attributes besides its own.
+    /// Finishes the span in `trace`, and adds the `shared` attributes to its own.
     pub fn into_span(self, trace: &SpanContext, shared: &[KeyValue]) -> SpanData {
         let mut links = SpanLinks::default();
         links.links.extend(self.link.map(Link::with_context));

@@ -1,11 +1,11 @@
 //! The desk on letters that other systems wrote, with no config.
 
-use nixie_tests::{Broker, Ended, Record, Rig, Spring};
+use nixie_tests::{Broker, Exited, Record, Rig, Spring};
 use serde_json::json;
 
 use crate::*;
 
-fn desk(rig: &Rig, topic: &str, command: &str, status: i32) -> Ended {
+fn desk(rig: &Rig, topic: &str, command: &str, status: i32) -> Exited {
     let arguments =
         [&["dlt"], &words(command)[..], &["--brokers", &rig.brokers, "--topic", topic, "-X", "client.id=desk"]];
     rig.run(&arguments.concat(), status)

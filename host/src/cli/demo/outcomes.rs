@@ -1,4 +1,4 @@
-//! What became of each of the demo's records, as the engine told it.
+//! Collects the outcome of each of the demo's records, as the engine reports it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,41 +9,42 @@ use tokio::sync::watch;
 use crate::delivery::{Job, Write, Written};
 use crate::route::{Finished, Observer, Sent};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const OUTCOME_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
-pub struct Fate {
+pub struct RecordOutcome {
     pub attempts: u32,
-    /// Set once the record has left the source.
+    /// This is set once the record has left the source.
     pub ending: Option<String>,
 }
 
-/// By partition and offset on the source.
-pub type Place = (i32, i64);
+/// A record's partition and offset on the source.
+pub type PartitionOffset = (i32, i64);
 
 #[derive(Clone, Default)]
-pub struct Fates(watch::Sender<BTreeMap<Place, Fate>>);
+pub struct RecordOutcomes(watch::Sender<BTreeMap<PartitionOffset, RecordOutcome>>);
 
-impl Fates {
-    pub async fn of(&self, place: Place) -> Result<Fate> {
-        let mut fates = self.0.subscribe();
-        let ended = fates.wait_for(|fates| fates.get(&place).is_some_and(|fate| fate.ending.is_some()));
-        let fates = tokio::time::timeout(PATIENCE, ended)
+impl RecordOutcomes {
+    pub async fn of(&self, position: PartitionOffset) -> Result<RecordOutcome> {
+        let mut outcomes = self.0.subscribe();
+        let ended =
+            outcomes.wait_for(|outcomes| outcomes.get(&position).is_some_and(|outcome| outcome.ending.is_some()));
+        let outcomes = tokio::time::timeout(OUTCOME_TIMEOUT, ended)
             .await
             .ok()
             .context("a record was not processed; stop any other demo on this cluster")?;
-        Ok(fates?[&place].clone())
+        Ok(outcomes?[&position].clone())
     }
 
     fn note(&self, job: &Job, ending: Option<String>) {
         let record = &job.record;
-        let place =
+        let position =
             (record.origin.partition, if record.redrive.is_some() { record.offset } else { record.origin.offset });
-        self.0.send_modify(|fates| drop(fates.insert(place, Fate { attempts: job.attempt, ending })));
+        self.0.send_modify(|outcomes| drop(outcomes.insert(position, RecordOutcome { attempts: job.attempt, ending })));
     }
 }
 
-impl Observer for Fates {
+impl Observer for RecordOutcomes {
     fn attempted(&mut self, Finished { job, result, .. }: &Finished) {
         self.note(job, result.is_ok().then(|| "processed".into()));
     }

@@ -12,34 +12,34 @@ use crate::loans::Backlog;
 /// Spring parks a record on the partition that it came from.
 const DLT_PARTITIONS: i32 = 6;
 
-pub struct Track {
-    /// Of the usual backlog.
+pub struct Harness {
+    /// The number of records in the usual backlog.
     pub records: i64,
     pub kafka: Client,
-    pub starter: Starter,
+    pub launcher: Launcher,
     produced: BTreeSet<Backlog>,
     jobs: u32,
 }
 
-pub struct Starter {
+pub struct Launcher {
     rig: Rig,
     collector: Service,
     jvms: BTreeMap<Contender, Jvm>,
     program: LazyCell<JavaProgram>,
 }
 
-impl Track {
+impl Harness {
     pub fn new(broker: &Broker, records: i64) -> Self {
-        let starter = Starter {
+        let launcher = Launcher {
             rig: Rig::bare(&broker.address, "contest"),
             collector: Service::start(|_| Reply::now(200)),
             jvms: BTreeMap::new(),
             program: LazyCell::new(|| JavaProgram::compile("contenders", &jars("CONTENDER"))),
         };
-        Self { records, kafka: Client::new(&broker.address), starter, produced: BTreeSet::new(), jobs: 0 }
+        Self { records, kafka: Client::new(&broker.address), launcher, produced: BTreeSet::new(), jobs: 0 }
     }
 
-    /// On the same topics as every other job with that backlog.
+    /// The job uses the same topics as every other job with that backlog.
     pub fn job(&mut self, backlog: &Backlog, service: Option<&str>) -> Job {
         if self.produced.insert(*backlog) {
             backlog.produce(&self.kafka);
@@ -47,7 +47,7 @@ impl Track {
         self.job_on((0..backlog.topics).map(|index| backlog.topic(index)).collect(), service)
     }
 
-    /// On an empty topic of its own.
+    /// The job uses an empty topic of its own.
     pub fn live_job(&mut self, partitions: i64, service: Option<&str>) -> Job {
         let topic = format!("live-{}", self.jobs);
         self.kafka.create(&topic, partitions as i32, &[]);
@@ -61,7 +61,7 @@ impl Track {
         job
     }
 
-    /// So that later runs find the broker as this one did.
+    /// Cleans up after the job, so that later runs find the broker as this one did.
     pub fn clear(&self, job: Job) {
         for (group, _) in job.groups() {
             let topics = ["DLT", "DLT.audit", "DLT.overflow", "nixie"].map(|suffix| format!("{group}.{suffix}"));
@@ -70,7 +70,7 @@ impl Track {
     }
 }
 
-impl Starter {
+impl Launcher {
     pub fn start(&mut self, contender: Contender, job: &Job) -> Running<'_> {
         if contender.java_name().is_some() {
             let new = || Jvm::start(&self.program, contender, &self.rig.brokers);

@@ -5,12 +5,12 @@ use std::fmt;
 use nixie_tests::{JavaProgram, Record, jars};
 use serde_json::{Map, Value};
 
+use crate::environment::{CONCURRENCY, ChaosEnvironment, DLT, ROUTES, SOURCE};
 use crate::traffic::Traffic;
-use crate::world::{CONCURRENCY, DLT, ROUTES, SOURCE, World};
 
 pub struct Checker(JavaProgram);
 
-pub struct Verdict {
+pub struct CheckReport {
     /// What is counted, and breaks no promise.
     counts: Map<String, Value>,
     /// Each kind of broken promise, with its `count` and some `examples`.
@@ -22,20 +22,20 @@ impl Checker {
         Self(JavaProgram::compile("checker", &jars("KAFKA")))
     }
 
-    pub fn judge(&self, world: &World, records: u32, clean_records: u32) -> Verdict {
+    pub fn check(&self, env: &ChaosEnvironment, records: u32, clean_records: u32) -> CheckReport {
         let numbers = [records, clean_records, CONCURRENCY as u32].map(|number| number.to_string());
-        let arguments = [&world.cluster.addresses, &world.service.journal(), &numbers[0], &numbers[1], &numbers[2]];
+        let arguments = [&env.cluster.addresses, &env.service.call_log(), &numbers[0], &numbers[1], &numbers[2]];
         let report: Value = serde_json::from_str(&self.0.run("Checker", &arguments.map(String::as_str))).unwrap();
         let [counts, violations] = ["counts", "violations"].map(|part| report[part].as_object().unwrap().clone());
-        Verdict { counts, violations }
+        CheckReport { counts, violations }
     }
 
     /// Breaks each promise by hand, after the instances have stopped.
-    pub fn prove(&self, world: &World, traffic: &mut Traffic, clean_records: u32) {
-        let kafka = &world.rig.kafka;
+    pub fn check_planted_faults(&self, env: &ChaosEnvironment, traffic: &mut Traffic, clean_records: u32) {
+        let kafka = &env.rig.kafka;
         let (offset, good) = kafka.find(SOURCE, |record| record.key.is_some() && record.text().contains(" good "));
         let number = good.text().split(' ').next().unwrap().to_owned();
-        world.service.note(&format!("call planted {} {number} 0", ROUTES[1]));
+        env.service.note(&format!("call planted {} {number} 0", ROUTES[1]));
 
         let block = [
             ("x-nixie", "planted"),
@@ -53,13 +53,13 @@ impl Checker {
         }
         [end + 1, end].into_iter().for_each(|offset| kafka.commit(ROUTES[0], SOURCE, offset, ""));
 
-        let verdict = self.judge(world, traffic.sent(), clean_records);
-        let missed = Vec::from_iter(verdict.violations.iter().filter(|(_, found)| found["count"] == 0));
+        let report = self.check(env, traffic.sent(), clean_records);
+        let missed = Vec::from_iter(report.violations.iter().filter(|(_, found)| found["count"] == 0));
         assert!(missed.is_empty(), "the checker missed planted faults: {missed:?}");
     }
 }
 
-impl Verdict {
+impl CheckReport {
     /// Kafka may fence a static member when the coordinator moves, which is fatal to any of its clients.
     pub fn add_exits(&mut self, mut exits: Vec<String>) {
         let fenced = exits.extract_if(.., |exit| exit.contains("Static consumer fenced")).count();
@@ -73,7 +73,7 @@ impl Verdict {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for CheckReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for (name, found) in &self.violations {
             writeln!(formatter, "{name:<44} {:>9}", found["count"].to_string())?;

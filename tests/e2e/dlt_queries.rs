@@ -1,6 +1,6 @@
 //! `dlt list`, `show`, `export`, `stats` and `archive`.
 
-use nixie_tests::{PATIENCE, Record, Rig, duckdb, wait_until};
+use nixie_tests::{Record, Rig, WAIT_TIMEOUT, duckdb, wait_until};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
@@ -144,9 +144,9 @@ fn a_scan_ends_on_empty_expired_and_transactional_partitions_and_says_what_it_ca
     wait_until("the marker", || rig.kafka.ends("ragged.dlq")[1] == 2);
     let open: BaseProducer =
         rig.kafka.config(&[("transactional.id", "ragged-2"), ("transaction.timeout.ms", "600000")]).create().unwrap();
-    open.init_transactions(PATIENCE).and_then(|()| open.begin_transaction()).unwrap();
+    open.init_transactions(WAIT_TIMEOUT).and_then(|()| open.begin_transaction()).unwrap();
     open.send(BaseRecord::to("ragged.dlq").key("open").payload("").partition(2)).unwrap();
-    open.flush(PATIENCE).unwrap();
+    open.flush(WAIT_TIMEOUT).unwrap();
 
     let ended = list();
     assert_eq!(column(&ended.json_lines(), "original_key"), ["committed"]);

@@ -1,4 +1,4 @@
-//! A candidate in a sandbox with no side effects, for `try` and `backtest`.
+//! Runs a candidate in a sandbox with no side effects, for `try` and `backtest`.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::Candidate;
 use crate::cli::Misconfigured;
 use crate::config::{HttpOrigin, Route};
-use crate::plugin::{Denials, Plugin, Plugins, Runtime, VersionChain};
+use crate::plugin::{DeniedHttp, Plugin, Plugins, Runtime, VersionChain};
 use crate::record::{ClassifiedFailure, Failure, Output, Record, Role};
-use crate::releases::Terms;
+use crate::releases::PluginOverrides;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,14 +27,14 @@ pub struct Options {
     allow_http: Option<Vec<HttpOrigin>>,
 }
 
-pub struct Rehearsal {
-    /// `name@sha256:…`
+pub struct OfflineRunner {
+    /// The label has the form `name@sha256:…`.
     pub label: String,
     plugins: Plugins,
     may_call_out: bool,
 }
 
-impl Rehearsal {
+impl OfflineRunner {
     pub async fn start(
         runtime: &Runtime,
         route: &Arc<Route>,
@@ -42,33 +42,33 @@ impl Rehearsal {
     ) -> Result<Self> {
         let uses_own_grants = allow_http.as_ref().is_some_and(Vec::is_empty);
         if uses_own_grants && route.plugins().all(|(_, table)| table.allow_http.is_empty()) {
-            let mend = "name the origin, like --allow-http=http://127.0.0.1:8080";
-            return Err(Misconfigured(anyhow!("--allow-http has no route's `allow_http` to take; {mend}")).into());
+            let fix = "name the origin, like --allow-http=http://127.0.0.1:8080";
+            return Err(Misconfigured(anyhow!("--allow-http has no route's `allow_http` to take; {fix}")).into());
         }
         let origins = (!uses_own_grants).then(|| allow_http.clone().unwrap_or_default());
-        let terms = Terms { settings: candidate.settings()?, allow_http: origins };
-        let started = candidate.start(runtime, route, &candidate.read()?, &terms).await?;
+        let overrides = PluginOverrides { settings: candidate.settings()?, allow_http: origins };
+        let started = candidate.start(runtime, route, &candidate.read()?, &overrides).await?;
         let [processor, classifier] = Role::ALL.map(|role| VersionChain::of(started.plugin(role).cloned()));
         let plugins = Plugins::new(processor, classifier);
         Ok(Self { label: started.component.label(), plugins, may_call_out: uses_own_grants })
     }
 
     pub fn has(&self, role: Role) -> bool {
-        self.plugins.seat(role).live().is_some()
+        self.plugins.chain(role).live().is_some()
     }
 
-    /// One of the route's own plugins takes a role that the candidate lacks.
-    pub fn cast(&mut self, role: Role, plugin: Option<&Arc<Plugin>>) {
-        let seat = VersionChain::of(
-            plugin.map(|plugin| if self.may_call_out { plugin.clone() } else { plugin.offline(Denials::AreFaults) }),
+    /// Gives a role that the candidate lacks to one of the route's own plugins.
+    pub fn fill_role(&mut self, role: Role, plugin: Option<&Arc<Plugin>>) {
+        let chain = VersionChain::of(
+            plugin.map(|plugin| if self.may_call_out { plugin.clone() } else { plugin.offline(DeniedHttp::Logged) }),
         );
         match role {
-            Role::Processor => self.plugins.processor = seat,
-            Role::Classifier => self.plugins.classifier = seat,
+            Role::Processor => self.plugins.processor = chain,
+            Role::Classifier => self.plugins.classifier = chain,
         }
     }
 
-    /// Judges the failure. With none, which needs a processor, it makes the attempt.
+    /// Classifies the failure if one is given. Otherwise it makes the attempt, which needs a processor.
     pub async fn run(
         &self,
         record: &Arc<Record>,
@@ -76,7 +76,7 @@ impl Rehearsal {
         failure: Option<Failure>,
     ) -> Result<Vec<Output>, Box<ClassifiedFailure>> {
         match failure {
-            Some(failure) => Err(self.plugins.judge(record, attempt, failure).await),
+            Some(failure) => Err(self.plugins.classify_failure(record, attempt, failure).await),
             None => self.plugins.attempt(record, attempt, Instant::now()).await.result,
         }
     }

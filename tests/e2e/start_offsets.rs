@@ -1,6 +1,6 @@
 //! Where reading starts, and that it never jumps unseen.
 
-use nixie_tests::{Cluster, PATIENCE, Record, Rig, wait_until};
+use nixie_tests::{Cluster, Record, Rig, WAIT_TIMEOUT, wait_until};
 use rdkafka::producer::Producer;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
@@ -100,9 +100,9 @@ fn transactions_leave_no_lag_and_what_is_aborted_never_runs() {
     let writer = [("transactional.id", "writer")];
     rig.kafka.produce_with(&writer, "transactions", oks(3));
     let producer = rig.kafka.producer(&writer);
-    producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
+    producer.init_transactions(WAIT_TIMEOUT).and_then(|()| producer.begin_transaction()).unwrap();
     producer.send(Record::new("ok aborted").native("transactions")).map_err(|(error, _)| error).unwrap();
-    producer.flush(PATIENCE).and_then(|()| producer.abort_transaction(PATIENCE)).unwrap();
+    producer.flush(WAIT_TIMEOUT).and_then(|()| producer.abort_transaction(WAIT_TIMEOUT)).unwrap();
     rig.kafka.produce_with(&writer, "transactions", oks(3));
     wait_until("the markers", || rig.kafka.ends("transactions") == [10]);
     rig.catch_up();

@@ -69,7 +69,7 @@ fn any_timestamp_is_kept_and_delays_nothing() {
     for time in times {
         producer.send(record.native("times").timestamp(time)).map_err(|(error, _)| error).unwrap();
     }
-    rdkafka::producer::Producer::flush(&producer, nixie_tests::PATIENCE).unwrap();
+    rdkafka::producer::Producer::flush(&producer, nixie_tests::WAIT_TIMEOUT).unwrap();
     rig.catch_up();
 
     let letters = rig.ask(&["dlt", "list"]);
