@@ -1,3 +1,5 @@
+//! Exponential backoff with jitter.
+
 use crate::record::Millis;
 
 #[derive(Debug, Clone, Copy)]

@@ -1,152 +1,185 @@
-//! The delivery state machine of one route: events in, actions out, one next deadline.
+//! The delivery protocol of one route, as a state machine: events in, actions out, one next deadline.
 //!
-//! It does no I/O and reads no clock. Each record is an `Entry` from when it is fetched until it is
-//! settled. `assignment` lets partitions and records in, `calls` runs attempts, `writes` waits for
-//! Kafka, `obstacles` says what is in the way, and `steering` takes an operator's orders.
+//! Start at [`Machine`]. `docs/architecture.md` follows one failing record through these files.
 
-mod assignment;
+mod action;
 mod backoff;
-mod breaker;
+mod call_batch;
 mod calls;
-mod entry;
-mod flood;
-mod lanes;
-mod ledger;
-mod obstacles;
-mod pace;
+mod circuit_breaker;
+mod commits;
+mod control_sync;
+mod fetch;
+mod flood_guard;
+mod key_queues;
+mod offset_tracker;
 mod partition;
-mod partition_map;
+mod pending_record;
 mod policy;
-mod schedule;
-mod series;
+mod rate_limiter;
+mod rebalance;
+mod retry_decision;
+mod scheduler;
 #[cfg(test)]
 mod simulator;
-mod steering;
+mod stall;
+mod status;
 #[cfg(test)]
 mod tests;
-mod unsettled;
+mod unsettled_offsets;
 mod writes;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use slab::Slab;
 
+pub use action::{Action, Job, RecordHandle, RefusedOutput, Write, WriteResult};
 pub use backoff::Backoff;
-pub use flood::FloodLimit;
-pub use obstacles::{Hold, StuckPartition, StuckReason};
-pub use partition_map::PartitionMap;
+pub use commits::COMMIT_INTERVAL;
+pub use flood_guard::FloodLimit;
 pub use policy::{Ordering, Policy, Rule};
-pub use writes::{Write, Written};
+pub use status::{HoldReason, StuckPartition, StuckReason};
 
-use crate::record::{Millis, PartitionId, Record};
-use breaker::Breaker;
-use entry::{Entry, Slot};
-use flood::Flood;
-use pace::Pace;
+use crate::record::{ClockReading, Millis, MonotonicTime, PartitionMap};
+use circuit_breaker::CircuitBreaker;
+use commits::CommitTimer;
+use control_sync::{ControlCursor, ParkAllowance};
+use flood_guard::FloodGuard;
 use partition::Partition;
-use schedule::{Schedule, Timer};
-use steering::Allowance;
+use pending_record::{PendingRecord, Slot};
+use rate_limiter::RateLimiter;
+use rebalance::{Lifecycle, Revoke};
+use scheduler::{Scheduler, Timer};
+use stall::StallGuard;
 
-/// Names one record in one assignment. Once its partition has gone, a result that bears it is dropped.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    serial: u64,
-    slot: Slot,
+/// What a machine needs to know besides its policy.
+pub struct MachineOptions {
+    /// The seed of the backoffs' jitter.
+    pub seed: u64,
+    /// How long a revoke or a stop waits for the calls and writes in flight.
+    pub drain_timeout: Millis,
+    /// The fingerprint of the plugins that serve at the start.
+    pub plugins: String,
 }
 
-#[derive(Debug)]
-pub enum Action {
-    /// Run the plugins, then tell [`Machine::call_finished`].
-    Call(Job),
-    /// Send it, in the order given, then tell [`Machine::write_finished`].
-    Write(Job, Arc<Write>),
-}
-
-#[derive(Debug, Clone)]
-pub struct Job {
-    pub ticket: Ticket,
-    pub partition: PartitionId,
-    /// Counts the records read from the partition in this assignment. Unlike offsets, it has no gaps.
-    pub place: u64,
-    pub record: Arc<Record>,
-    /// The attempt to make, or the one whose result is to be written.
-    pub attempt: u32,
-}
-
+/// Decides every call, retry, dead letter and commit of one route in one process. It does no I/O.
+///
+/// Its driver repeats these steps:
+///
+/// 1. It tells the time with [`Self::set_clock`]. Every other method works at the time that was last told.
+/// 2. It tells what has happened: [`Self::assign`], [`Self::fetched`], [`Self::revoke`], [`Self::stop`],
+///    [`Self::sync_control`], [`Self::plugins_swapped`], or the result of an [`Action`].
+/// 3. It carries out each [`Self::next_action`] before it tells the machine anything else, and applies
+///    [`Self::take_pause_changes`].
+/// 4. It waits for the next event, but not beyond [`Self::next_deadline`].
+///
+/// All waits run on the monotonic clock. A stored timestamp is converted when its record is fetched, and when a
+/// [`Write`] is made.
 pub struct Machine {
     policy: Policy,
+    clock: ClockReading,
     random: fastrand::Rng,
     partitions: PartitionMap<Partition>,
-    entries: Slab<Entry>,
+    records: Slab<PendingRecord>,
     next_serial: u64,
-    schedule: Schedule,
-    unsent: VecDeque<Action>,
-    breaker: Breaker,
-    flood: Flood,
-    pace: Pace,
+    scheduler: Scheduler,
+    /// Actions that are decided, and that the driver has not taken yet.
+    outbox: VecDeque<Action>,
+    breaker: CircuitBreaker,
+    flood: FloodGuard,
+    rate_limiter: RateLimiter,
+    commit_timer: CommitTimer,
+    stall: StallGuard,
+    drain_timeout: Millis,
+    revokes: Vec<Revoke>,
+    lifecycle: Lifecycle,
+    /// The fingerprint of the plugins that serve.
+    plugins: String,
+    /// `None` if the route has no control topic.
+    control: Option<ControlCursor>,
     is_paused: bool,
-    /// It has stood still, and may no longer own its partitions.
-    is_in_doubt: bool,
-    woke_at: Millis,
-    allowance: Allowance,
+    park_allowance: ParkAllowance,
     calls_in_flight: usize,
-    /// Of unsettled records and their writes.
+    /// The memory that unsettled records and their writes take.
     pending_bytes: usize,
-    /// Some partition may be paused.
-    has_paused: bool,
-    /// Of writes alone, which can outweigh their records many times.
+    /// The writes' part of `pending_bytes`. They can outweigh their records many times.
     write_bytes: usize,
+    /// Some partition may be paused for want of memory.
+    has_paused_partitions: bool,
 }
 
 impl Machine {
-    pub fn new(policy: Policy, seed: u64) -> Self {
+    pub fn new(policy: Policy, options: MachineOptions, clock: ClockReading) -> Self {
         Self {
-            random: fastrand::Rng::with_seed(seed),
+            clock,
+            random: fastrand::Rng::with_seed(options.seed),
             partitions: PartitionMap::default(),
-            entries: Slab::new(),
+            records: Slab::new(),
             next_serial: 0,
-            schedule: Schedule::default(),
-            unsent: VecDeque::new(),
-            breaker: Breaker::new(policy.breaker_failures, policy.breaker_probe),
-            flood: Flood::new(policy.flood),
-            pace: Pace::new(policy.rate_limit),
+            scheduler: Scheduler::default(),
+            outbox: VecDeque::new(),
+            breaker: CircuitBreaker::new(policy.breaker_failures, policy.breaker_probe),
+            flood: FloodGuard::new(policy.flood),
+            rate_limiter: RateLimiter::new(policy.rate_limit),
+            commit_timer: CommitTimer::new(clock.monotonic),
+            stall: StallGuard::default(),
+            drain_timeout: options.drain_timeout,
+            revokes: Vec::new(),
+            lifecycle: Lifecycle::Running,
+            plugins: options.plugins,
+            control: None,
             is_paused: false,
-            is_in_doubt: false,
-            woke_at: Millis::MIN,
-            allowance: Allowance::default(),
+            park_allowance: ParkAllowance::default(),
             calls_in_flight: 0,
             pending_bytes: 0,
-            has_paused: false,
             write_bytes: 0,
+            has_paused_partitions: false,
             policy,
         }
     }
 
-    /// The next thing to do. Call it until `None` after every event, and at [`Self::next_deadline`].
-    pub fn next_action(&mut self, now: Millis) -> Option<Action> {
-        while let Some(timer) = self.schedule.pop_expired(now) {
+    /// Tells the time. If the process has stood still since it was last told, this returns for how long.
+    #[inline]
+    pub fn set_clock(&mut self, clock: ClockReading) -> Option<Millis> {
+        let before = std::mem::replace(&mut self.clock, clock);
+        let stalled_for = stall::between(before, clock)?;
+        self.hold_after_stall();
+        Some(stalled_for)
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        while let Some(timer) = self.scheduler.pop_expired(self.now()) {
             match timer {
                 Timer::Due(slot) => self.make_ready(slot),
                 Timer::Resend(partition) => self.resend_first_failed_write(partition),
             }
         }
-        self.unsent.pop_front().or_else(|| self.start_call(now))
+        // Only with an empty outbox, so that no result can come between the end of a drain and its first action.
+        if self.outbox.is_empty() && self.is_draining() {
+            self.end_finished_drain();
+        }
+        self.outbox.pop_front().or_else(|| self.commit_if_due()).or_else(|| self.start_call())
     }
 
-    /// When there will be something to do even if nothing happens.
-    pub fn next_deadline(&self) -> Option<Millis> {
-        let at_once = self.unsent.front().map(|_| 0);
-        [at_once, self.schedule.next_timer(), self.next_call_at()].into_iter().flatten().min()
+    /// When there will be an action even if nothing happens.
+    pub fn next_deadline(&self) -> MonotonicTime {
+        let at_once = self.outbox.front().map(|_| self.now());
+        let others = [at_once, self.scheduler.next_timer(), self.next_call_at(), self.next_drain_end()];
+        others.into_iter().flatten().fold(self.commit_timer.next_at(), Ord::min)
     }
 
-    fn slot_of(&self, ticket: Ticket) -> Option<Slot> {
-        self.entries.get(ticket.slot).filter(|entry| entry.serial == ticket.serial).map(|_| ticket.slot)
+    fn now(&self) -> MonotonicTime {
+        self.clock.monotonic
     }
 
-    fn entry_and_partition(&mut self, slot: Slot) -> (&mut Entry, &mut Partition) {
-        let entry = &mut self.entries[slot];
-        let partition = self.partitions.get_mut(entry.partition).expect("entries go with their partition");
-        (entry, partition)
+    /// `None` if the record's partition has gone.
+    fn slot_of(&self, handle: RecordHandle) -> Option<Slot> {
+        self.records.get(handle.slot).filter(|pending| pending.serial == handle.serial).map(|_| handle.slot)
+    }
+
+    fn record_and_partition(&mut self, slot: Slot) -> (&mut PendingRecord, &mut Partition) {
+        let pending = &mut self.records[slot];
+        let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");
+        (pending, partition)
     }
 }

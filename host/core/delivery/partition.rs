@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::Slot;
-use super::lanes::Lanes;
-use super::ledger::Ledger;
+use super::key_queues::KeyQueues;
+use super::offset_tracker::OffsetTracker;
+use super::pending_record::Slot;
 
 #[derive(Default)]
 pub struct Partition {
-    pub ledger: Ledger,
-    pub lanes: Lanes,
+    pub offsets: OffsetTracker,
+    pub key_queues: KeyQueues,
     pub records_read: u64,
     pub pending_bytes: usize,
-    /// Calls and writes.
+    /// How many calls and writes are in flight.
     pub in_flight: usize,
     /// It is being given up: what is in flight may finish, and nothing else starts.
     pub is_draining: bool,
     pub is_paused: bool,
-    /// By offset, so that they are sent again in order.
+    /// They are sorted by offset, so that they are sent again in order.
     pub failed_writes: BTreeSet<(i64, Slot)>,
     pub resend: Resend,
 }

@@ -1,11 +1,13 @@
 //! The machine's rules, one at a time. The simulator mixes them with faults.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::*;
+use crate::control::{ControlRecord, ControlState, OperatorCommand, Stamp};
 use crate::record::{
-    Checkpoint, Class, ClassifiedFailure, Content, Failure, FinalAction, Origin, Output, ParkTarget, RetryState,
-    Verdict,
+    Checkpoint, Class, ClassifiedFailure, Content, Failure, FinalAction, MemberRole, Origin, Output, ParkTarget,
+    PartitionId, Record, RetryState, Verdict,
 };
 
 const SOURCE: PartitionId = PartitionId { topic: 0, index: 0 };
@@ -13,7 +15,14 @@ const RETRY: PartitionId = PartitionId { topic: 1, index: 0 };
 
 struct Rig {
     machine: Machine,
+    /// The time on both clocks.
     now: Millis,
+    control: ControlState,
+    control_offset: i64,
+}
+
+fn clock(now: Millis) -> ClockReading {
+    ClockReading { monotonic: MonotonicTime(now), wall: now }
 }
 
 impl Rig {
@@ -32,35 +41,65 @@ impl Rig {
             flood: None,
         };
         adjust(&mut policy);
-        let mut machine = Machine::new(policy, 1);
+        let options = MachineOptions { seed: 1, drain_timeout: 10_000, plugins: "a".into() };
+        let mut machine = Machine::new(policy, options, clock(1000));
+        machine.join_control_topic("me", &ControlState::default());
         [SOURCE, RETRY].into_iter().for_each(|id| machine.assign(id, None));
-        Self { machine, now: 1000 }
+        Self { machine, now: 1000, control: ControlState::default(), control_offset: 0 }
     }
 
-    /// One record for each letter, which is its key.
+    /// Time passes in short steps, since a long one is a stall.
+    fn wait(&mut self, time: Millis) {
+        let until = self.now + time;
+        while self.now < until {
+            self.now = until.min(self.now + 1000);
+            self.machine.set_clock(clock(self.now));
+        }
+    }
+
+    /// Returns the next action that is not a commit.
+    fn action(&mut self) -> Option<Action> {
+        std::iter::from_fn(|| self.machine.next_action()).find(|action| !matches!(action, Action::Commit(_)))
+    }
+
+    fn command(&mut self, record: fn(OperatorCommand) -> ControlRecord, park: usize) {
+        let stamp = Stamp { at: self.now, by: "operator".into() };
+        let record = record(OperatorCommand { stamp, reason: None, park: [("me".into(), park)].into() });
+        self.control.apply(self.control_offset, &record.encode()).unwrap();
+        self.control_offset += 1;
+        self.machine.sync_control(&self.control);
+    }
+
+    /// Revokes the source, and returns the actions that follow at once.
+    fn revoke(&mut self, are_lost: bool) -> Vec<Action> {
+        self.machine.revoke(MemberRole::Sources, vec![SOURCE], are_lost);
+        std::iter::from_fn(|| self.action()).collect()
+    }
+
+    /// Fetches one record for each character, which is its key.
     fn fetch(&mut self, first: i64, keys: &str) {
         (first..).zip(keys.bytes()).for_each(|(offset, key)| self.machine.fetched(SOURCE, record(offset, key)));
     }
 
-    fn fetch_retried(&mut self, offset: i64, progress: RetryState) {
-        self.machine.fetched(RETRY, Record { progress, ..record(offset, b'r') });
+    fn fetch_retried(&mut self, offset: i64, retry_state: RetryState) {
+        self.machine.fetched(RETRY, Record { retry_state, ..record(offset, b'r') });
     }
 
     fn calls(&mut self) -> Vec<Job> {
         let job = |action| match action {
             Action::Call(job) => job,
-            Action::Write(_, write) => panic!("{write:?} is not a call"),
+            other => panic!("{other:?} is not a call"),
         };
-        std::iter::from_fn(|| self.machine.next_action(self.now)).map(job).collect()
+        std::iter::from_fn(|| self.action()).map(job).collect()
     }
 
-    /// Waits for it if need be.
+    /// Waits for the next call or write.
     fn next(&mut self) -> Action {
-        (0..10)
+        (0..10_000)
             .find_map(|_| {
-                let action = self.machine.next_action(self.now);
+                let action = self.action();
                 if action.is_none() {
-                    self.now = self.machine.next_deadline().expect("something is due");
+                    self.wait(self.machine.next_deadline().0 - self.now);
                 }
                 action
             })
@@ -78,11 +117,11 @@ impl Rig {
     }
 
     fn succeed(&mut self, job: &Job) {
-        self.machine.call_finished(self.now, job.ticket, Ok(Vec::new()));
+        self.machine.call_finished(job.handle, Ok(Vec::new()));
     }
 
     fn fail(&mut self, job: &Job, classified: &ClassifiedFailure) {
-        self.machine.call_finished(self.now, job.ticket, Err(Box::new(classified.clone())));
+        self.machine.call_finished(job.handle, Err(Box::new(classified.clone())));
     }
 
     /// Fails one record until it leaves, and says where it went.
@@ -91,15 +130,16 @@ impl Rig {
             match self.next() {
                 Action::Call(job) => self.fail(&job, classified),
                 Action::Write(job, write) => {
-                    self.machine.write_finished(self.now, job.ticket, Written::Acknowledged);
+                    self.machine.write_finished(job.handle, WriteResult::Acknowledged);
                     return format!("{} after {}", destination(&write), job.attempt);
                 }
+                other => panic!("{other:?} is neither a call nor a write"),
             }
         }
     }
 
     fn commit(&self) -> i64 {
-        self.machine.partitions.get(SOURCE).unwrap().ledger.checkpoint().unwrap().offset
+        self.machine.partitions.get(SOURCE).unwrap().offsets.checkpoint().unwrap().offset
     }
 }
 
@@ -171,7 +211,7 @@ fn a_key_goes_on_only_once_its_record_is_on_the_retry_topic() {
     rig.fail(&job, &ClassifiedFailure { failure, ..ClassifiedFailure::default() });
     let (moved, _) = rig.write();
     assert!(rig.calls().is_empty());
-    rig.machine.write_finished(rig.now, moved.ticket, Written::Acknowledged);
+    rig.machine.write_finished(moved.handle, WriteResult::Acknowledged);
     assert_eq!(offsets(&rig.calls()), [1]);
 }
 
@@ -207,7 +247,8 @@ fn retry_after_sets_the_wait_or_picks_the_retry_topic() {
     rig.fetch(0, "a");
     let job = rig.call();
     rig.fail(&job, &asking(5000));
-    assert_eq!(rig.machine.next_deadline(), Some(rig.now + 5000));
+    rig.call();
+    assert_eq!(rig.now, 6000);
 }
 
 #[test]
@@ -252,42 +293,42 @@ fn failed_dead_letter_write_holds_the_commit() {
     rig.fail(&jobs[0], &hinted(Class::Rejected));
     rig.succeed(&jobs[1]);
     for _ in 0..5 {
-        assert!(rig.machine.obstacles(rig.now).is_empty());
+        assert!(rig.machine.stuck_partitions().is_empty());
         let (job, _) = rig.write();
-        rig.machine.write_finished(rig.now, job.ticket, Written::Failed("refused".into()));
+        rig.machine.write_finished(job.handle, WriteResult::Failed("refused".into()));
     }
-    let obstacles = rig.machine.obstacles(rig.now);
+    let stuck = rig.machine.stuck_partitions();
     assert!(
-        matches!(&obstacles[..], [StuckPartition { trouble: StuckReason::Blocked { cause: Some(_), .. }, record, .. }] if record.offset == 0)
+        matches!(&stuck[..], [StuckPartition { reason: StuckReason::Blocked { cause: Some(_), .. }, record, .. }] if record.offset == 0)
     );
     assert_eq!(rig.commit(), 0);
 
     let (job, _) = rig.write();
-    rig.machine.write_finished(rig.now, job.ticket, Written::Acknowledged);
+    rig.machine.write_finished(job.handle, WriteResult::Acknowledged);
     assert_eq!(rig.commit(), 2);
 }
 
 #[test]
-fn abandoned_writes_are_repeated_in_order_before_any_new_one() {
+fn a_release_abandons_writes_and_those_of_other_partitions_are_resent_in_order() {
     let mut rig = Rig::new(|_| {});
-    rig.fetch(0, "aaaa");
-    let mut sent = Vec::new();
-    for _ in 0..3 {
+    let send_dead_letter = |rig: &mut Rig| {
         let job = rig.call();
         rig.fail(&job, &hinted(Class::Rejected));
-        sent.push(rig.write().0);
-    }
-    rig.machine.write_finished(rig.now, sent[0].ticket, Written::Acknowledged);
-    let last = rig.call();
-    assert_eq!([SOURCE, RETRY].map(|id| rig.machine.has_writes_in_flight(&[id])), [true, false]);
+        rig.write().0
+    };
+    rig.fetch(0, "a");
+    send_dead_letter(&mut rig);
+    (0..3).for_each(|offset| rig.fetch_retried(offset, ON_LAST_TIER));
+    let sent = [(); 3].map(|()| send_dead_letter(&mut rig));
+    rig.machine.write_finished(sent[0].handle, WriteResult::Acknowledged);
 
-    rig.machine.repeat_writes_in_flight();
-    rig.fail(&last, &hinted(Class::Rejected));
-    let sent = [(); 3].map(|()| rig.write().0);
-    assert_eq!(offsets(&sent), [1, 2, 3]);
-    sent.iter().for_each(|job| rig.machine.write_finished(rig.now, job.ticket, Written::Failed("refused".into())));
-    assert!(rig.machine.is_drained(&[SOURCE]) && !rig.machine.has_writes_in_flight(&[SOURCE]));
-    assert_eq!(rig.commit(), 1);
+    let actions = rig.revoke(true);
+    let [Action::AbandonWrites, Action::Release { .. }, Action::Write(first, _), Action::Write(second, _)] =
+        &actions[..]
+    else {
+        panic!("{actions:?}");
+    };
+    assert_eq!([first.handle, second.handle], [sent[1].handle, sent[2].handle]);
 }
 
 #[test]
@@ -295,7 +336,7 @@ fn an_open_breaker_probes_one_fresh_record_at_a_time_until_a_success() {
     let mut rig = Rig::new(|policy| policy.breaker_failures = 2);
     rig.fetch(0, "ab");
     rig.calls().iter().for_each(|job| rig.fail(job, &hinted(Class::Transient)));
-    assert!(rig.machine.is_held(Hold::Breaker));
+    assert!(rig.machine.is_held(HoldReason::Breaker));
 
     rig.fetch(2, "cde");
     assert_eq!((rig.fail_until_written(&hinted(Class::Transient)).as_str(), rig.now), ("retry 1 after 1", 2000));
@@ -322,7 +363,7 @@ fn a_transient_record_is_parked_only_after_its_time_and_a_success() {
     };
     succeed(&mut rig, 0);
     assert_eq!(next_fate(&mut rig, 0), "retry 2 after 5", "too soon");
-    rig.now = 3_600_000;
+    rig.wait(3_600_000 - rig.now);
     rig.machine.assign(PartitionId { topic: 0, index: 1 }, None);
     assert_eq!(next_fate(&mut rig, 1), "retry 2 after 5", "no success since the rebalance");
     succeed(&mut rig, 1);
@@ -334,7 +375,7 @@ fn an_attempt_from_the_end_of_an_outage_proves_nothing() {
     let mut rig = Rig::new(|policy| policy.give_up_after = 0);
     rig.fetch_retried(0, ON_LAST_TIER);
     let hanging = rig.call();
-    rig.now += 10;
+    rig.wait(10);
     rig.fetch(0, "a");
     let after_recovery = rig.call();
     rig.succeed(&after_recovery);
@@ -348,7 +389,7 @@ fn a_success_from_the_start_of_an_outage_proves_nothing() {
     rig.fetch(0, "ab");
     let jobs = rig.calls();
     rig.fail(&jobs[0], &hinted(Class::Transient));
-    rig.now += 50;
+    rig.wait(50);
     rig.succeed(&jobs[1]);
     for _ in 0..10 {
         let job = rig.call();
@@ -358,7 +399,7 @@ fn a_success_from_the_start_of_an_outage_proves_nothing() {
 }
 
 #[test]
-fn an_outage_far_longer_than_the_ladder_parks_nothing_at_any_rate() {
+fn an_outage_far_longer_than_the_retry_topics_parks_nothing_at_any_rate() {
     const OUTAGE: Range<Millis> = 61_000..900_000;
     for interval in [1, 60_000] {
         let mut rig = Rig::new(|policy| (policy.delays, policy.give_up_after) = (vec![10_000], 30_000));
@@ -369,7 +410,7 @@ fn an_outage_far_longer_than_the_ladder_parks_nothing_at_any_rate() {
                 rig.machine.fetched(SOURCE, record(arrived, arrived as u8));
                 arrived += 1;
             }
-            match rig.machine.next_action(rig.now) {
+            match rig.action() {
                 Some(Action::Call(job)) if OUTAGE.contains(&rig.now) => rig.fail(&job, &hinted(Class::Transient)),
                 Some(Action::Call(job)) => {
                     rig.succeed(&job);
@@ -378,13 +419,14 @@ fn an_outage_far_longer_than_the_ladder_parks_nothing_at_any_rate() {
                 Some(Action::Write(job, write)) => {
                     let Write::Retry { retry_tier, due_at, ref evidence } = *write else { panic!("{write:?}") };
                     let (attempts, first_failure_at) = (evidence.attempts, Some(evidence.first_failure_at));
-                    let progress = RetryState { attempts, retry_tier, first_failure_at };
+                    let retry_state = RetryState { attempts, retry_tier, first_failure_at };
                     rig.machine
-                        .fetched(RETRY, Record { progress, due_at: Some(due_at), ..record(retried, retried as u8) });
-                    rig.machine.write_finished(rig.now, job.ticket, Written::Acknowledged);
+                        .fetched(RETRY, Record { retry_state, due_at: Some(due_at), ..record(retried, retried as u8) });
+                    rig.machine.write_finished(job.handle, WriteResult::Acknowledged);
                     retried += 1;
                 }
-                None => rig.now += 50,
+                Some(other) => panic!("{other:?}"),
+                None => rig.wait(50),
             }
             assert!(rig.now < 2 * OUTAGE.end, "it does not catch up");
         }
@@ -393,27 +435,40 @@ fn an_outage_far_longer_than_the_ladder_parks_nothing_at_any_rate() {
 }
 
 #[test]
-fn after_a_stall_no_call_starts_in_doubt_and_one_in_flight_spends_no_attempt() {
+fn after_a_stall_calls_wait_for_a_new_commit_and_one_in_flight_spends_no_attempt() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(0, "a");
     let job = rig.call();
+    let before_stall = MonotonicTime(rig.now);
     rig.now += 5000;
-    assert_eq!(rig.machine.stalled(rig.now), [(SOURCE, Checkpoint::from_commit(0, &[]))]);
-    rig.machine.set_in_doubt(true);
+    assert_eq!(rig.machine.set_clock(clock(rig.now)), Some(5000));
+    assert!(matches!(rig.machine.next_action(), Some(Action::Commit(it)) if it[0].0 == SOURCE));
     rig.fail(&job, &hinted(Class::Rejected));
+    rig.machine.commit_acknowledged(before_stall, [SOURCE]);
     assert!(rig.calls().is_empty());
-    rig.machine.set_in_doubt(false);
+    rig.machine.commit_acknowledged(MonotonicTime(rig.now), [SOURCE]);
     assert_eq!(rig.fail_until_written(&hinted(Class::Rejected)), "dead-letter after 1");
 }
 
 #[test]
-fn a_clock_that_steps_back_stops_no_call() {
+fn a_suspend_that_only_the_wall_clock_shows_is_a_stall() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(0, "a");
-    rig.call();
-    rig.now -= 500;
-    rig.fetch(1, "b");
-    assert_eq!(offsets(&rig.calls()), [1]);
+    assert_eq!(rig.machine.set_clock(ClockReading { wall: rig.now + 60_000, ..clock(rig.now) }), Some(60_000));
+    assert!(rig.calls().is_empty());
+}
+
+#[test]
+fn a_wall_clock_that_is_set_back_delays_no_backoff_and_no_stored_due_time() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    let job = rig.call();
+    rig.fail(&job, &hinted(Class::Transient));
+    rig.machine.fetched(RETRY, Record { due_at: Some(rig.now + 300), ..record(7, b'r') });
+    for (later, offset) in [(200, 0), (300, 7)] {
+        rig.machine.set_clock(ClockReading { wall: -3_600_000, ..clock(rig.now + later) });
+        assert_eq!(offsets(&rig.calls()), [offset]);
+    }
 }
 
 #[test]
@@ -427,16 +482,16 @@ fn a_held_record_is_never_parked_and_is_named_when_it_fills_memory() {
         let job = rig.call();
         rig.fail(&job, &hinted(Class::Rejected));
     }
-    assert!(matches!(rig.machine.obstacles(rig.now)[..], [StuckPartition { trouble: StuckReason::Stranded, .. }]));
+    assert!(matches!(rig.machine.stuck_partitions()[..], [StuckPartition { reason: StuckReason::Stranded, .. }]));
     rig.fetch(1, &"a".repeat(20));
-    assert_eq!(rig.machine.take_flow_changes(), [(SOURCE, true)]);
-    assert!(matches!(rig.machine.obstacles(rig.now)[..], [StuckPartition { trouble: StuckReason::FillsMemory, .. }]));
+    assert_eq!(rig.machine.take_pause_changes(), [(SOURCE, true)]);
+    assert!(matches!(rig.machine.stuck_partitions()[..], [StuckPartition { reason: StuckReason::FillsMemory, .. }]));
 
     for _ in 0..21 {
         let job = rig.call();
         rig.succeed(&job);
     }
-    assert_eq!((rig.machine.take_flow_changes(), rig.commit()), (vec![(SOURCE, false)], 21));
+    assert_eq!((rig.machine.take_pause_changes(), rig.commit()), (vec![(SOURCE, false)], 21));
 }
 
 #[test]
@@ -444,32 +499,37 @@ fn the_flood_limit_holds_the_route_until_a_swap() {
     let mut rig = Rig::new(|policy| (policy.concurrency, policy.flood) = (1, Some(FloodLimit { max: 2, window: 10 })));
     rig.fetch(0, "abcd");
     (0..3).for_each(|_| drop(rig.fail_until_written(&hinted(Class::Rejected))));
-    assert_eq!((rig.machine.is_held(Hold::Flood), rig.calls().len(), rig.machine.next_deadline()), (true, 0, None));
-    rig.machine.clear_flood();
+    assert!(rig.machine.is_held(HoldReason::Flood) && rig.calls().is_empty());
+    rig.machine.sync_control(&rig.control);
+    assert!(matches!(rig.action(), Some(Action::PublishFloodHold { plugins }) if plugins == "a"));
+    rig.machine.plugins_swapped("b", Some(&rig.control));
+    assert!(matches!(rig.action(), Some(Action::EraseFloodHold)));
     assert_eq!(offsets(&rig.calls()), [3]);
 }
 
 #[test]
-fn a_pause_outlasts_a_retry_timer_a_rebalance_and_the_end_of_a_flood() {
+fn a_pause_outlasts_a_retry_timer_a_rebalance_and_a_swap() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(0, "a");
     let job = rig.call();
-    rig.machine.set_paused(true);
-    rig.machine.hold_for_flood();
+    rig.command(ControlRecord::Pause, 0);
+    assert_eq!(rig.machine.last_obeyed_command(), None, "a call is in flight");
     rig.fail(&job, &hinted(Class::Transient));
-    rig.now += 60_000;
-    rig.machine.clear_flood();
-    assert_eq!((rig.calls().len(), rig.machine.next_deadline()), (0, None));
-    rig.machine.release(&[SOURCE]);
+    rig.machine.sync_control(&rig.control);
+    assert_eq!(rig.machine.last_obeyed_command(), Some(0));
+    rig.wait(60_000);
+    rig.machine.plugins_swapped("b", Some(&rig.control));
+    assert!(rig.calls().is_empty());
+    rig.revoke(false);
     rig.machine.assign(SOURCE, None);
     rig.fetch(0, "ab");
-    assert!(rig.calls().is_empty() && rig.machine.start_series(rig.now, 8).is_empty());
-    rig.machine.set_paused(false);
+    assert!(rig.calls().is_empty() && rig.machine.start_call_batch(2).is_empty());
+    rig.command(ControlRecord::Resume, 0);
     assert_eq!(offsets(&rig.calls()), [0, 1]);
 }
 
 #[test]
-fn leave_to_park_covers_that_many_records_and_ends_with_a_success() {
+fn permission_to_park_covers_that_many_records_and_ends_with_a_success() {
     let fail_often = |rig: &mut Rig| {
         for _ in 0..10 {
             let job = rig.call();
@@ -479,12 +539,12 @@ fn leave_to_park_covers_that_many_records_and_ends_with_a_success() {
     let mut rig = Rig::new(|policy| (policy.ordering, policy.delays) = (Ordering::Partition, Vec::new()));
     rig.fetch(0, "abcdef");
     fail_often(&mut rig);
-    rig.machine.park_stranded(rig.now, 2);
+    rig.command(ControlRecord::Resume, 2);
     let fates = [(); 2].map(|()| rig.fail_until_written(&hinted(Class::Transient)));
     assert_eq!(fates, ["dead-letter after 11", "dead-letter after 3"]);
     fail_often(&mut rig);
 
-    rig.machine.park_stranded(rig.now, 100);
+    rig.command(ControlRecord::Resume, 100);
     let cured = rig.call();
     rig.succeed(&cured);
     fail_often(&mut rig);
@@ -497,17 +557,27 @@ fn what_a_canary_would_skip_is_parked() {
 }
 
 #[test]
-fn a_revoke_lets_successes_settle_and_starts_no_letter() {
+fn a_revoke_lets_successes_settle_and_starts_no_dead_letter() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(0, "aba");
     let jobs = rig.calls();
-    rig.machine.drain(&[SOURCE]);
+    assert!(rig.revoke(false).is_empty());
     rig.succeed(&jobs[0]);
-    assert!(!rig.machine.is_drained(&[SOURCE]));
+    assert!(rig.action().is_none());
     rig.fail(&jobs[1], &hinted(Class::Rejected));
-    assert!(rig.calls().is_empty() && rig.machine.is_drained(&[SOURCE]));
-    assert_eq!(rig.machine.release(&[SOURCE]), [(SOURCE, Checkpoint { offset: 1, settled: Vec::new() })]);
-    assert_eq!((rig.machine.entries.len(), rig.machine.pending_bytes), (0, 0));
+    let Some(Action::Release { checkpoints, .. }) = rig.action() else { panic!("the partition has drained") };
+    assert_eq!(checkpoints, [(SOURCE, Checkpoint { offset: 1, settled: Vec::new() })]);
+    assert_eq!((rig.machine.records.len(), rig.machine.pending_bytes), (0, 0));
+}
+
+#[test]
+fn a_stop_waits_for_a_hanging_call_only_until_its_deadline() {
+    let mut rig = Rig::new(|_| {});
+    rig.fetch(0, "a");
+    rig.call();
+    rig.machine.stop();
+    assert!(matches!([rig.next(), rig.next()], [Action::AbandonWrites, Action::Close(_)]));
+    assert_eq!(rig.now, 11_000);
 }
 
 #[test]
@@ -528,46 +598,48 @@ fn a_record_too_large_for_its_retry_topic_waits_in_place() {
     let job = rig.call();
     rig.fail(&job, &hinted(Class::Systemic));
     let (job, _) = rig.write();
-    rig.machine.write_finished(rig.now, job.ticket, Written::TooLargeToRetry);
+    rig.machine.write_finished(job.handle, WriteResult::TooLargeToRetry);
     assert_eq!(rig.commit(), 0);
     assert_eq!((rig.fail_until_written(&hinted(Class::Systemic)).as_str(), rig.now), ("retry 2 after 2", 11_000));
 }
 
 #[test]
-fn a_refused_output_fails_its_attempt() {
+fn a_refused_output_fails_its_attempt_and_is_classified_within_the_limits() {
     let mut rig = Rig::new(|_| {});
     rig.fetch(0, "a");
     for attempt in 1..=3 {
         let job = rig.call();
         assert_eq!(job.attempt, attempt);
-        rig.machine.call_finished(
-            rig.now,
-            job.ticket,
-            Ok(vec![Output { topic: "out".into(), content: None, label: None }]),
-        );
+        rig.machine.call_finished(job.handle, Ok(vec![Output { topic: "out".into(), content: None, label: None }]));
         let (job, _) = rig.write();
-        rig.machine.write_finished(rig.now, job.ticket, Written::OutputRefused(Box::default()));
+        rig.command(ControlRecord::Pause, 0);
+        rig.machine.write_finished(job.handle, WriteResult::OutputRefused("too large".into()));
+        assert!(rig.action().is_none());
+        rig.command(ControlRecord::Resume, 0);
+        let Some(Action::Classify(job, refusal)) = rig.action() else { panic!("the classifier is asked") };
+        assert_eq!((job.attempt, refusal.reason.as_str()), (attempt, "too large"));
+        rig.machine.classification_finished(job.handle, Box::default());
     }
     assert_eq!(destination(&rig.write().1), "dead-letter");
 }
 
 #[test]
-fn a_series_counts_as_one_call_and_what_it_hands_back_spends_no_attempt() {
+fn a_call_batch_counts_as_one_call_and_what_it_hands_back_spends_no_attempt() {
     let mut rig = Rig::new(|policy| policy.concurrency = 2);
     rig.fetch(0, "abcdea");
-    let mut series = rig.machine.start_series(rig.now, 4);
+    let mut batch = rig.machine.start_call_batch(4);
     let [beside] = &rig.calls()[..] else { panic!("one more call may start") };
-    assert!(series.len() == 4 && rig.machine.start_series(rig.now, 0).is_empty());
+    assert!(batch.len() == 4 && rig.machine.start_call_batch(0).is_empty());
 
-    rig.machine.end_series(2, series.split_off(2));
-    series.iter().chain([beside]).for_each(|job| rig.succeed(job));
+    rig.machine.end_call_batch(2, batch.split_off(2));
+    batch.iter().chain([beside]).for_each(|job| rig.succeed(job));
     let again: Vec<_> = rig.calls().iter().map(|job| (job.record.offset, job.attempt)).collect();
     assert_eq!((again, rig.commit()), (vec![(2, 1), (3, 1)], 2));
 }
 
 #[test]
-fn a_route_with_a_rate_limit_starts_no_series() {
+fn a_route_with_a_rate_limit_starts_no_call_batch() {
     let mut rig = Rig::new(|policy| policy.rate_limit = Some(10.0));
     rig.fetch(0, "abcd");
-    assert!(rig.machine.start_series(rig.now, 4).is_empty());
+    assert!(rig.machine.start_call_batch(4).is_empty());
 }

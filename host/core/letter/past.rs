@@ -49,15 +49,15 @@ fn with_past(here: &Origin, content: &Content, found: &ParsedBlock, reading: &Re
     // Not every system's letter tells its origin.
     let origin = recorded().or_else(|| (found.kind == Kind::Redrive).then(|| here.clone()))?;
     let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
-    let (progress, due_at) = if found.kind == Kind::Retry {
-        let progress = RetryState {
+    let (retry_state, due_at) = if found.kind == Kind::Retry {
+        let retry_state = RetryState {
             attempts: found.number(block::ATTEMPTS)?,
             retry_tier: reading.retry_tier,
             // One in the future would keep the record from ever being parked.
             first_failure_at: found.number(block::FIRST_FAILURE_AT).map(|at: Millis| at.min(reading.now)),
         };
         let latest = written_at.saturating_add(reading.delay);
-        (progress, found.number(block::DUE_AT).map(|due_at: Millis| due_at.min(latest)))
+        (retry_state, found.number(block::DUE_AT).map(|due_at: Millis| due_at.min(latest)))
     } else {
         (RetryState::default(), None)
     };
@@ -68,7 +68,7 @@ fn with_past(here: &Origin, content: &Content, found: &ParsedBlock, reading: &Re
 
     let content = Content::new(content.key(), content.value(), found.others(content));
     let hop = Some(Box::new(PreviousHop { traceparent: name(block::TRACEPARENT), written_at, after: summary(found) }));
-    Some(Record { offset: here.offset, progress, due_at, redrive, hop, ..Record::fresh(origin, content) })
+    Some(Record { offset: here.offset, retry_state, due_at, redrive, hop, ..Record::fresh(origin, content) })
 }
 
 /// Of the attempt that sent the record to a retry topic.

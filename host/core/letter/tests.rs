@@ -131,7 +131,7 @@ fn a_frozen_retry_opens_as_the_original_with_its_past() {
     let (found, original) =
         (read(origin("orders.retry.1", 0, 9), from_sample(RETRY_SAMPLE), &CONTEXT).unwrap(), record());
     assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
-    assert_eq!(found.progress, RetryState { attempts: 3, retry_tier: 1, first_failure_at: Some(1_700_000_001_000) });
+    assert_eq!(found.retry_state, RetryState { attempts: 3, retry_tier: 1, first_failure_at: Some(1_700_000_001_000) });
     assert_eq!((found.offset, found.due_at), (9, Some(1_700_000_009_000)));
     let after = Some(AttemptSummary::of_failure(3, &evidence().classified));
     assert_eq!(
@@ -166,7 +166,7 @@ fn a_block_for_another_topic_or_of_a_letter_is_the_users() {
     for (topic, content) in [("elsewhere", from_sample(RETRY_SAMPLE)), ("orders.DLT", letter)] {
         let found = read(origin(topic, 0, 0), content.clone(), &ReadContext { group: "other", ..CONTEXT }).unwrap();
         assert_eq!(
-            (found.content, found.origin, found.progress),
+            (found.content, found.origin, found.retry_state),
             (content, origin(topic, 0, 0), RetryState::default())
         );
     }

@@ -9,15 +9,20 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use integer_encoding::VarInt;
 
+use super::PartitionId;
+
 const VERSION: &str = "nixie1";
-/// More than the default `offset.metadata.max.bytes` can hold.
+/// This is more than the default `offset.metadata.max.bytes` can hold.
 const MAX_RANGES: usize = 1536;
 
+pub type Checkpoints = Vec<(PartitionId, Checkpoint)>;
+
+/// What is committed for one partition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checkpoint {
     /// The lowest unsettled offset.
     pub offset: i64,
-    /// Ascending, and apart.
+    /// The settled offsets beyond it. The ranges ascend, and do not touch.
     pub settled: Vec<Range<i64>>,
 }
 

@@ -14,7 +14,7 @@ pub struct Header<'a> {
 }
 
 impl Header<'_> {
-    /// As in a record batch.
+    /// Appends the header as it is encoded in a record batch.
     pub fn encode(self, encoded: &mut Vec<u8>) {
         put_field(encoded, Some(self.name));
         put_field(encoded, self.value);
@@ -24,7 +24,7 @@ impl Header<'_> {
 /// The headers stay as Kafka encodes them, so they are exact and cost nothing until they are read.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Content {
-    /// The key, the value, then the headers.
+    /// These are the key, the value and then the headers.
     bytes: Box<[u8]>,
     key_length: Option<usize>,
     value_length: Option<usize>,

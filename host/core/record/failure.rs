@@ -1,4 +1,4 @@
-//! Why an attempt failed, and what was made of it.
+//! Why an attempt failed, and how the failure was classified.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +55,7 @@ pub struct Failure {
     pub hint: Option<Class>,
     pub retry_after: Option<Millis>,
     pub details: Vec<(String, String)>,
-    /// Of a trap.
+    /// The Wasm backtrace, if the plugin trapped.
     pub backtrace: Option<String>,
 }
 
@@ -81,11 +81,11 @@ pub struct ClassifiedFailure {
     pub verdict: Option<Verdict>,
     pub processor: Arc<str>,
     pub classifier: Option<Arc<str>>,
-    /// If the classifier itself failed.
+    /// The classifier's own failure, if it failed.
     pub classifier_failure: Option<Failure>,
-    /// A canary had a part in it.
+    /// A canary gave the failure or the verdict.
     pub is_canary: bool,
-    /// The classifier's time.
+    /// How long the classifier took.
     pub took: Duration,
 }
 
@@ -106,8 +106,8 @@ impl ClassifiedFailure {
         self.verdict.as_ref()?.destination.as_ref()
     }
 
-    /// All of it that decides where the record goes, such as `transient after 5m`. It quotes no record.
-    pub fn ruling(&self) -> String {
+    /// Describes all that decides where the record goes, such as `transient after 5m`. It quotes no record.
+    pub fn describe_verdict(&self) -> String {
         let wait = self.retry_after().map(|wait| Duration::from_millis(wait.unsigned_abs()));
         let parts = [
             Some(self.class().name().to_owned()),
@@ -137,7 +137,7 @@ pub enum FinalAction {
     Hold,
 }
 
-/// Where a letter goes.
+/// The topic that a record is parked on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ParkTarget {
     DeadLetter,

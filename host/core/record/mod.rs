@@ -1,25 +1,26 @@
-//! The words that every layer shares.
+//! The plain data types that every layer shares.
 
 mod checkpoint;
 mod content;
 mod failure;
+mod partition_map;
+mod record_trace;
+mod time;
 pub mod trace_headers;
-mod trail;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use sha2::{Digest, Sha256};
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, Checkpoints};
 pub use content::{Content, Header};
 pub use failure::{Class, ClassifiedFailure, Evidence, Failure, FinalAction, ParkTarget, Role, Verdict};
-pub use trail::{AttemptSpanIds, AttemptSummary, HttpRequestSpan, PreviousHop, RecordTrace, RecordedAttempt};
+pub use partition_map::PartitionMap;
+pub use record_trace::{AttemptSpanIds, AttemptSummary, HttpRequestSpan, PreviousHop, RecordTrace, RecordedAttempt};
+pub use time::{ClockReading, Millis, MonotonicTime};
 
-/// A time since the Unix epoch, or a span of time.
-pub type Millis = i64;
-
-/// Of a topic, as Kafka has it.
+/// Kafka's limit on a topic's name.
 pub const MAX_NAME_BYTES: usize = 249;
 
 pub fn is_topic_name(name: &str) -> bool {
@@ -28,7 +29,7 @@ pub fn is_topic_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-/// In hex.
+/// Returns the hash in hex.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
@@ -40,37 +41,44 @@ pub struct PartitionId {
     pub index: i32,
 }
 
-/// A record as a route read it, without the block of headers that told its past.
+/// A route is two members of its consumer group. This says which topics a member reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemberRole {
+    Sources,
+    Retries,
+}
+
+/// A record as a route read it, without the block of headers that nixie had appended.
 #[derive(Debug)]
 pub struct Record {
-    /// On the partition that it was read from, which may be a retry topic's.
+    /// Its offset on the partition that it was read from, which may be a retry topic's.
     pub offset: i64,
     pub content: Content,
     pub origin: Origin,
-    pub progress: RetryState,
+    pub retry_state: RetryState,
     pub due_at: Option<Millis>,
     pub redrive: Option<Box<Redrive>>,
     pub hop: Option<Box<PreviousHop>>,
-    pub trail: OnceLock<Box<Mutex<RecordTrace>>>,
+    pub trace: OnceLock<Box<Mutex<RecordTrace>>>,
 }
 
 impl Record {
-    /// A record with no past.
+    /// Makes a record that has never been retried or redriven.
     pub fn fresh(origin: Origin, content: Content) -> Self {
         Self {
             offset: origin.offset,
             content,
             origin,
-            progress: RetryState::default(),
+            retry_state: RetryState::default(),
             due_at: None,
             redrive: None,
             hop: None,
-            trail: OnceLock::new(),
+            trace: OnceLock::new(),
         }
     }
 
-    /// All that a plugin can see of it.
-    pub fn untraced(&self) -> Self {
+    /// Copies what a plugin can see of the record, and leaves out its trace.
+    pub fn without_trace(&self) -> Self {
         Self { redrive: self.redrive.clone(), ..Self::fresh(self.origin.clone(), self.content.clone()) }
     }
 
@@ -105,7 +113,7 @@ pub struct Timestamp {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RetryState {
     pub attempts: u32,
-    /// The number of the retry topic that it has reached; 0 on the source.
+    /// The number of the retry topic that it has reached, or 0 on the source.
     pub retry_tier: usize,
     pub first_failure_at: Option<Millis>,
 }
@@ -118,7 +126,7 @@ pub struct Redrive {
 }
 
 impl Redrive {
-    /// All that a plugin sees of it.
+    /// Makes a redrive with only its count, which is all that a plugin sees.
     pub fn counted(count: u32) -> Option<Box<Self>> {
         (count > 0).then(|| Box::new(Self { count, batch: None, operator: None }))
     }
@@ -130,7 +138,7 @@ pub struct Output {
     pub topic: Arc<str>,
     /// `None` forwards the original.
     pub content: Option<Content>,
-    /// Of the processor, on an attempt's first output. Another version may serve by the time that Kafka refuses one.
+    /// An attempt's first output has the processor's label, since another version may serve when Kafka refuses it.
     pub label: Option<Arc<str>>,
 }
 

@@ -67,7 +67,7 @@ impl Daemon {
         let desk = Desk::of_routes(cluster, &served, &config.tracing);
         let telemetry = runtime.telemetry.clone();
         console.open(Backend::new(desk, Some(config), stations, &telemetry));
-        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), survey: snapshot, telemetry }, console })
+        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), snapshot: snapshot, telemetry }, console })
     }
 
     pub fn control(&self, route: &str) -> Option<&Arc<ControlTopic>> {
@@ -77,7 +77,7 @@ impl Daemon {
     /// Runs the routes until a signal comes or one fails. `announce` is called once every route runs.
     pub async fn run(self, until_caught_up: bool, announce: impl FnOnce()) -> Result<()> {
         let Self { routes, context, console } = self;
-        let RouteContext { cluster, survey: snapshot, telemetry } = &context;
+        let RouteContext { cluster, snapshot: snapshot, telemetry } = &context;
         let awaited = routes.iter().filter(|_| until_caught_up);
         let waits = awaited.map(|(route, _)| route::until_caught_up(cluster, snapshot, route));
         let caught_up = try_join_all(waits.collect::<Result<Vec<_>>>()?);

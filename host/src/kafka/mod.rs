@@ -12,7 +12,7 @@ mod settings;
 mod tail;
 
 pub use cluster::{Cluster, Denied, TopicConfig, TopicFacts, TopicLookup, TopicSpec};
-pub use consumer::{Batch, CommitNews, Consumer, Event, Fetched, MemberRole, Subscription};
+pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Fetched, FetchedBatch, Subscription};
 pub use embedded::Embedded;
 pub use follow::Followed;
 pub use offsets::OffsetGap;

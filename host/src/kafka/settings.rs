@@ -9,9 +9,9 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
-use super::MemberRole;
 use super::reporter::Reporter;
 use crate::config::Kafka;
+use crate::record::MemberRole;
 
 type Properties = &'static [(&'static str, &'static str)];
 

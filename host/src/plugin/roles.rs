@@ -96,11 +96,11 @@ impl Plugins {
         &self,
         record: &Arc<Record>,
         attempt: u32,
-        outputs: &[Output],
+        processor: Option<Arc<str>>,
         reason: String,
     ) -> Box<ClassifiedFailure> {
         let mut classified = self.classify_failure(record, attempt, outcome::output_refused(reason)).await;
-        classified.processor = outputs.iter().find_map(|output| output.label.clone()).unwrap_or(classified.processor);
+        classified.processor = processor.unwrap_or(classified.processor);
         classified
     }
 

@@ -89,7 +89,7 @@ impl Shadow {
         };
         let live = match result {
             Ok(outputs) => Ok(hash(outputs)),
-            Err(classified) => Err(Box::new((classified.failure.clone(), classified.ruling()))),
+            Err(classified) => Err(Box::new((classified.failure.clone(), classified.describe_verdict()))),
         };
         queue.bytes += record.content.size() + SAMPLE_OVERHEAD_BYTES;
         queue.samples.push(ShadowSample { record: record.clone(), attempt, live });
@@ -105,7 +105,7 @@ impl Shadow {
 
     async fn compare(&self, ShadowSample { record, attempt, live }: ShadowSample) {
         // The shadow gets its own copy, so that it adds nothing to the record's trace.
-        let record = Arc::new(record.untraced());
+        let record = Arc::new(record.without_trace());
         let own = match &live {
             Err(live) if self.plugins.processor.live().is_none() => {
                 Err(self.plugins.classify_failure(&record, attempt, live.0.clone()).await)
@@ -115,7 +115,7 @@ impl Shadow {
         let candidate = match (&own, &live) {
             (Ok(outputs), Ok(live)) if hash(outputs) != *live => format!("{PROCESSED} with other outputs"),
             (Ok(_), _) => PROCESSED.into(),
-            (Err(classified), _) => classified.ruling(),
+            (Err(classified), _) => classified.describe_verdict(),
         };
         let live = live.map_or_else(|live| live.1, |_| PROCESSED.into());
         if live != candidate

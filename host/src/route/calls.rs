@@ -1,8 +1,8 @@
-//! Attempts in flight.
+//! Plugin calls in flight.
 //!
 //! Handing one call to another thread costs more than a quick plugin takes. So a call begins on the route's
 //! own task, and becomes a task only if it must wait, or if the calls before it were slow. With a backlog,
-//! spare cores take quick calls in long series.
+//! spare cores take quick calls in batches.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,145 +12,175 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use tokio::task::JoinSet;
 
-use crate::delivery::Job;
+use crate::delivery::{Job, RefusedOutput};
 use crate::plugin::{Attempt, Plugins};
 use crate::record::{ClassifiedFailure, Output};
 
-/// Above this, other cores are worth the hand-over.
-const SLOW: Duration = Duration::from_micros(50);
-/// A series is given up after this long, so that a swap or a drain need not wait for it.
-const SERIES_TIME: Duration = Duration::from_millis(10);
-/// Nor may its outputs pass `max_pending` by much, which the machine cannot see until it ends.
-const SERIES_OUTPUT_BYTES: usize = 1 << 20;
-/// More would only wait for the route's task.
-const MAX_SERIES: usize = 3;
-/// This many calls in a row must have ended without a wait or a sign of an outage, before a series starts.
-const SMOOTH_CALLS: u32 = 64;
+/// For a call that takes longer, other cores are worth the hand-over.
+const SLOW_CALL: Duration = Duration::from_micros(50);
+/// A batch is given up after this long, so that a swap or a drain need not wait for it.
+const MAX_BATCH_TIME: Duration = Duration::from_millis(10);
+/// A batch's outputs must not pass `max_pending` by much, which the machine cannot see until it ends.
+const MAX_BATCH_OUTPUT_BYTES: usize = 1 << 20;
+/// More batches would only wait for the route's task.
+const MAX_BATCHES: usize = 3;
+/// This many calls in a row must have ended without a wait or a sign of an outage, before a batch starts.
+const QUICK_CALLS_BEFORE_BATCH: u32 = 64;
 /// While calls are slow, one in this many still begins here, to learn whether they have become quick.
-const TRIED_EVERY: u32 = 16;
+const INLINE_CALL_EVERY: u32 = 16;
 const BUG: &str = "a call failed inside nixie; report this as a bug";
 
-pub struct Finished {
+pub struct FinishedCall {
     pub job: Job,
     pub began: Instant,
     pub took: Duration,
-    /// The version that it ran on, and which of its processors.
+    /// The plugins that it ran on. `version_index` says which of their processors.
     pub plugins: Arc<Plugins>,
-    pub rank: usize,
+    pub version_index: usize,
     pub result: Result<Vec<Output>, Box<ClassifiedFailure>>,
 }
 
-type Call = Pin<Box<dyn Future<Output = Finished> + Send>>;
+type CallFuture = Pin<Box<dyn Future<Output = FinishedCall> + Send>>;
 
-pub enum Ended {
-    Call(Finished),
-    Series(Series),
+pub enum FinishedTask {
+    Call(FinishedCall),
+    Classification(FinishedClassification),
+    Batch(FinishedBatch),
 }
 
-pub struct Series {
+/// The verdict on an output that Kafka has refused.
+pub struct FinishedClassification {
+    pub job: Job,
+    pub began: Instant,
+    pub classified: Box<ClassifiedFailure>,
+}
+
+pub struct FinishedBatch {
     /// How many calls began. The last may still be in flight.
     pub began: usize,
-    pub finished: Vec<Finished>,
+    pub finished: Vec<FinishedCall>,
     pub rest: Vec<Job>,
 }
 
 pub struct Calls {
-    tasks: JoinSet<Finished>,
-    series: JoinSet<(Series, Option<Call>)>,
+    tasks: JoinSet<FinishedCall>,
+    classifications: JoinSet<FinishedClassification>,
+    batches: JoinSet<(FinishedBatch, Option<CallFuture>)>,
     spare_cores: usize,
     started: u32,
-    smooth_calls: u32,
+    quick_calls: u32,
     /// A moving average of how long a call keeps the route's task.
     usual_cost: Duration,
 }
 
 impl Calls {
     pub fn new() -> Self {
-        let spare_cores = std::thread::available_parallelism().map_or(0, |cores| (cores.get() - 1).min(MAX_SERIES));
-        let (tasks, series) = (JoinSet::new(), JoinSet::new());
-        Self { tasks, series, spare_cores, started: 0, smooth_calls: 0, usual_cost: Duration::ZERO }
+        let spare_cores = std::thread::available_parallelism().map_or(0, |cores| (cores.get() - 1).min(MAX_BATCHES));
+        Self {
+            tasks: JoinSet::new(),
+            classifications: JoinSet::new(),
+            batches: JoinSet::new(),
+            spare_cores,
+            started: 0,
+            quick_calls: 0,
+            usual_cost: Duration::ZERO,
+        }
     }
 
-    /// The result, if the call has ended already.
-    pub fn start(&mut self, plugins: Arc<Plugins>, job: Job) -> Option<Finished> {
+    /// Returns the result if the call has ended already.
+    pub fn start(&mut self, plugins: Arc<Plugins>, job: Job) -> Option<FinishedCall> {
         self.started = self.started.wrapping_add(1);
         let began = Instant::now();
-        if self.usual_cost >= SLOW && !self.started.is_multiple_of(TRIED_EVERY) {
-            self.smooth_calls = 0;
+        if self.usual_cost >= SLOW_CALL && !self.started.is_multiple_of(INLINE_CALL_EVERY) {
+            self.quick_calls = 0;
             // Its time in the queue must not count.
             self.tasks.spawn(async move { call(plugins, job, Instant::now()).await });
             return None;
         }
         let outcome = begin(call(plugins, job, began));
         let cost = outcome.as_ref().map_or_else(|_| began.elapsed(), |finished| finished.took);
-        self.usual_cost = (self.usual_cost * 3 + cost.min(3 * SLOW)) / 4;
-        self.smooth_calls = if outcome.as_ref().is_ok_and(is_smooth) { self.smooth_calls.saturating_add(1) } else { 0 };
+        self.usual_cost = (self.usual_cost * 3 + cost.min(3 * SLOW_CALL)) / 4;
+        self.quick_calls =
+            if outcome.as_ref().is_ok_and(shows_no_outage) { self.quick_calls.saturating_add(1) } else { 0 };
         outcome.map_err(|waiting| self.tasks.spawn(waiting)).ok()
     }
 
-    pub fn wants_series(&self) -> bool {
-        self.series.len() < self.spare_cores && self.smooth_calls >= SMOOTH_CALLS
+    pub fn classify(&mut self, plugins: Arc<Plugins>, job: Job, refusal: RefusedOutput) {
+        self.classifications.spawn(async move {
+            let began = Instant::now();
+            let classified =
+                plugins.classify_refused_output(&job.record, job.attempt, refusal.processor, refusal.reason).await;
+            FinishedClassification { job, began, classified }
+        });
     }
 
-    pub fn start_series(&mut self, plugins: &Plugins, jobs: Vec<Job>) {
-        // With a count of references that no other core touches.
+    pub fn wants_batch(&self) -> bool {
+        self.batches.len() < self.spare_cores && self.quick_calls >= QUICK_CALLS_BEFORE_BATCH
+    }
+
+    pub fn start_batch(&mut self, plugins: &Plugins, jobs: Vec<Job>) {
+        // The batch gets a reference count that no other core touches.
         let plugins = Arc::new(plugins.clone());
-        self.series.spawn_blocking(move || run_series(&plugins, jobs));
+        self.batches.spawn_blocking(move || run_batch(&plugins, jobs));
     }
 
-    /// One that has ended by now.
-    pub fn ended_series(&mut self) -> Result<Option<Series>> {
-        self.series.try_join_next().map(|ended| Ok(self.take_over(ended.context(BUG)?))).transpose()
+    /// Returns a batch that has ended by now.
+    pub fn try_finished_batch(&mut self) -> Result<Option<FinishedBatch>> {
+        self.batches.try_join_next().map(|ended| Ok(self.take_over(ended.context(BUG)?))).transpose()
     }
 
     /// `None` if no call is in flight.
-    pub async fn next(&mut self) -> Option<Result<Ended>> {
+    pub async fn next(&mut self) -> Option<Result<FinishedTask>> {
         let ended = tokio::select! {
-            Some(call) = self.tasks.join_next() => call.map(Ended::Call),
-            Some(series) = self.series.join_next() => series.map(|series| Ended::Series(self.take_over(series))),
+            Some(call) = self.tasks.join_next() => call.map(FinishedTask::Call),
+            Some(verdict) = self.classifications.join_next() => verdict.map(FinishedTask::Classification),
+            Some(batch) = self.batches.join_next() => batch.map(|batch| FinishedTask::Batch(self.take_over(batch))),
             else => return None,
         };
         Some(ended.context(BUG))
     }
 
-    fn take_over(&mut self, (series, waiting): (Series, Option<Call>)) -> Series {
+    fn take_over(&mut self, (batch, waiting): (FinishedBatch, Option<CallFuture>)) -> FinishedBatch {
         if let Some(call) = waiting {
             self.tasks.spawn(call);
         }
-        if !series.rest.is_empty() {
-            self.smooth_calls = 0;
+        if !batch.rest.is_empty() {
+            self.quick_calls = 0;
         }
-        series
+        batch
     }
 }
 
-fn call(plugins: Arc<Plugins>, job: Job, began: Instant) -> Call {
+fn call(plugins: Arc<Plugins>, job: Job, began: Instant) -> CallFuture {
     Box::pin(async move {
-        let Attempt { version_index: rank, result } = plugins.attempt(&job.record, job.attempt, began.into()).await;
-        Finished { job, began, took: began.elapsed(), plugins, rank, result }
+        let Attempt { version_index, result } = plugins.attempt(&job.record, job.attempt, began.into()).await;
+        FinishedCall { job, began, took: began.elapsed(), plugins, version_index, result }
     })
 }
 
 /// Gives the call back if it must wait. No wake-up is lost: a task polls its future once before it waits.
-fn begin(mut call: Call) -> Result<Finished, Call> {
+fn begin(mut call: CallFuture) -> Result<FinishedCall, CallFuture> {
     match call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(finished) => Ok(finished),
         Poll::Pending => Err(call),
     }
 }
 
-/// It ends early at a call that must wait, which it gives back, and at a failure that the breaker should see.
-fn run_series(plugins: &Arc<Plugins>, jobs: Vec<Job>) -> (Series, Option<Call>) {
-    let (mut finished, mut waiting, mut jobs) = (Vec::with_capacity(jobs.len()), None, jobs.into_iter());
-    let (mut now, mut output_bytes) = (Instant::now(), 0);
-    let deadline = now + SERIES_TIME;
+/// A batch ends early at a call that must wait, which it gives back, and at a failure that the breaker should see.
+fn run_batch(plugins: &Arc<Plugins>, jobs: Vec<Job>) -> (FinishedBatch, Option<CallFuture>) {
+    let mut finished = Vec::with_capacity(jobs.len());
+    let mut waiting = None;
+    let mut jobs = jobs.into_iter();
+    let mut output_bytes = 0;
+    let mut now = Instant::now();
+    let deadline = now + MAX_BATCH_TIME;
     for job in jobs.by_ref() {
         match begin(call(plugins.clone(), job, now)) {
             Ok(ended) => {
                 now = ended.began + ended.took;
                 let outputs = ended.result.iter().flatten();
                 output_bytes += outputs.map(|output| output.weight(&ended.job.record.content)).sum::<usize>();
-                let may_go_on = is_smooth(&ended) && now < deadline && output_bytes < SERIES_OUTPUT_BYTES;
+                let may_go_on = shows_no_outage(&ended) && now < deadline && output_bytes < MAX_BATCH_OUTPUT_BYTES;
                 finished.push(ended);
                 if !may_go_on {
                     break;
@@ -162,9 +192,9 @@ fn run_series(plugins: &Arc<Plugins>, jobs: Vec<Job>) -> (Series, Option<Call>) 
             }
         }
     }
-    (Series { began: finished.len() + usize::from(waiting.is_some()), finished, rest: jobs.collect() }, waiting)
+    (FinishedBatch { began: finished.len() + usize::from(waiting.is_some()), finished, rest: jobs.collect() }, waiting)
 }
 
-fn is_smooth(finished: &Finished) -> bool {
+fn shows_no_outage(finished: &FinishedCall) -> bool {
     !finished.result.as_ref().is_err_and(|classified| classified.class().may_be_outage())
 }

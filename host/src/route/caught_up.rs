@@ -20,11 +20,11 @@ struct Held(OffsetGap);
 /// The future ends when every record that the sources hold now is settled, and no retry is waiting.
 pub fn until_caught_up(
     cluster: &Arc<Cluster>,
-    survey: &ClusterSnapshot,
+    snapshot: &ClusterSnapshot,
     route: &Arc<Route>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let (sources, retries): (Vec<_>, Vec<_>) =
-        inputs::of(route, survey).into_iter().partition(|input| input.retry_tier == 0);
+        inputs::of(route, snapshot).into_iter().partition(|input| input.retry_tier == 0);
     let sources =
         sources.into_iter().map(|input| Ok((cluster.logs(&input.topic)?, input.topic))).collect::<Result<Vec<_>>>()?;
     let (cluster, route) = (cluster.clone(), route.clone());

@@ -3,27 +3,27 @@
 use std::sync::Arc;
 
 use crate::config::{Route, Start};
-use crate::kafka::{MemberRole, Subscription};
-use crate::record::{Millis, PartitionId, Record};
+use crate::kafka::Subscription;
+use crate::record::{MemberRole, Millis, PartitionId, Record};
 use crate::setup::ClusterSnapshot;
 
 pub struct Input {
     pub topic: Arc<str>,
     pub source: Arc<str>,
-    /// The number of the retry topic; 0 for a source.
+    /// The number of the retry topic, or 0 for a source.
     pub retry_tier: usize,
     /// The longest that a record may wait on it.
     pub delay: Millis,
 }
 
-pub fn of(route: &Route, survey: &ClusterSnapshot) -> Vec<Input> {
+pub fn of(route: &Route, snapshot: &ClusterSnapshot) -> Vec<Input> {
     let delays = route.delays();
     let longest = delays.iter().copied().max().unwrap_or(0);
     let mut inputs = Vec::<Input>::new();
     for source in &route.topics {
         let source = Arc::<str>::from(source.as_str());
         inputs.push(Input { topic: source.clone(), source: source.clone(), retry_tier: 0, delay: 0 });
-        for (index, topic) in survey.retry_topics(route, &source).into_iter().enumerate() {
+        for (index, topic) in snapshot.retry_topics(route, &source).into_iter().enumerate() {
             // Sources may share their retry topics.
             if inputs.iter().all(|input| *input.topic != *topic) {
                 let delay = delays.get(index).copied().unwrap_or(longest);

@@ -2,11 +2,13 @@
 
 mod calls;
 mod caught_up;
+mod control_sync;
+mod dlt_backlog;
 mod driver;
 mod inputs;
-mod liaison;
 mod observers;
 mod overflow;
+mod problems;
 mod writer;
 
 use std::sync::Arc;
@@ -15,10 +17,10 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use calls::Finished;
+pub use calls::FinishedCall;
 pub use caught_up::until_caught_up;
 pub use observers::Observer;
-pub use writer::Sent;
+pub use writer::FinishedWrite;
 
 use crate::config::Route;
 use crate::kafka::Cluster;
@@ -30,7 +32,7 @@ use driver::Driver;
 /// What the routes of a process share.
 pub struct RouteContext {
     pub cluster: Arc<Cluster>,
-    pub survey: ClusterSnapshot,
+    pub snapshot: ClusterSnapshot,
     pub telemetry: Arc<Telemetry>,
 }
 

@@ -43,28 +43,30 @@ impl Overflow {
     pub async fn park<'a>(
         &self,
         producer: &Producer,
-        case: &FailedRecord<'_>,
+        failed_record: &FailedRecord<'_>,
         format: Format,
         topic: &'a str,
         overflow_topic: &'a str,
     ) -> Result<RecordMetadata, Failed<'a>> {
-        let original = &case.record.content;
+        let original = &failed_record.record.content;
         let value = match original.value() {
             Some(value) => Some(self.spill(producer, overflow_topic, value).await?),
             None => None,
         };
         let mut head = None;
-        let mut sent = producer.send_alone(topic, &case.overflow_letter(topic, format, value.as_ref(), None)).await;
+        let mut sent =
+            producer.send_alone(topic, &failed_record.overflow_letter(topic, format, value.as_ref(), None)).await;
         if sent.is_err_and(SendError::is_too_large) {
             head = Some(self.spill(producer, overflow_topic, &original.encoded_key_and_headers()).await?);
-            sent =
-                producer.send_alone(topic, &case.overflow_letter(topic, format, value.as_ref(), head.as_ref())).await;
+            sent = producer
+                .send_alone(topic, &failed_record.overflow_letter(topic, format, value.as_ref(), head.as_ref()))
+                .await;
         }
-        let landed = sent.map_err(|error| (topic, error))?;
+        let metadata = sent.map_err(|error| (topic, error))?;
         for spilled in value.into_iter().chain(head) {
             self.waiting().remove(&(overflow_topic.into(), spilled.sha256));
         }
-        Ok(landed)
+        Ok(metadata)
     }
 
     async fn spill<'a>(
@@ -112,11 +114,11 @@ async fn send_chunks(
 ) -> Result<RecordMetadata, SendError> {
     let mut size = CHUNK_BYTES;
     loop {
-        let receipts: Vec<_> =
+        let deliveries: Vec<_> =
             chunks(bytes, size, |_| sha256.into()).map(|chunk| producer.send_alone(topic, &chunk)).collect();
-        match try_join_all(receipts).await {
+        match try_join_all(deliveries).await {
             Err(error) if error.is_too_large() && size > MIN_CHUNK_BYTES => size /= 2,
-            landed => return landed.map(|landed| landed[0]),
+            metadata => return metadata.map(|metadata| metadata[0]),
         }
     }
 }

@@ -12,28 +12,20 @@ use super::inputs::{self, Input};
 use super::overflow::Overflow;
 use crate::clock::now;
 use crate::config::Route;
-use crate::delivery::{Job, Write, Written};
+use crate::delivery::{Job, Write, WriteResult};
 use crate::kafka::{DeliveryFuture, Producer, RecordMetadata, SendError};
 use crate::letter::FailedRecord;
-use crate::plugin::Plugins;
 use crate::record::{Content, Evidence, ParkTarget, PartitionId, Record};
 use crate::setup::Purpose;
 use crate::telemetry::Telemetry;
 
-pub struct Sent {
+pub struct FinishedWrite {
     pub job: Job,
     pub write: Arc<Write>,
-    pub written: Written,
-    /// Of its last record.
-    pub landed: Option<RecordMetadata>,
+    pub result: WriteResult,
+    /// Where the write's last record was stored.
+    pub metadata: Option<RecordMetadata>,
     pub began: Instant,
-}
-
-/// Why a write was not acknowledged.
-enum Miss {
-    Other(Written),
-    /// Kafka will never take it.
-    Refused(String),
 }
 
 pub struct Writer {
@@ -48,17 +40,17 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(
-        RouteContext { cluster, survey, telemetry }: &RouteContext,
+        RouteContext { cluster, snapshot, telemetry }: &RouteContext,
         route: &Arc<Route>,
         inputs: &Arc<[Input]>,
     ) -> Self {
         let settings = cluster.settings();
-        let written = survey
+        let written = snapshot
             .required_topics(route)
             .into_iter()
             .filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::Control));
-        let smallest_limit = written.filter_map(|need| Some(survey.config(&need.topic)?.max_message_bytes)).min();
-        let is_compacted = |topic: &&Arc<str>| survey.config(topic).is_some_and(|config| config.is_compacted);
+        let smallest_limit = written.filter_map(|need| Some(snapshot.config(&need.topic)?.max_message_bytes)).min();
+        let is_compacted = |topic: &&Arc<str>| snapshot.config(topic).is_some_and(|config| config.is_compacted);
         Self {
             route: route.clone(),
             inputs: inputs.clone(),
@@ -71,30 +63,26 @@ impl Writer {
     }
 
     /// Queues the records before it returns, so writes keep their order however the futures are polled.
-    pub fn send(self: &Arc<Self>, job: Job, write: Arc<Write>, plugins: &Arc<Plugins>) -> BoxFuture<'static, Sent> {
+    pub fn send(self: &Arc<Self>, job: Job, write: Arc<Write>) -> BoxFuture<'static, FinishedWrite> {
         let began = Instant::now();
-        let receipts = match self.refusal(&job.record, &write) {
+        let deliveries = match self.refusal(&job.record, &write) {
             None => {
                 Ok(self.records(&job, &write).map(|(topic, content)| self.producer.send(&topic, &content)).collect())
             }
-            Some(refusal) => Err(Miss::Refused(refusal)),
+            Some(refusal) if matches!(*write, Write::Outputs(_)) => Err(WriteResult::OutputRefused(refusal)),
+            Some(refusal) => Err(WriteResult::Failed(refusal)),
         };
-        let (writer, plugins) = (self.clone(), plugins.clone());
+        let writer = self.clone();
         Box::pin(async move {
-            let landed = match receipts {
-                Ok(receipts) => writer.await_receipts(&job, &write, receipts).await,
-                Err(refusal) => Err(refusal),
+            let outcome = match deliveries {
+                Ok(deliveries) => writer.await_deliveries(&job, &write, deliveries).await,
+                Err(failure) => Err(failure),
             };
-            let (written, landed) = match (landed, &*write) {
-                (Ok(landed), _) => (Written::Acknowledged, landed),
-                (Err(Miss::Other(written)), _) => (written, None),
-                (Err(Miss::Refused(refusal)), Write::Outputs(outputs)) => {
-                    let judged = Box::pin(plugins.classify_refused_output(&job.record, job.attempt, outputs, refusal));
-                    (Written::OutputRefused(judged.await), None)
-                }
-                (Err(Miss::Refused(refusal)), _) => (Written::Failed(refusal), None),
+            let (result, metadata) = match outcome {
+                Ok(metadata) => (WriteResult::Acknowledged, metadata),
+                Err(failure) => (failure, None),
             };
-            Sent { job, write, written, landed, began }
+            FinishedWrite { job, write, result, metadata, began }
         })
     }
 
@@ -115,16 +103,16 @@ impl Writer {
         }
     }
 
-    async fn await_receipts(
+    async fn await_deliveries(
         &self,
         job: &Job,
         write: &Write,
-        receipts: Vec<DeliveryFuture>,
-    ) -> Result<Option<RecordMetadata>, Miss> {
+        deliveries: Vec<DeliveryFuture>,
+    ) -> Result<Option<RecordMetadata>, WriteResult> {
         let mut last = None;
-        for (index, receipt) in receipts.into_iter().enumerate() {
-            last = Some(match receipt.await {
-                Ok(landed) => landed,
+        for (index, delivery) in deliveries.into_iter().enumerate() {
+            last = Some(match delivery.await {
+                Ok(metadata) => metadata,
                 Err(error) => Box::pin(self.recover(job, write, index, error)).await?,
             });
         }
@@ -138,32 +126,33 @@ impl Writer {
         write: &Write,
         index: usize,
         mut error: SendError,
-    ) -> Result<RecordMetadata, Miss> {
+    ) -> Result<RecordMetadata, WriteResult> {
         let (topic, content) = self.records(job, write).nth(index).expect("one receipt for each record");
         if error.is_refusal() {
             match self.producer.send_alone(&topic, &content).await {
-                Ok(landed) => return Ok(landed),
+                Ok(metadata) => return Ok(metadata),
                 Err(confirmed) => error = confirmed,
             }
         }
-        let failed = |topic: &str, error| Miss::Other(Written::Failed(format!("cannot write to `{topic}`: {error}")));
+        let failed = |topic: &str, error| WriteResult::Failed(format!("cannot write to `{topic}`: {error}"));
         match write {
             Write::Outputs(_) if error.is_refusal() => {
-                Err(Miss::Refused(format!("`{topic}` refuses an output: {error}")))
+                Err(WriteResult::OutputRefused(format!("`{topic}` refuses an output: {error}")))
             }
-            Write::Retry { .. } if error.is_too_large() => Err(Miss::Other(Written::TooLargeToRetry)),
+            Write::Retry { .. } if error.is_too_large() => Err(WriteResult::TooLargeToRetry),
             Write::Park(_, evidence) if error.is_too_large() => {
                 let overflow_topic =
                     self.route.overflow_topic(inputs::source(&self.inputs, job.partition, &job.record));
-                let (case, format) = (self.case(&job.record, evidence), self.route.dead_letter.format);
-                let parked = self.overflow.park(&self.producer, &case, format, &topic, &overflow_topic).await;
+                let (failed_record, format) =
+                    (self.failed_record(&job.record, evidence), self.route.dead_letter.format);
+                let parked = self.overflow.park(&self.producer, &failed_record, format, &topic, &overflow_topic).await;
                 parked.map_err(|(topic, error)| failed(topic, error))
             }
             _ => Err(failed(&topic, error)),
         }
     }
 
-    /// What must not be sent to a compacted output.
+    /// Says why a write must not be sent to a compacted output.
     fn refusal(&self, record: &Record, write: &Write) -> Option<String> {
         match write {
             // The broker would refuse the whole batch, and the good records in it would lose their place.
@@ -176,7 +165,7 @@ impl Writer {
             Write::Park(ParkTarget::Output(name), _) => {
                 self.compacted_outputs.get(&self.route.outputs[name]).map(|topic| {
                     format!(
-                        "`{topic}` is compacted, and would erase letters; set its cleanup.policy to delete, and restart"
+                        "`{topic}` is compacted, and would erase dead letters; set its cleanup.policy to delete, and restart"
                     )
                 })
             }
@@ -198,10 +187,18 @@ impl Writer {
         let dead_letter = &self.route.dead_letter;
         let (outputs, evidence) = match write {
             Write::Outputs(outputs) => (outputs.as_slice(), None),
-            Write::Retry { due_at, evidence, .. } => own(&|topic| self.case(record, evidence).retry(topic, *due_at)),
-            Write::Park(_, evidence) => own(&|topic| self.case(record, evidence).letter(topic, dead_letter.format)),
+            Write::Retry { due_at, evidence, .. } => {
+                own(&|topic| self.failed_record(record, evidence).retry(topic, *due_at))
+            }
+            Write::Park(_, evidence) => {
+                own(&|topic| self.failed_record(record, evidence).letter(topic, dead_letter.format))
+            }
             Write::Skip(evidence) => own(&|_| {
-                self.case(record, evidence).skip_event(now(), self.principal.as_deref(), dead_letter.audit_values)
+                self.failed_record(record, evidence).skip_event(
+                    now(),
+                    self.principal.as_deref(),
+                    dead_letter.audit_values,
+                )
             }),
         };
         outputs
@@ -210,7 +207,7 @@ impl Writer {
             .chain(evidence)
     }
 
-    fn case<'a>(&'a self, record: &'a Record, evidence: &'a Evidence) -> FailedRecord<'a> {
+    fn failed_record<'a>(&'a self, record: &'a Record, evidence: &'a Evidence) -> FailedRecord<'a> {
         let traceparent = self.telemetry.tracer.failure_traceparent(record);
         FailedRecord { record, evidence, group: self.route.group(), owner: self.route.owner.as_deref(), traceparent }
     }

@@ -1,17 +1,24 @@
-//! Drives the real machine through crashes, rebalances, failed writes and an outage, in virtual time.
+//! Drives the real machine in virtual time, through faults of the process, the broker, the service and the clock.
 //!
-//! A seed decides everything. `NIXIE_SEED=N` replays one run, and `NIXIE_SEEDS=N` sets how many are made.
+//! The simulator holds no part of the protocol: `instance` only carries out the machine's actions, as the daemon's
+//! driver does. A seed decides everything. `NIXIE_SEED=N` replays one run, and `NIXIE_SEEDS=N` sets how many are made.
 
-mod checker;
+mod broker;
+mod control_checker;
 mod instance;
+mod planted_bug;
+mod record_checker;
 mod scenario;
+mod service;
+mod violation;
 mod world;
 
-use checker::Violation;
-use scenario::{Bug, Scenario};
-use world::World;
+use planted_bug::Bug;
+use scenario::Scenario;
+use violation::Violation;
+use world::{EventCounts, World};
 
-fn run(seed: u64, bug: Option<Bug>) -> Result<checker::Tally, Violation> {
+fn run(seed: u64, bug: Option<Bug>) -> Result<EventCounts, Violation> {
     World::new(Scenario::new(seed, bug)).run()
 }
 
@@ -20,7 +27,7 @@ fn every_promise_holds_under_faults() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let seeds = number("NIXIE_SEED").map_or(0..number("NIXIE_SEEDS").unwrap_or(400), |seed| seed..seed + 1);
     for seed in seeds {
-        // Before the run, so that a panic in the machine has its seed too.
+        // It is printed first, so that a panic in the machine has its seed too.
         println!("NIXIE_SEED={seed}");
         if let Err(violation) = run(seed, None) {
             panic!("NIXIE_SEED={seed}: {violation:?}");
@@ -30,53 +37,13 @@ fn every_promise_holds_under_faults() {
 
 #[test]
 fn a_seed_gives_one_run_and_the_runs_meet_every_fault() {
-    let tallies: Vec<_> = (0..40).map(|seed| run(seed, None).unwrap()).collect();
-    assert_eq!(run(7, None).unwrap(), tallies[7]);
-    for event in [
-        "crash",
-        "revoke",
-        "loss",
-        "failed write",
-        "abandoned write",
-        "outage call",
-        "retry",
-        "park",
-        "skip",
-        "pause",
-        "metadata",
-        "series",
-    ] {
-        assert!(tallies.iter().any(|tally| tally.contains_key(event)), "no run had a {event}");
+    let runs: Vec<_> = (0..100).map(|seed| run(seed, None).unwrap()).collect();
+    assert_eq!(run(7, None).unwrap(), runs[7]);
+    let faults = ["crash", "stop", "revoke", "loss", "stall", "fence", "late commit", "clock back", "clock forward"];
+    let writes = ["failed write", "abandoned write", "refused output", "retry", "park", "skip", "commit metadata"];
+    let control = ["flood hold", "erased flood hold", "swap", "pause", "resume"];
+    let others = ["outage call", "call batch", "paused partition"];
+    for event in [&faults[..], &writes, &control, &others].concat() {
+        assert!(runs.iter().any(|counts| counts.contains_key(event)), "no run had a {event}");
     }
-}
-
-/// What the checkers say of the first runs with a planted bug.
-fn caught(bug: Bug) -> Vec<Violation> {
-    (0..40).filter_map(|seed| run(seed, Some(bug)).err()).collect()
-}
-
-#[test]
-fn committing_before_the_dead_letter_is_acknowledged_is_caught() {
-    assert!(
-        caught(Bug::TrustsUnsentLetters)
-            .iter()
-            .any(|violation| matches!(violation, Violation::CommittedUnsettled { .. }))
-    );
-}
-
-#[test]
-fn blaming_records_for_an_outage_is_caught() {
-    assert!(caught(Bug::CallsOutageADefect).iter().any(|violation| matches!(violation, Violation::WrongFate { .. })));
-}
-
-#[test]
-fn ignoring_keys_is_caught() {
-    assert!(caught(Bug::IgnoresOrder).iter().any(|violation| matches!(violation, Violation::OutOfOrder { .. })));
-}
-
-#[test]
-fn forgetting_a_failed_write_is_caught() {
-    assert!(
-        caught(Bug::ForgetsFailedWrites).iter().any(|violation| matches!(violation, Violation::NeverSettled { .. }))
-    );
 }

@@ -2,26 +2,23 @@
 
 use std::ops::Range;
 
-use crate::delivery::{Backoff, Ordering, Policy, Rule};
+use super::planted_bug::Bug;
+use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
 use crate::record::{Class, Millis};
 
-/// Faults and the first traffic end here.
-pub const STORM_ENDS: Millis = 60_000;
+/// Faults and bad records end at this time.
+pub const FAULTS_END: Millis = 60_000;
+pub const DRAIN_TIMEOUT: Millis = 1_000;
 
-/// Planted around the machine, to show that the checkers notice.
+/// What becomes of a record while the service is up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Bug {
-    TrustsUnsentLetters,
-    CallsOutageADefect,
-    IgnoresOrder,
-    ForgetsFailedWrites,
-}
-
-/// What the service makes of a record while it is up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Nature {
-    Good { has_output: bool },
+pub enum RecordKind {
+    Good {
+        has_output: bool,
+    },
     Bad(Class),
+    /// The service takes it, and Kafka refuses its output.
+    BadOutput,
 }
 
 pub struct Scenario {
@@ -33,9 +30,11 @@ pub struct Scenario {
     pub keys: u32,
     pub arrival_gap: Millis,
     pub fault_gap: Millis,
-    /// One, and unbroken: that is what is promised. It far outlasts the retry topics and `give_up_after`.
+    /// There is one unbroken outage, as the promise has it. It far outlasts the retry topics and `give_up_after`.
     pub outage: Range<Millis>,
     pub writes_fail: Range<Millis>,
+    /// Writes take longer than a drain may.
+    pub writes_are_slow: Range<Millis>,
     pub metadata_bytes: usize,
     bad_share: f64,
 }
@@ -54,20 +53,21 @@ impl Scenario {
             give_up_after: pick(&mut random, [0, 3000]),
             breaker_failures: pick(&mut random, [1, 5, 20]),
             breaker_probe: 100,
-            flood: None,
+            flood: pick(&mut random, [None, None, Some(FloodLimit { max: 3, window: 10 })]),
         };
         let mut window = |longest| {
-            let start = random.i64(0..STORM_ENDS - longest);
+            let start = random.i64(0..FAULTS_END - longest);
             start..start + random.i64(0..longest)
         };
         Self {
             outage: window(40_000),
             writes_fail: window(15_000),
+            writes_are_slow: window(30_000),
             instances: random.usize(1..=3),
             partitions: random.i32(1..=4),
             keys: pick(&mut random, [1, 8, 500]),
             arrival_gap: pick(&mut random, [60, 400, 6000]),
-            fault_gap: pick(&mut random, [1500, 8000, 60_000]),
+            fault_gap: pick(&mut random, [500, 3000, 60_000]),
             metadata_bytes: pick(&mut random, [20, 4096]),
             bad_share: pick(&mut random, [0.0, 0.05, 0.4]),
             random,
@@ -76,14 +76,18 @@ impl Scenario {
         }
     }
 
-    pub fn next_nature(&mut self) -> Nature {
+    pub fn has(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
+    }
+
+    pub fn next_record_kind(&mut self) -> RecordKind {
         let class = pick(&mut self.random, Class::ALL);
         // With no retry topic, such a record at the head cannot be told from an outage, and rightly stays.
         let could_strand = class.may_be_outage() && self.policy.delays.is_empty();
-        if self.random.f64() < self.bad_share && !could_strand {
-            Nature::Bad(class)
+        if self.random.f64() >= self.bad_share || could_strand {
+            RecordKind::Good { has_output: self.random.bool() }
         } else {
-            Nature::Good { has_output: self.random.bool() }
+            pick(&mut self.random, [RecordKind::Bad(class), RecordKind::Bad(class), RecordKind::BadOutput])
         }
     }
 }

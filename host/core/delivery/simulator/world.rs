@@ -1,175 +1,218 @@
-//! The broker, the group and the faults, and the clock that runs them.
+//! The loop that runs the clock, the traffic, the faults and the group's assignments.
 
 use std::collections::BTreeMap;
 
-use super::checker::{Checked, Checker, Serial, Tally, Violation};
+use super::broker::{Broker, Log};
+use super::control_checker::ControlChecker;
 use super::instance::Instance;
-use super::scenario::{Nature, STORM_ENDS, Scenario};
-use crate::record::{Checkpoint, PartitionId};
-use crate::record::{Content, Millis};
+use super::planted_bug::Bug;
+use super::record_checker::{RecordChecker, Serial};
+use super::scenario::{FAULTS_END, RecordKind, Scenario, pick};
+use super::violation::{Checked, Violation};
+use crate::control::{ControlRecord, OperatorCommand, Stamp};
+use crate::record::{ClockReading, Content, Millis, MonotonicTime, PartitionId};
 
-pub const GROUP: &str = "group";
-const COMMIT_INTERVAL: Millis = 200;
-const DRAIN: Millis = 1000;
-/// Good records keep coming after the storm, since only a success proves another record bad.
+const WALL_CLOCK_START: Millis = 1_700_000_000_000;
+/// Good records keep coming after the faults, since only a success proves another record bad.
 const CALM_ARRIVAL_GAP: Millis = 500;
-const SETTLED_BY: Millis = STORM_ENDS + 1_800_000;
+/// After the faults, an operator looks this often whether the route is held.
+const OPERATOR_INTERVAL: Millis = 3_000;
+const SETTLED_BY: Millis = FAULTS_END + 1_800_000;
 
-/// Topic 0 is the source, and topic N its retry topic N.
-pub fn topic_name(topic: usize) -> String {
-    format!("topic-{topic}")
-}
-
-#[derive(Default)]
-pub struct Log {
-    pub records: BTreeMap<i64, Stored>,
-    pub end: i64,
-}
-
-pub struct Stored {
-    pub content: Content,
-    pub written_at: Millis,
-    pub due_at: Millis,
-}
+/// How often each kind of event happened in a run.
+pub type EventCounts = BTreeMap<&'static str, usize>;
 
 /// All that outlives a process.
-pub struct Outside {
+pub struct Environment {
+    /// The true time, which is also every instance's monotonic clock.
     pub now: Millis,
+    wall_clock_offset: Millis,
+    pub clock_stepped_at: Option<Millis>,
     pub scenario: Scenario,
-    pub logs: BTreeMap<PartitionId, Log>,
-    pub commits: BTreeMap<PartitionId, Checkpoint>,
-    pub checker: Checker,
+    pub broker: Broker,
+    /// The fingerprint of the plugins that the config names.
+    pub plugins: String,
+    pub checker: RecordChecker,
+    pub control_checker: ControlChecker,
+    counts: EventCounts,
 }
 
-impl Outside {
-    pub fn append(&mut self, topic: usize, serial: Serial, content: Content, due_at: Millis) {
-        let spread = self.checker.records[serial].key.map_or(serial, |key| key as usize);
-        let id = PartitionId { topic, index: (spread % self.scenario.partitions as usize) as i32 };
-        let log = self.logs.get_mut(&id).expect("the partition exists");
-        self.checker.stored((id, log.end));
-        log.records.insert(log.end, Stored { content, written_at: self.now, due_at });
-        // Compaction and transactions leave gaps.
-        log.end += if self.scenario.random.u8(..8) == 0 { 3 } else { 1 };
+impl Environment {
+    pub fn wall(&self) -> Millis {
+        self.now + self.wall_clock_offset
     }
 
-    pub fn commit(&mut self, checkpoints: Vec<(PartitionId, Checkpoint)>) -> Checked {
-        for (id, checkpoint) in checkpoints {
-            let stored = Checkpoint::from_commit(
-                checkpoint.offset,
-                checkpoint.metadata(self.scenario.metadata_bytes).as_bytes(),
-            );
-            if !stored.settled.is_empty() {
-                self.checker.count("metadata");
-            }
-            self.checker.committed(id, &stored)?;
-            self.commits.insert(id, stored);
-        }
-        Ok(())
+    pub fn clock(&self) -> ClockReading {
+        let monotonic = if self.scenario.has(Bug::WaitsOnWallClock) { self.wall() } else { self.now };
+        ClockReading { monotonic: MonotonicTime(monotonic), wall: self.wall() }
     }
 
-    fn is_all_committed(&self) -> bool {
-        self.logs.iter().all(|(id, log)| self.commits.get(id).map_or(0, |commit| commit.offset) == log.end)
+    pub fn count(&mut self, event: &'static str) {
+        *self.counts.entry(event).or_default() += 1;
+    }
+
+    fn step_wall_clock(&mut self) {
+        let step = pick(&mut self.scenario.random, [-3_600_000, -5_000, -100, 100, 5_000, 3_600_000]);
+        self.count(if step < 0 { "clock back" } else { "clock forward" });
+        self.wall_clock_offset += step;
+        self.clock_stepped_at = Some(self.now);
+    }
+
+    fn command(&mut self, event: &'static str, record: fn(OperatorCommand) -> ControlRecord) {
+        self.count(event);
+        let stamp = Stamp { at: self.wall(), by: "operator".into() };
+        self.write_control(record(OperatorCommand { stamp, reason: None, park: BTreeMap::new() }).encode());
+    }
+
+    fn produce(&mut self, kind: RecordKind) {
+        let random = &mut self.scenario.random;
+        let key = Some(random.u32(..self.scenario.keys)).filter(|_| random.u8(..10) > 0);
+        let serial = self.checker.produced(self.now, kind, key);
+        let key = key.map(u32::to_be_bytes);
+        self.append(0, serial, Content::new(key.as_ref().map(|key| &key[..]), Some(&serial.to_be_bytes()), []), 0);
     }
 }
 
 pub struct World {
-    outside: Outside,
+    env: Environment,
     instances: Vec<Instance>,
 }
 
 impl World {
     pub fn new(scenario: Scenario) -> Self {
-        let ids = (0..=scenario.policy.delays.len())
-            .flat_map(|topic| (0..scenario.partitions).map(move |index| PartitionId { topic, index }));
-        let (logs, checker) = (ids.map(|id| (id, Log::default())).collect(), Checker::new(scenario.policy.ordering));
-        let mut outside = Outside { now: 0, scenario, logs, commits: BTreeMap::new(), checker };
-        let instances = (0..outside.scenario.instances).map(|_| Instance::new(&mut outside)).collect();
-        Self { outside, instances }
+        let mut broker = Broker::default();
+        for topic in 0..=scenario.policy.delays.len() {
+            broker.logs.extend((0..scenario.partitions).map(|index| (PartitionId { topic, index }, Log::default())));
+        }
+        let mut env = Environment {
+            now: 0,
+            wall_clock_offset: WALL_CLOCK_START,
+            clock_stepped_at: None,
+            broker,
+            plugins: "a".into(),
+            checker: RecordChecker::new(scenario.policy.ordering),
+            control_checker: ControlChecker::default(),
+            counts: EventCounts::new(),
+            scenario,
+        };
+        let instances = (0..env.scenario.instances).map(|_| Instance::start(&mut env)).collect();
+        Self { env, instances }
     }
 
-    pub fn run(mut self) -> Result<Tally, Violation> {
-        let (mut arrival_at, mut fault_at, mut commit_at) = (0, 0, 0);
+    pub fn run(mut self) -> Result<EventCounts, Violation> {
+        let mut arrival_at = 0;
+        let mut intervention_at = 0;
         loop {
-            let (now, is_storm) = (self.outside.now, self.outside.now < STORM_ENDS);
+            let now = self.env.now;
+            let is_calm = now >= FAULTS_END;
             if now >= arrival_at {
-                let gap = if is_storm { self.outside.scenario.arrival_gap } else { CALM_ARRIVAL_GAP };
-                arrival_at = now + self.outside.scenario.random.i64(1..2 * gap);
-                if is_storm || !self.outside.is_all_committed() {
-                    self.produce(is_storm);
-                }
+                arrival_at = now + self.arrive(is_calm);
             }
-            if now >= fault_at && is_storm {
-                fault_at = now + self.outside.scenario.random.i64(1..2 * self.outside.scenario.fault_gap);
-                self.fault()?;
+            if now >= intervention_at {
+                intervention_at = now + if is_calm { self.resume_if_held() } else { self.fault()? };
             }
-            self.assign_orphans(is_storm);
-            self.instances.iter_mut().try_for_each(|instance| instance.step(&mut self.outside))?;
-            if now >= commit_at {
-                commit_at = now + COMMIT_INTERVAL;
-                self.instances.iter_mut().try_for_each(|instance| instance.commit(&mut self.outside))?;
-                if !is_storm && (self.outside.is_all_committed() || now >= SETTLED_BY) {
-                    return self.verdict();
-                }
+            self.rebalance(is_calm);
+            for instance in &mut self.instances {
+                instance.step(&mut self.env)?;
             }
-            let own = [arrival_at, commit_at].into_iter().chain(is_storm.then_some(fault_at));
-            self.outside.now =
-                self.instances.iter().filter_map(Instance::next_event_at).chain(own).min().unwrap_or(now).max(now + 1);
+            self.env.checker.check_late_commits(now)?;
+            if is_calm && (self.is_settled() || now >= SETTLED_BY) {
+                return self.final_check();
+            }
+            let next = self.instances.iter().map(|instance| instance.next_event_at(&self.env));
+            self.env.now = next.fold(arrival_at.min(intervention_at), Ord::min).max(now + 1);
         }
     }
 
-    fn verdict(self) -> Result<Tally, Violation> {
-        let checker = &self.outside.checker;
-        if let Some(serial) = checker.first_unended().or((!self.outside.is_all_committed()).then_some(Serial::MAX)) {
+    fn is_settled(&self) -> bool {
+        self.env.broker.is_all_committed() && self.instances.iter().all(Instance::is_running)
+    }
+
+    fn final_check(self) -> Result<EventCounts, Violation> {
+        let checker = &self.env.checker;
+        if let Some(serial) = checker.first_unended().or((!self.is_settled()).then_some(Serial::MAX)) {
             return Err(Violation::NeverSettled { serial });
         }
-        if self.outside.scenario.policy.delays.is_empty() {
-            checker.newest_had_last_word()?;
+        if self.env.scenario.policy.delays.is_empty() {
+            checker.check_newest_ran_last()?;
         }
-        Ok(self.outside.checker.tally)
+        Ok(self.env.counts)
     }
 
-    fn produce(&mut self, is_storm: bool) {
-        let scenario = &mut self.outside.scenario;
-        let nature = if is_storm { scenario.next_nature() } else { Nature::Good { has_output: false } };
-        let key = Some(scenario.random.u32(..scenario.keys)).filter(|_| scenario.random.u8(..10) > 0);
-        let serial = self.outside.checker.produced(nature, key);
-        let content =
-            Content::new(key.map(u32::to_be_bytes).as_ref().map(|key| &key[..]), Some(&serial.to_be_bytes()), []);
-        self.outside.append(0, serial, content, 0);
+    /// Returns the time until the next record.
+    fn arrive(&mut self, is_calm: bool) -> Millis {
+        let env = &mut self.env;
+        if !is_calm {
+            let kind = env.scenario.next_record_kind();
+            env.produce(kind);
+        } else if !env.broker.is_all_committed() {
+            env.produce(RecordKind::Good { has_output: false });
+        }
+        let gap = if is_calm { CALM_ARRIVAL_GAP } else { env.scenario.arrival_gap };
+        env.scenario.random.i64(1..2 * gap)
     }
 
-    fn fault(&mut self) -> Checked {
-        let outside = &mut self.outside;
-        let random = &mut outside.scenario.random;
-        let instance = random.choice(&mut self.instances).expect("there are instances");
-        let partition = *random.choice(outside.logs.keys()).expect("there are partitions");
-        match random.u8(..3) {
-            0 => {
-                outside.checker.count("crash");
-                return std::mem::replace(instance, Instance::new(outside)).abandon_writes(outside);
+    /// Returns the time until the next look.
+    fn resume_if_held(&mut self) -> Millis {
+        if self.instances.iter().any(Instance::is_held) {
+            self.env.command("resume", ControlRecord::Resume);
+        }
+        OPERATOR_INTERVAL
+    }
+
+    /// Returns the time until the next fault.
+    fn fault(&mut self) -> Result<Millis, Violation> {
+        let random = &mut self.env.scenario.random;
+        let kind = random.u8(..14);
+        let instance = random.usize(..self.instances.len());
+        match kind {
+            0 | 1 => self.env.step_wall_clock(),
+            2 => {
+                self.env.count("swap");
+                self.env.plugins = pick(&mut self.env.scenario.random, ["a", "b", "c"]).into();
             }
-            1 if instance.owns(partition) => {
-                outside.checker.count("revoke");
-                instance.revoke(partition, outside.now + DRAIN);
-            }
-            _ if instance.owns(partition) => {
-                outside.checker.count("loss");
-                return instance.give_up(partition, true, outside);
-            }
+            3 if self.env.scenario.random.bool() => self.env.command("pause", ControlRecord::Pause),
+            3..=5 => self.env.command("resume", ControlRecord::Resume),
+            _ if self.instances[instance].is_running() => self.fault_of_instance(instance)?,
             _ => {}
         }
+        Ok(self.env.scenario.random.i64(1..2 * self.env.scenario.fault_gap))
+    }
+
+    fn fault_of_instance(&mut self, index: usize) -> Checked {
+        let env = &mut self.env;
+        let instance = &mut self.instances[index];
+        let owned = Vec::from_iter(env.broker.logs.keys().copied().filter(|id| instance.owns(*id)));
+        let partition = env.scenario.random.choice(owned);
+        let fault = pick(&mut env.scenario.random, ["crash", "stop", "stall", "revoke", "loss", "commit"]);
+        match (fault, partition) {
+            ("crash", _) => instance.crash(env)?,
+            ("stop", _) => instance.stop(env),
+            ("stall", _) => instance.freeze(env),
+            ("revoke" | "loss", Some(partition)) => instance.revoke(vec![partition], fault == "loss", env),
+            ("commit", Some(partition)) => env.commit_late(partition),
+            _ => return Ok(()),
+        }
+        env.count(fault);
         Ok(())
     }
 
-    /// After the storm one instance takes all: one that has only retry partitions may never see a success.
-    fn assign_orphans(&mut self, is_storm: bool) {
-        for partition in Vec::from_iter(self.outside.logs.keys().copied()) {
+    /// After the faults one instance takes all: one that has only retry partitions may never see a success.
+    fn rebalance(&mut self, is_calm: bool) {
+        for instance in self.instances.iter_mut().filter(|instance| instance.has_exited) {
+            *instance = Instance::start(&mut self.env);
+        }
+        for partition in Vec::from_iter(self.env.broker.logs.keys().copied()) {
             match self.instances.iter().position(|instance| instance.owns(partition)) {
-                Some(owner @ 1..) if !is_storm => self.instances[owner].revoke(partition, self.outside.now + DRAIN),
+                Some(owner @ 1..) if is_calm && self.instances[owner].is_running() => {
+                    self.instances[owner].revoke(vec![partition], false, &self.env);
+                }
                 Some(_) => {}
                 None => {
-                    let heir = if is_storm { self.outside.scenario.random.usize(..self.instances.len()) } else { 0 };
-                    self.instances[heir].assign(partition, &mut self.outside);
+                    let heir = if is_calm { 0 } else { self.env.scenario.random.usize(..self.instances.len()) };
+                    if self.instances[heir].is_running() {
+                        self.instances[heir].assign(partition, &mut self.env);
+                    }
                 }
             }
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use crate::delivery::{Job, Write, Written};
-use crate::route::{Finished, Observer, Sent};
+use crate::delivery::{Job, Write, WriteResult};
+use crate::route::{FinishedCall, FinishedWrite, Observer};
 
 const OUTCOME_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -45,15 +45,15 @@ impl RecordOutcomes {
 }
 
 impl Observer for RecordOutcomes {
-    fn attempted(&mut self, Finished { job, result, .. }: &Finished) {
+    fn call_finished(&mut self, FinishedCall { job, result, .. }: &FinishedCall) {
         self.note(job, result.is_ok().then(|| "processed".into()));
     }
 
-    fn sent(&mut self, Sent { job, write, written, .. }: &Sent, topic: &dyn Fn() -> String) {
-        let (verb, evidence) = match (written, &**write) {
-            (Written::Acknowledged, Write::Retry { evidence, .. }) => ("waits on", evidence),
-            (Written::Acknowledged, Write::Park(_, evidence)) => ("parked on", evidence),
-            (Written::Acknowledged, Write::Skip(evidence)) => ("skipped, as noted on", evidence),
+    fn write_finished(&mut self, FinishedWrite { job, write, result, .. }: &FinishedWrite, topic: &dyn Fn() -> String) {
+        let (verb, evidence) = match (result, &**write) {
+            (WriteResult::Acknowledged, Write::Retry { evidence, .. }) => ("waits on", evidence),
+            (WriteResult::Acknowledged, Write::Park(_, evidence)) => ("parked on", evidence),
+            (WriteResult::Acknowledged, Write::Skip(evidence)) => ("skipped, as noted on", evidence),
             _ => return,
         };
         self.note(job, Some(format!("{}: {verb} {}", evidence.classified.class().name(), topic())));

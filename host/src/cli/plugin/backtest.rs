@@ -113,14 +113,14 @@ impl Tally {
         let Opened { record, attempts, classified: old } = letter;
         let failure = (!runner.has(Role::Processor)).then(|| old.failure.clone());
         let new = runner.run(&Arc::new(record), attempts, failure).await.err();
-        let changed = new.as_ref().is_none_or(|new| new.ruling() != old.ruling());
-        let mut key = (old.ruling(), new.as_ref().map_or("processed".into(), |new| new.ruling()));
+        let changed = new.as_ref().is_none_or(|new| new.describe_verdict() != old.describe_verdict());
+        let mut key = (old.describe_verdict(), new.as_ref().map_or("processed".into(), |new| new.describe_verdict()));
         if self.0.len() >= MAX_DETAILED_ROWS && !self.0.contains_key(&key) {
             let new = new.as_ref().map_or("processed", |new| new.class().name());
             key =
                 (format!("{} …", old.class().name()), format!("{new}{}", if changed { " … (changed)" } else { " …" }));
         }
-        let then = new.as_ref().map(|new| policy.course(new)).unwrap_or_default();
+        let then = new.as_ref().map(|new| policy.describe_steps(new)).unwrap_or_default();
         let empty = Row { old: key.0.clone(), new: key.1.clone(), changed, then, letters: 0, examples: Vec::new() };
         let row = self.0.entry(key).or_insert(empty);
         row.letters += 1;

@@ -47,7 +47,7 @@ pub fn to_json(
         "message": classified.failure.message,
         "class": classified.class(),
         "retry_after_ms": classified.retry_after(),
-        "then": route.policy().then(classified).name(),
+        "then": route.policy().final_action(classified).name(),
         "details": Map::from_iter(details.map(|(name, value)| (name.clone(), value.as_str().into()))),
         "classifier_error": classified.classifier_error(),
     })

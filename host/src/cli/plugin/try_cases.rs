@@ -130,7 +130,12 @@ fn row(case: usize, result: &Result<Vec<Output>, Box<ClassifiedFailure>>, route:
         }
         Err(classified) => {
             let failure = format!("{}: {}", classified.failure.error_type, classified.failure.message);
-            [case.to_string(), classified.ruling(), route.policy().course(classified), excerpt(&failure, MESSAGE_CHARS)]
+            [
+                case.to_string(),
+                classified.describe_verdict(),
+                route.policy().describe_steps(classified),
+                excerpt(&failure, MESSAGE_CHARS),
+            ]
         }
     }
 }

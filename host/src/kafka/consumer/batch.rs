@@ -10,17 +10,17 @@ const MAX_ITEMS: usize = 2048;
 const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-pub struct Batch {
-    items: VecDeque<Item>,
+pub struct FetchedBatch {
+    items: VecDeque<BatchItem>,
     bytes: Vec<u8>,
     bytes_read: usize,
 }
 
-struct Item {
+struct BatchItem {
     partition: PartitionId,
     offset: i64,
     timestamp: Option<Timestamp>,
-    /// Of the key, the value and the headers. `None` marks the partition's end.
+    /// The lengths of the key, the value and the headers. `None` marks the partition's end.
     lengths: Option<[Option<usize>; 3]>,
 }
 
@@ -36,16 +36,16 @@ pub enum Fetched {
     },
 }
 
-impl Batch {
+impl FetchedBatch {
     pub(super) fn push(&mut self, partition: PartitionId, message: &Message) {
         let fields = [message.key, message.value, Some(message.headers)];
         fields.iter().flatten().for_each(|field| self.bytes.extend_from_slice(field));
         let lengths = Some(fields.map(|field| field.map(<[u8]>::len)));
-        self.items.push_back(Item { partition, offset: message.offset, timestamp: message.timestamp, lengths });
+        self.items.push_back(BatchItem { partition, offset: message.offset, timestamp: message.timestamp, lengths });
     }
 
     pub(super) fn push_end(&mut self, partition: PartitionId, next: i64) {
-        self.items.push_back(Item { partition, offset: next, timestamp: None, lengths: None });
+        self.items.push_back(BatchItem { partition, offset: next, timestamp: None, lengths: None });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,11 +64,11 @@ impl Batch {
     }
 }
 
-impl Iterator for Batch {
+impl Iterator for FetchedBatch {
     type Item = (PartitionId, Fetched);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Item { partition, offset, timestamp, lengths } = self.items.pop_front()?;
+        let BatchItem { partition, offset, timestamp, lengths } = self.items.pop_front()?;
         let Some(lengths) = lengths else { return Some((partition, Fetched::End { next: offset })) };
         let mut rest = &self.bytes[self.bytes_read..];
         let [key, value, headers] = lengths.map(|length| rest.split_off(..length?));

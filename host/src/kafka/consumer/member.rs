@@ -1,6 +1,5 @@
 //! The poll loop: one member of the group, from joining to leaving.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
@@ -12,41 +11,44 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::mpsc::Sender;
 
-use super::commits::Committer;
-use super::placing::refused_position;
+use super::committer::Committer;
+use super::partition_state::PartitionState;
 use super::recreation::TopicIds;
-use super::{Batch, Command, CommitNews, Event, MemberRole, Subscription};
+use super::start_offsets::refused_position;
+use super::{Command, CommitEvent, ConsumerEvent, FetchedBatch, Subscription};
 use crate::kafka::offsets;
 use crate::kafka::raw::{Notice, Position, Queue};
 use crate::kafka::reporter::{self, Reporter};
-use crate::record::PartitionId;
+use crate::record::{MemberRole, PartitionId, PartitionMap};
 use crate::telemetry::Heartbeat;
 
 /// Events, answers and commands wake the thread. Only the broker's `max.poll.interval.ms` needs this.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
-/// While something is to be asked or sent again.
+/// The thread waits no longer while something is to be asked or sent again.
 const RETRY_WAIT: Duration = Duration::from_millis(100);
 const LEAVING_WAIT: Duration = Duration::from_millis(10);
-pub const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
-const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The route bounds its drain well below this.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A member's ties to its route.
-pub struct Post {
+/// The channels between a member and its route.
+pub struct RouteLink {
     pub role: MemberRole,
-    pub pulse: Heartbeat,
-    pub events: Sender<Event>,
+    pub heartbeat: Heartbeat,
+    pub events: Sender<ConsumerEvent>,
     pub commands: Receiver<Command>,
     /// How many of the route's members have yet to make their last commit.
     pub unfinished: Arc<AtomicUsize>,
 }
 
 /// The route must not go on with only its other member.
-impl Drop for Post {
+impl Drop for RouteLink {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let _ = self.events.blocking_send(Event::Failed(anyhow!("its consumer has ended; report this as a bug")));
+            let _ = self
+                .events
+                .blocking_send(ConsumerEvent::Failed(anyhow!("its consumer has ended; report this as a bug")));
         }
     }
 }
@@ -55,52 +57,48 @@ pub struct Member<'a> {
     pub client: &'a BaseConsumer<Reporter>,
     pub subscription: &'a Subscription,
     pub committer: Committer<'a>,
-    /// Given by the group, which waits until we have found where to start.
-    pub offered: Option<Vec<PartitionId>>,
-    /// Partitions whose position the broker has refused, with that position if they had one.
-    pub misplaced: VecDeque<(PartitionId, Option<i64>)>,
-    /// When the broker may next be asked about those.
-    pub place_at: Instant,
-    pub assigned: BTreeSet<PartitionId>,
-    /// Of recreated topics. They stay paused, and what comes for them is dropped.
-    pub held: BTreeSet<PartitionId>,
-    /// Of recreated topics, until the route knows it. Till then its checkpoints are of the old topic.
-    pub restarting: BTreeSet<PartitionId>,
+    pub partitions: PartitionMap<PartitionState>,
+    /// The group waits for the answer to an assignment, which may have no partitions.
+    pub owes_assignment: bool,
+    /// When the broker may next be asked about a refused position.
+    pub next_lookup_at: Instant,
     pub topic_ids: TopicIds<'a>,
     queue: Queue<'a>,
-    batch: Batch,
-    post: &'a Post,
+    batch: FetchedBatch,
+    link: &'a RouteLink,
     is_closing: bool,
 }
 
-pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: &Post, news: mpsc::Sender<CommitNews>) {
+pub fn serve(
+    client: BaseConsumer<Reporter>,
+    subscription: &Subscription,
+    link: &RouteLink,
+    commit_events: mpsc::Sender<CommitEvent>,
+) {
     let mut member = Member {
         client: &client,
         subscription,
-        committer: Committer::new(&client, subscription, news),
-        offered: None,
-        misplaced: VecDeque::new(),
-        place_at: Instant::now(),
-        assigned: BTreeSet::new(),
-        held: BTreeSet::new(),
-        restarting: BTreeSet::new(),
-        topic_ids: TopicIds::new(&client, subscription, post.role),
+        committer: Committer::new(&client, subscription, commit_events),
+        partitions: PartitionMap::default(),
+        owes_assignment: false,
+        next_lookup_at: Instant::now(),
+        topic_ids: TopicIds::new(&client, subscription, link.role),
         queue: Queue::of_consumer(client.client()).waking_this_thread(),
-        batch: Batch::default(),
-        post,
+        batch: FetchedBatch::default(),
+        link,
         is_closing: false,
     };
     if let Err(error) = member.run() {
-        member.emit(Event::Failed(error));
+        member.emit(ConsumerEvent::Failed(error));
         while !member.is_closing {
             member.await_release();
         }
     }
-    let (deadline, assigned) = (Instant::now() + COMMIT_PATIENCE, Vec::from_iter(member.assigned.clone()));
-    let (committed, _) = member.commit_last(&assigned);
+    let deadline = Instant::now() + COMMIT_TIMEOUT;
+    let (committed, _) = member.commit_last(&member.assigned());
     // During a rebalance the other member's commit waits for this one to rejoin, which a static one that has gone never does.
-    post.unfinished.fetch_sub(1, Ordering::Relaxed);
-    member.answer_group(deadline, || post.unfinished.load(Ordering::Relaxed) == 0);
+    link.unfinished.fetch_sub(1, Ordering::Relaxed);
+    member.answer_group(deadline, || link.unfinished.load(Ordering::Relaxed) == 0);
     let has_left = member.leave();
     drop(member);
     // Dropping a consumer waits for the broker without a deadline.
@@ -109,31 +107,32 @@ pub fn serve(client: BaseConsumer<Reporter>, subscription: &Subscription, post: 
     } else {
         std::mem::forget(client)
     }
-    let _ = post.events.blocking_send(Event::Closed(committed));
+    let _ = link.events.blocking_send(ConsumerEvent::Closed(committed));
 }
 
 impl Member<'_> {
     fn run(&mut self) -> Result<()> {
         loop {
-            self.post.pulse.beat();
+            self.link.heartbeat.beat();
             self.take_commands();
             if self.is_closing {
                 return Ok(());
             }
             self.look_for_recreated_topics(false)?;
-            self.committer.go_on();
-            self.place_partitions()?;
+            self.committer.poll();
+            self.find_start_offsets()?;
 
             let is_drained = self.fill_batch()?;
             self.send_batch();
             if is_drained {
-                let must_retry = self.committer.must_resend() || self.offered.is_some() || !self.misplaced.is_empty();
+                let must_retry =
+                    self.committer.must_resend() || self.owes_assignment || self.oldest_refused().is_some();
                 std::thread::park_timeout(if must_retry { RETRY_WAIT } else { IDLE_WAIT });
             }
         }
     }
 
-    /// Whether the queue has run empty.
+    /// Returns whether the queue has run empty.
     fn fill_batch(&mut self) -> Result<bool> {
         while let Some(mut event) = self.queue.poll(Duration::ZERO) {
             if !self.handle(event.notice())? {
@@ -143,7 +142,7 @@ impl Member<'_> {
         Ok(true)
     }
 
-    /// Whether the batch can go on.
+    /// Returns whether the batch can go on.
     fn handle(&mut self, notice: Notice) -> Result<bool> {
         match notice {
             Notice::Record(message) => {
@@ -152,7 +151,10 @@ impl Member<'_> {
                 }
                 return Ok(!self.batch.is_full());
             }
-            Notice::Assign(partitions) => self.offered = Some(self.ids(&partitions)),
+            Notice::Assign(partitions) => {
+                self.owes_assignment = true;
+                self.ids(&partitions).into_iter().for_each(|id| self.partitions.insert(id, PartitionState::Offered));
+            }
             Notice::Revoke(partitions) => self.revoke(self.ids(&partitions))?,
             Notice::Error { code, reason, at } => self.error(code, &reason, at)?,
             Notice::Log { level, facility, line } => self.client.context().log(level, &facility, &line),
@@ -169,7 +171,11 @@ impl Member<'_> {
         let at = at.and_then(|at| Some((self.id_to_read(at.topic.as_bytes(), at.partition)?, at.offset)));
         match (code, at) {
             (PartitionEOF, Some((id, next))) if next >= 0 => self.batch.push_end(id, next),
-            (AutoOffsetReset, Some((id, at))) => self.misplaced.push_back((id, refused_position(at, reason))),
+            (AutoOffsetReset, Some((id, at))) => {
+                if let Some(state) = self.partitions.get_mut(id) {
+                    state.refuse_position(refused_position(at, reason));
+                }
+            }
             (PartitionEOF | AutoOffsetReset, None) => {}
             // librdkafka says these once. Retries would go on to a topic that nobody reads, and expire there.
             (TopicAuthorizationFailed, Some((id, _))) => {
@@ -194,7 +200,7 @@ impl Member<'_> {
         let mut recreated = Vec::new();
         if !self.is_closing {
             let are_lost = self.client.assignment_lost();
-            self.emit(Event::Revoking { by: self.post.role, partitions: partitions.clone(), are_lost });
+            self.emit(ConsumerEvent::Revoking { member: self.link.role, partitions: partitions.clone(), are_lost });
             self.await_release();
             let committed;
             (committed, recreated) = self.commit_last(&partitions);
@@ -203,30 +209,29 @@ impl Member<'_> {
             }
         }
         self.committer.forget(&partitions);
-        self.misplaced.retain(|(id, _)| !partitions.contains(id));
-        for ids in [&mut self.assigned, &mut self.held, &mut self.restarting] {
-            ids.retain(|id| !partitions.contains(id));
+        for id in &partitions {
+            self.partitions.remove(*id);
         }
         // A pause would outlive the assignment.
         let list = self.list(&partitions);
         self.client.resume(&list)?;
         self.client.incremental_unassign(&list)?;
-        self.start_anew(&recreated)
+        self.restart_recreated(&recreated)
     }
 
-    /// Whether the group was left in time.
+    /// Returns whether the group was left in time.
     fn leave(&mut self) -> bool {
         let client = self.client;
         if client.close_queue().is_err() {
             return false;
         }
-        self.answer_group(Instant::now() + LEAVE_PATIENCE, || client.closed());
+        self.answer_group(Instant::now() + LEAVE_TIMEOUT, || client.closed());
         client.closed()
     }
 
     fn answer_group(&mut self, deadline: Instant, is_done: impl Fn() -> bool) {
         while !is_done() && Instant::now() < deadline {
-            if self.offered.take().is_some() {
+            if std::mem::take(&mut self.owes_assignment) {
                 // The group must have its answer. A consumer that is closing takes nothing.
                 let _ = self.client.incremental_assign(&self.list(&[]));
             }
@@ -240,38 +245,43 @@ impl Member<'_> {
 
     fn take_commands(&mut self) {
         loop {
-            match self.post.commands.try_recv() {
-                Ok(command) => self.obey(command),
+            match self.link.commands.try_recv() {
+                Ok(command) => self.apply_command(command),
                 Err(error) => return self.is_closing |= error == TryRecvError::Disconnected,
             }
         }
     }
 
     fn await_release(&mut self) {
-        let deadline = Instant::now() + RELEASE_PATIENCE;
+        let deadline = Instant::now() + RELEASE_TIMEOUT;
         loop {
-            let command = match self.post.commands.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            let command = match self.link.commands.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(command) => command,
                 Err(error) => return self.is_closing |= error == RecvTimeoutError::Disconnected,
             };
             let is_answer = matches!(command, Command::Release(_) | Command::Close(_));
-            self.obey(command);
+            self.apply_command(command);
             if is_answer {
                 return;
             }
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn apply_command(&mut self, command: Command) {
         self.is_closing |= matches!(command, Command::Close(_));
         match command {
             Command::Commit(mut checkpoints) | Command::Release(mut checkpoints) | Command::Close(mut checkpoints) => {
-                checkpoints.retain(|(id, _)| !self.restarting.contains(id));
+                checkpoints
+                    .retain(|(id, _)| !matches!(self.partitions.get(*id), Some(PartitionState::Recreated { .. })));
                 self.committer.add(checkpoints)
             }
-            Command::Restarted(partition) => _ = self.restarting.remove(&partition),
+            Command::ConfirmRecreation(partition) => {
+                if let Some(state) = self.partitions.get_mut(partition) {
+                    state.confirm_recreation();
+                }
+            }
             Command::Pause(mut changes) => {
-                changes.retain(|(id, _)| !self.held.contains(id));
+                changes.retain(|(id, _)| !self.is_held(*id));
                 let those = |wanted| {
                     offsets::list(
                         changes.iter().filter(|(_, pause)| *pause == wanted).map(|(id, _)| self.subscription.name(*id)),
@@ -284,8 +294,8 @@ impl Member<'_> {
         }
     }
 
-    /// After the records that came before it.
-    pub fn emit(&mut self, event: Event) {
+    /// Sends the event after the records that came before it.
+    pub fn emit(&mut self, event: ConsumerEvent) {
         self.send_batch();
         self.send(event);
     }
@@ -293,21 +303,31 @@ impl Member<'_> {
     fn send_batch(&mut self) {
         if !self.batch.is_empty() {
             let batch = self.batch.hand_over();
-            self.send(Event::Batch(batch));
+            self.send(ConsumerEvent::Batch(batch));
         }
     }
 
     /// The route takes an event at least every few dozen milliseconds, however busy it is.
-    fn send(&mut self, event: Event) {
-        self.is_closing |= self.post.events.blocking_send(event).is_err();
+    fn send(&mut self, event: ConsumerEvent) {
+        self.is_closing |= self.link.events.blocking_send(event).is_err();
     }
 
     pub fn list(&self, partitions: &[PartitionId]) -> rdkafka::TopicPartitionList {
         offsets::list(partitions.iter().map(|id| self.subscription.name(*id)))
     }
 
+    /// Leaves out the partitions that are only offered.
+    pub fn assigned(&self) -> Vec<PartitionId> {
+        let assigned = self.partitions.iter().filter(|(_, state)| !matches!(state, PartitionState::Offered));
+        assigned.map(|(id, _)| id).collect()
+    }
+
+    fn is_held(&self, id: PartitionId) -> bool {
+        self.partitions.get(id).is_some_and(PartitionState::is_held)
+    }
+
     fn id_to_read(&self, topic: &[u8], index: i32) -> Option<PartitionId> {
-        self.subscription.id(topic, index).filter(|id| !self.held.contains(id))
+        self.subscription.id(topic, index).filter(|id| !self.is_held(*id))
     }
 
     fn ids(&self, partitions: &[Position]) -> Vec<PartitionId> {

@@ -4,10 +4,11 @@
 //! only each member's count of partitions, so with one member a new instance would get nothing but retry topics.
 
 mod batch;
-mod commits;
+mod committer;
 mod member;
-mod placing;
+mod partition_state;
 mod recreation;
+mod start_offsets;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -18,13 +19,13 @@ use anyhow::{Context, Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use tokio::sync::mpsc;
 
-pub use batch::{Batch, Fetched};
-pub use commits::CommitNews;
+pub use batch::{Fetched, FetchedBatch};
+pub use committer::CommitEvent;
 
 use super::reporter::Reporter;
 use super::{OffsetGap, Settings};
 use crate::config::{OutOfRange, Start};
-use crate::record::{Checkpoint, PartitionId};
+use crate::record::{Checkpoint, Checkpoints, MemberRole, PartitionId};
 use crate::telemetry::Heartbeat;
 
 const BATCHES_AHEAD: usize = 2;
@@ -32,18 +33,11 @@ const BATCHES_AHEAD: usize = 2;
 pub struct Subscription {
     pub route: String,
     pub group: String,
-    /// A [`PartitionId`]'s topic is its place here.
+    /// A [`PartitionId`]'s topic is an index into this list.
     pub topics: Vec<(Arc<str>, Start, MemberRole)>,
     pub out_of_range: OutOfRange,
-    /// The embedded broker tells none.
+    /// The embedded broker gives no topic ids.
     pub has_topic_ids: bool,
-}
-
-/// Which member reads a topic.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum MemberRole {
-    Sources,
-    Retries,
 }
 
 impl Subscription {
@@ -56,12 +50,12 @@ impl Subscription {
     }
 }
 
-pub enum Event {
+pub enum ConsumerEvent {
     Assigned(Vec<(PartitionId, Option<Checkpoint>)>),
-    Batch(Batch),
+    Batch(FetchedBatch),
     /// Answer with [`Consumer::release`]. Lost partitions may have a new owner already.
     Revoking {
-        by: MemberRole,
+        member: MemberRole,
         partitions: Vec<PartitionId>,
         are_lost: bool,
     },
@@ -72,34 +66,32 @@ pub enum Event {
         new_position: Option<i64>,
     },
     /// Its topic is a new one of the same name. Reading starts again at offset 0, unless it is held.
-    /// Answer with [`Consumer::restarted`].
+    /// Answer with [`Consumer::confirm_recreation`].
     Recreated {
         partition: PartitionId,
         is_held: bool,
     },
     /// Nothing more is read. Answer with [`Consumer::close`].
     Failed(anyhow::Error),
-    /// Of one member. The error says that its last commit did not get through.
+    /// One member has closed. An error says that its last commit did not get through.
     Closed(Result<()>),
 }
 
-type Checkpoints = Vec<(PartitionId, Checkpoint)>;
-
 enum Command {
     Pause(Vec<(PartitionId, bool)>),
-    Restarted(PartitionId),
+    ConfirmRecreation(PartitionId),
     Commit(Checkpoints),
     Release(Checkpoints),
     Close(Checkpoints),
 }
 
-struct Mailbox {
-    /// Bounded by its use: a few commands for each event or tick, and each is taken at the next poll.
+struct MemberHandle {
+    /// Its use bounds it: there are a few commands for each event or tick, and each is taken at the next poll.
     commands: sync::Sender<Command>,
     thread: Thread,
 }
 
-impl Mailbox {
+impl MemberHandle {
     fn send(&self, command: Command) {
         // If the thread has ended, `Consumer::next` says so.
         let _ = self.commands.send(command);
@@ -108,16 +100,20 @@ impl Mailbox {
 }
 
 pub struct Consumer {
-    events: mpsc::Receiver<Event>,
-    members: BTreeMap<MemberRole, Mailbox>,
-    /// Bounded by its use: at most one for each command or rebalance.
-    news: sync::Receiver<CommitNews>,
+    events: mpsc::Receiver<ConsumerEvent>,
+    members: BTreeMap<MemberRole, MemberHandle>,
+    /// Its use bounds it: there is at most one for each command or rebalance.
+    commit_events: sync::Receiver<CommitEvent>,
     subscription: Arc<Subscription>,
 }
 
 impl Consumer {
-    pub fn start(settings: &Settings, mut subscription: Subscription, pulse: impl Fn() -> Heartbeat) -> Result<Self> {
-        // It serves one instance, and is slow to take in a second member.
+    pub fn start(
+        settings: &Settings,
+        mut subscription: Subscription,
+        heartbeat: impl Fn() -> Heartbeat,
+    ) -> Result<Self> {
+        // The mock broker serves one instance, and is slow to take in a second member.
         if settings.is_for_mock() {
             subscription.has_topic_ids = false;
             subscription.topics.iter_mut().for_each(|(.., role)| *role = MemberRole::Sources);
@@ -132,59 +128,67 @@ impl Consumer {
                 clients.push((role, client));
             }
         }
-        let ((event_sender, events), (news_sender, news)) = (mpsc::channel(BATCHES_AHEAD), sync::channel());
-        let mut consumer = Self { events, members: BTreeMap::new(), news, subscription: Arc::new(subscription) };
+        let (event_sender, events) = mpsc::channel(BATCHES_AHEAD);
+        let (commit_sender, commit_events) = sync::channel();
+        let mut consumer =
+            Self { events, members: BTreeMap::new(), commit_events, subscription: Arc::new(subscription) };
         let unfinished = Arc::new(AtomicUsize::new(clients.len()));
         for (role, client) in clients {
             let (sender, commands) = sync::channel();
-            let (subscription, events) = (consumer.subscription.clone(), event_sender.clone());
-            let post = member::Post { role, pulse: pulse(), events, commands, unfinished: unfinished.clone() };
-            let news = news_sender.clone();
-            let poll = move || member::serve(client, &subscription, &post, news);
+            let subscription = consumer.subscription.clone();
+            let events = event_sender.clone();
+            let link =
+                member::RouteLink { role, heartbeat: heartbeat(), events, commands, unfinished: unfinished.clone() };
+            let commit_events = commit_sender.clone();
+            let poll = move || member::serve(client, &subscription, &link, commit_events);
             let running =
                 std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
-            consumer.members.insert(role, Mailbox { commands: sender, thread: running.thread().clone() });
+            consumer.members.insert(role, MemberHandle { commands: sender, thread: running.thread().clone() });
         }
         Ok(consumer)
     }
 
-    pub async fn next(&mut self) -> Option<Event> {
+    pub async fn next(&mut self) -> Option<ConsumerEvent> {
         self.events.recv().await
     }
 
-    pub fn commit_news(&self) -> impl Iterator<Item = CommitNews> {
-        self.news.try_iter()
+    pub fn commit_events(&self) -> impl Iterator<Item = CommitEvent> {
+        self.commit_events.try_iter()
     }
 
     /// `true` pauses a partition, and `false` resumes it.
     pub fn pause(&self, changes: Vec<(PartitionId, bool)>) {
-        self.tell_of(changes, Command::Pause);
+        self.send_to_members(changes, Command::Pause);
     }
 
     /// A commit that fails is repeated, unless a newer one has come.
     pub fn commit(&self, checkpoints: Checkpoints) {
-        self.tell_of(checkpoints, Command::Commit);
+        self.send_to_members(checkpoints, Command::Commit);
     }
 
-    pub fn restarted(&self, partition: PartitionId) {
-        self.members[&self.subscription.topics[partition.topic].2].send(Command::Restarted(partition));
+    pub fn confirm_recreation(&self, partition: PartitionId) {
+        self.members[&self.subscription.topics[partition.topic].2].send(Command::ConfirmRecreation(partition));
     }
 
-    pub fn release(&self, by: MemberRole, last: Checkpoints) {
-        self.members[&by].send(Command::Release(last));
+    pub fn release(&self, member: MemberRole, last: Checkpoints) {
+        self.members[&member].send(Command::Release(last));
     }
 
     /// Commits and leaves the group. [`Self::closed`] tells how that ends.
     pub fn close(&self, last: Checkpoints) {
-        self.shares(last).for_each(|(member, last)| member.send(Command::Close(last)));
+        self.split_by_member(last).for_each(|(member, last)| member.send(Command::Close(last)));
     }
 
     /// The error says that a last commit did not get through.
     pub async fn closed(&mut self) -> Result<()> {
-        let (mut open, mut outcome) = (self.members.len(), Ok(()));
+        let mut open = self.members.len();
+        let mut outcome = Ok(());
         while open > 0 {
             match self.next().await {
-                Some(Event::Closed(committed)) => (open, outcome) = (open - 1, outcome.and(committed)),
+                Some(ConsumerEvent::Closed(committed)) => {
+                    open -= 1;
+                    outcome = outcome.and(committed);
+                }
                 Some(_) => {}
                 None => bail!("its consumer has ended; report this as a bug"),
             }
@@ -192,15 +196,18 @@ impl Consumer {
         outcome
     }
 
-    fn tell_of<T>(&self, items: Vec<(PartitionId, T)>, command: fn(Vec<(PartitionId, T)>) -> Command) {
+    fn send_to_members<T>(&self, items: Vec<(PartitionId, T)>, command: fn(Vec<(PartitionId, T)>) -> Command) {
         if !items.is_empty() {
-            let shares = self.shares(items).filter(|(_, share)| !share.is_empty());
-            shares.for_each(|(member, share)| member.send(command(share)));
+            let split_by_member = self.split_by_member(items).filter(|(_, share)| !share.is_empty());
+            split_by_member.for_each(|(member, share)| member.send(command(share)));
         }
     }
 
-    /// For each member, those of its partitions.
-    fn shares<T>(&self, mut items: Vec<(PartitionId, T)>) -> impl Iterator<Item = (&Mailbox, Vec<(PartitionId, T)>)> {
+    /// Gives each member the items of its own partitions.
+    fn split_by_member<T>(
+        &self,
+        mut items: Vec<(PartitionId, T)>,
+    ) -> impl Iterator<Item = (&MemberHandle, Vec<(PartitionId, T)>)> {
         self.members.iter().map(move |(role, member)| {
             (member, items.extract_if(.., |(id, _)| self.subscription.topics[id.topic].2 == *role).collect())
         })

@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::member::{COMMIT_PATIENCE, Member};
-use super::{Event, MemberRole, Subscription};
+use super::member::{COMMIT_TIMEOUT, Member};
+use super::partition_state::PartitionState;
+use super::{ConsumerEvent, Subscription};
 use crate::config::OutOfRange;
 use crate::kafka::OffsetGap;
 use crate::kafka::raw::{Queue, TopicId};
 use crate::kafka::reporter::Reporter;
-use crate::record::{Checkpoint, PartitionId};
+use crate::record::{Checkpoint, MemberRole, PartitionId};
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
 /// The question may queue behind a fetch that waits for records.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct TopicIds<'a> {
     topics: Vec<&'a str>,
@@ -31,7 +32,8 @@ pub struct TopicIds<'a> {
 impl<'a> TopicIds<'a> {
     pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, role: MemberRole) -> Self {
         let topics = subscription.topics.iter().filter(|it| it.2 == role && subscription.has_topic_ids);
-        let (topics, answers) = (topics.map(|it| &*it.0).collect(), Queue::new(client.client()).waking_this_thread());
+        let topics = topics.map(|it| &*it.0).collect();
+        let answers = Queue::new(client.client()).waking_this_thread();
         Self { topics, known: BTreeMap::new(), answers, unanswered: 0, ask_at: Instant::now() }
     }
 
@@ -39,10 +41,13 @@ impl<'a> TopicIds<'a> {
     pub fn changed(&mut self, at_once: bool) -> Vec<String> {
         let now = Instant::now();
         if !self.topics.is_empty() && (at_once || (self.unanswered == 0 && now >= self.ask_at)) {
-            self.answers.ask_topic_ids(self.topics.iter().copied(), if at_once { PATIENCE } else { ASK_INTERVAL });
-            (self.unanswered, self.ask_at) = (self.unanswered + 1, now + ASK_INTERVAL);
+            self.answers
+                .ask_topic_ids(self.topics.iter().copied(), if at_once { REQUEST_TIMEOUT } else { ASK_INTERVAL });
+            self.unanswered += 1;
+            self.ask_at = now + ASK_INTERVAL;
         }
-        let (deadline, mut changed) = (if at_once { now + PATIENCE } else { now }, Vec::new());
+        let deadline = if at_once { now + REQUEST_TIMEOUT } else { now };
+        let mut changed = Vec::new();
         while self.unanswered > 0
             && let Some(ids) = self.answers.topic_ids(deadline.saturating_duration_since(Instant::now()))
         {
@@ -60,33 +65,32 @@ impl<'a> TopicIds<'a> {
 impl Member<'_> {
     pub fn look_for_recreated_topics(&mut self, at_once: bool) -> Result<()> {
         let recreated = self.topic_ids.changed(at_once);
-        self.start_anew(&recreated)
+        self.restart_recreated(&recreated)
     }
 
-    /// Not while a rebalance awaits its answer, which librdkafka would take this for.
-    pub fn start_anew(&mut self, recreated: &[String]) -> Result<()> {
+    /// This must not run while a rebalance awaits its answer, because librdkafka would take it for that answer.
+    pub fn restart_recreated(&mut self, recreated: &[String]) -> Result<()> {
         let is_held = self.subscription.out_of_range == OutOfRange::Hold;
-        for partition in self.among(recreated, &self.assigned) {
+        for partition in self.among(recreated, &self.assigned()) {
             self.commit_zero(partition);
-            self.restarting.insert(partition);
-            self.misplaced.retain(|(id, _)| *id != partition);
+            let once_confirmed = Box::new(if is_held { PartitionState::Held } else { PartitionState::Assigned });
+            self.partitions.insert(partition, PartitionState::Recreated { once_confirmed });
             if is_held {
-                self.held.insert(partition);
                 self.client.pause(&self.list(&[partition]))?;
             } else {
                 self.restart_at(partition, 0)?;
             }
-            self.emit(Event::Recreated { partition, is_held });
+            self.emit(ConsumerEvent::Recreated { partition, is_held });
         }
         Ok(())
     }
 
-    /// The last commit of partitions that are given up. Also names the topics that it finds recreated.
+    /// Makes the last commit of partitions that are given up. It also names the topics that it finds recreated.
     ///
     /// It looks afterwards, since a commit goes by name and is repeated while the topic is missing. The next
     /// owner could not tell that it was one in the old topic.
     pub fn commit_last(&mut self, partitions: &[PartitionId]) -> (Result<()>, Vec<String>) {
-        let mut is_committed = self.committer.flush(COMMIT_PATIENCE);
+        let mut is_committed = self.committer.flush(COMMIT_TIMEOUT);
         let recreated = self.topic_ids.changed(true);
         let stale = self.among(&recreated, partitions);
         for id in &stale {
@@ -96,7 +100,7 @@ impl Member<'_> {
             self.commit_zero(*id);
         }
         if !stale.is_empty() {
-            is_committed = self.committer.flush(COMMIT_PATIENCE);
+            is_committed = self.committer.flush(COMMIT_TIMEOUT);
         }
         let failure = || anyhow!("the last commit did not get through, so some records will be processed again");
         (is_committed.then_some(()).ok_or_else(failure), recreated)

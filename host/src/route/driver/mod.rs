@@ -1,11 +1,11 @@
-//! The route's one task. It owns the machine, so nothing is locked.
+//! The route's one task. It owns the machine, so nothing is locked. It does the I/O, and decides nothing.
 
-mod intake;
-mod stall;
-mod turn;
+mod actions;
+mod consumer_events;
+mod status;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,63 +13,58 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval_at, sleep_until, timeout};
 
 use super::RouteContext;
 use super::calls::Calls;
+use super::control_sync::ControlSync;
+use super::dlt_backlog::BacklogTask;
 use super::inputs::{self, Input};
-use super::liaison::Liaison;
-use super::observers::{self, Observer, Status};
-use super::writer::{Sent, Writer};
-use crate::clock::now;
+use super::observers::{self, Observer};
+use super::writer::{FinishedWrite, Writer};
+use crate::clock;
 use crate::config::Route;
-use crate::delivery::{Hold, Machine};
+use crate::delivery::{COMMIT_INTERVAL, Machine, MachineOptions};
 use crate::fleet::ControlTopic;
-use crate::kafka::{Batch, Consumer, MemberRole, OffsetGap};
-use crate::record::{Millis, PartitionId};
+use crate::kafka::{Consumer, FetchedBatch, OffsetGap};
+use crate::record::{Checkpoints, ClockReading, Millis, MonotonicTime, PartitionId};
 use crate::releases::Version;
 use crate::telemetry::Heartbeat;
+use actions::TurnEnd;
 
-const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
-/// A broker that has stalled may take a commit that timed out after a newer one.
-const RECOMMIT_INTERVAL: Millis = 30_000;
-const LOOK_INTERVAL: Millis = 1_000;
 /// The longest that calls and writes in flight are waited for, at a revoke or a shutdown.
 const MAX_DRAIN: Duration = Duration::from_secs(10);
-/// For the last commit and leaving the group.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
-/// For taking its report off the control topic. One that stays falls silent soon enough.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(1);
-/// A route with ample work still takes an event this often, so that polling never stops.
-const INTAKE_INTERVAL: Millis = 50;
+/// The last commit and leaving the group may take this long.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Taking the instance's report off the control topic may take this long. One that stays expires soon enough.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A route with enough ready records still takes a consumer event this often, so that polling never stops.
+const EVENT_INTERVAL: Millis = 50;
 
 pub struct Driver {
     route: Arc<Route>,
     inputs: Arc<[Input]>,
     machine: Machine,
+    /// The time that the machine was last told.
+    clock: ClockReading,
     consumer: Consumer,
-    /// What is left of the last batch. No other event is taken before it.
-    unread: Batch,
+    /// What is left of the last batch. No other consumer event is taken before it.
+    unread: FetchedBatch,
+    took_event_at: MonotonicTime,
     writer: Arc<Writer>,
     versions: watch::Receiver<Arc<Version>>,
     version: Arc<Version>,
-    liaison: Option<Liaison>,
+    control: Option<ControlSync>,
     calls: Calls,
-    writes: FuturesUnordered<BoxFuture<'static, Sent>>,
+    writes: FuturesUnordered<BoxFuture<'static, FinishedWrite>>,
     observers: Vec<Box<dyn Observer>>,
-    /// Of the latest call that failed as in an outage.
+    backlog: BacklogTask,
+    /// The error type of the latest call that failed as in an outage.
     last_error_type: String,
-    looked_at: Millis,
-    recommitted_at: Millis,
-    doubt: stall::Doubt,
-    pulse: Heartbeat,
+    report_status_at: MonotonicTime,
+    heartbeat: Heartbeat,
     /// The partitions that `out_of_range` holds.
     gaps: BTreeMap<PartitionId, OffsetGap>,
-    drain_time: Millis,
-    took_event_at: Millis,
-    /// Partitions that the group wants back, and by when.
-    revoking: BTreeMap<MemberRole, (Vec<PartitionId>, Millis)>,
-    stop_by: Option<Millis>,
     failure: Option<anyhow::Error>,
 }
 
@@ -81,174 +76,131 @@ impl Driver {
         control: Option<&Arc<ControlTopic>>,
         extra_observer: Option<Box<dyn Observer>>,
     ) -> Result<Self> {
-        let (settings, inputs) = (context.cluster.settings(), inputs::of(route, &context.survey).into());
-        let pulse = |of| context.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
+        let settings = context.cluster.settings();
+        let inputs = inputs::of(route, &context.snapshot).into();
+        let heartbeat = |of| context.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
         let writer = Arc::new(Writer::new(context, route, &inputs));
-        let observers = observers::usual(context, route, &inputs).into_iter().chain(extra_observer);
+        let observers = observers::usual(context, route, &inputs).into_iter().chain(extra_observer).collect();
+        let consumer = Consumer::start(settings, inputs::subscription(route, &inputs), || heartbeat("poll thread"))?;
         let version = versions.borrow_and_update().clone();
+        let options = MachineOptions {
+            seed: fastrand::u64(..),
+            drain_timeout: MAX_DRAIN.min(settings.max_poll_interval() / 2).as_millis() as Millis,
+            plugins: version.fingerprint.clone(),
+        };
+        let clock = clock::read();
+        let mut machine = Machine::new(route.policy(), options, clock);
         Ok(Self {
             route: route.clone(),
-            machine: Machine::new(route.policy(), fastrand::u64(..)),
-            consumer: Consumer::start(settings, inputs::subscription(route, &inputs), || pulse("poll thread"))?,
+            control: control.map(|control| ControlSync::join(control, &route.name, &mut machine)),
+            machine,
+            clock,
+            consumer,
+            unread: FetchedBatch::default(),
+            took_event_at: MonotonicTime::LONG_AGO,
             writer,
-            unread: Batch::default(),
             inputs,
             versions,
             version,
-            liaison: control.map(|control| Liaison::new(control, &route.name)),
             calls: Calls::new(),
             writes: FuturesUnordered::new(),
-            observers: observers.collect(),
+            observers,
+            backlog: BacklogTask::new(route, &context.cluster, &context.telemetry),
             last_error_type: String::new(),
-            looked_at: 0,
-            recommitted_at: 0,
-            doubt: stall::Doubt::default(),
-            pulse: pulse("task"),
+            report_status_at: MonotonicTime::LONG_AGO,
+            heartbeat: heartbeat("task"),
             gaps: BTreeMap::new(),
-            drain_time: MAX_DRAIN.min(settings.max_poll_interval() / 2).as_millis() as Millis,
-            took_event_at: 0,
-            revoking: BTreeMap::new(),
-            stop_by: None,
             failure: None,
         })
     }
 
     pub async fn run(mut self, mut stop: watch::Receiver<()>) -> Result<()> {
-        // In step with the other routes, so that an idle process wakes once for all.
-        static FIRST_TICK: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let mut ticks = interval_at(*FIRST_TICK, COMMIT_INTERVAL);
+        // These are the machine's commit ticks too, so that an idle process wakes once for all.
+        let period = Duration::from_millis(COMMIT_INTERVAL.unsigned_abs());
+        let mut ticks = interval_at(clock::to_instant(MonotonicTime(0)).into(), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        self.steer();
         loop {
-            let has_more_to_do = self.act()?;
-            let now = now();
-            let is_intake_due = !(self.took_event_at..self.took_event_at + INTAKE_INTERVAL).contains(&now);
-            if is_intake_due {
-                self.admit_some(now, usize::MAX);
+            let has_more_to_do = match self.carry_out_actions()? {
+                TurnEnd::Idle => false,
+                TurnEnd::TimeIsUp => true,
+                TurnEnd::Close(checkpoints) => return self.close(checkpoints).await,
+            };
+            let event_due_at = self.took_event_at + EVENT_INTERVAL;
+            let is_event_due = self.read_clock() >= event_due_at;
+            if is_event_due {
+                self.admit_records(usize::MAX);
             }
-            self.release_if_drained(now);
-            if self.stop_by.is_some_and(|deadline| now >= deadline || self.machine.is_drained(&self.assigned())) {
-                return self.close().await;
-            }
-            self.consumer.pause(self.machine.take_flow_changes());
+            self.consumer.pause(self.machine.take_pause_changes());
             if has_more_to_do {
                 tokio::task::yield_now().await;
             }
 
-            let intake_at =
-                (!is_intake_due && self.machine.has_ample_work()).then_some(self.took_event_at + INTAKE_INTERVAL);
-            let wake_at = self.machine.next_deadline().into_iter().chain(intake_at).min().filter(|_| !has_more_to_do);
-            let wait = Duration::from_millis(wake_at.map_or(0, |at| at.saturating_sub(now).max(0).unsigned_abs()));
+            let defers_events = !is_event_due && self.machine.has_enough_ready_records();
+            let deadline = self.machine.next_deadline();
+            let wake_at = if defers_events { deadline.min(event_due_at) } else { deadline };
+            // A timer would round the wait up to the next millisecond.
+            let has_more_to_do = has_more_to_do || wake_at <= self.clock.monotonic;
             tokio::select! {
-                event = self.consumer.next(), if intake_at.is_none() && self.unread.is_empty() => {
-                    self.take(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
+                event = self.consumer.next(), if !defers_events && self.unread.is_empty() => {
+                    self.take_event(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
                 }
-                Some(ended) = self.calls.next() => self.ended(ended?),
-                Some(sent) = self.writes.next() => self.write_finished(sent),
+                Some(finished) = self.calls.next() => self.task_finished(finished?),
+                Some(finished) = self.writes.next() => self.write_finished(finished),
                 _ = ticks.tick() => self.tick(),
-                Ok(()) = self.versions.changed() => self.swap(),
-                _ = stop.changed(), if self.stop_by.is_none() => self.begin_stop(),
-                () = async { sleep(wait).await }, if wake_at.is_some() => {}
+                Ok(()) = self.versions.changed() => self.swap_plugins(),
+                _ = stop.changed(), if !self.machine.is_stopping() => {
+                    self.read_clock();
+                    self.machine.stop();
+                }
+                () = async { sleep_until(clock::to_instant(wake_at).into()).await }, if !has_more_to_do => {}
                 () = std::future::ready(()), if has_more_to_do => {}
             }
-            while let Some(ended) = self.calls.next().now_or_never().flatten() {
-                self.ended(ended?);
+            while let Some(finished) = self.calls.next().now_or_never().flatten() {
+                self.task_finished(finished?);
             }
-            while let Some(sent) = self.writes.next().now_or_never().flatten() {
-                self.write_finished(sent);
+            while let Some(finished) = self.writes.next().now_or_never().flatten() {
+                self.write_finished(finished);
             }
         }
+    }
+
+    /// Tells the machine the time. It comes before each event, so that a stall is noticed first.
+    fn read_clock(&mut self) -> MonotonicTime {
+        self.clock = clock::read();
+        if let Some(for_ms) = self.machine.set_clock(self.clock) {
+            let route = &self.route.name;
+            tracing::warn!(route, for_ms, "the process stood still, so calls wait for the next commit");
+        }
+        self.clock.monotonic
     }
 
     fn tick(&mut self) {
-        let (now, mut checkpoints) = (now(), self.machine.take_checkpoints());
-        if !(self.recommitted_at..self.recommitted_at + RECOMMIT_INTERVAL).contains(&now) {
-            (checkpoints, self.recommitted_at) = (self.machine.all_checkpoints(), now);
-        }
-        self.consumer.commit(checkpoints);
-        self.tell_commits();
-        self.pulse.beat();
-        if self.steer() || !(self.looked_at..self.looked_at + LOOK_INTERVAL).contains(&now) {
-            self.look(now);
+        let now = self.read_clock();
+        self.take_commit_events();
+        self.heartbeat.beat();
+        let has_news = self.control.as_mut().is_some_and(|control| control.sync(&mut self.machine));
+        if has_news || now >= self.report_status_at {
+            self.report_status();
         }
     }
 
-    fn steer(&mut self) -> bool {
-        self.liaison.as_mut().is_some_and(|liaison| liaison.steer(&mut self.machine, &self.version))
-    }
-
-    fn swap(&mut self) {
+    fn swap_plugins(&mut self) {
         let old = std::mem::replace(&mut self.version, self.versions.borrow_and_update().clone());
-        // A new plugin may well cure what flooded the route.
-        if old.fingerprint != self.version.fingerprint {
-            self.machine.clear_flood();
-            self.liaison.iter_mut().for_each(|liaison| liaison.swapped(&old, &self.version));
-        }
+        let state = self.control.as_ref().map(ControlSync::state);
+        self.machine.plugins_swapped(&self.version.fingerprint, state.as_deref());
         // Freeing many instances takes a while.
         tokio::task::spawn_blocking(move || drop(old));
-        self.looked_at = 0;
+        self.report_status_at = MonotonicTime::LONG_AGO;
     }
 
-    fn tell_commits(&mut self) {
-        for news in Vec::from_iter(self.consumer.commit_news()) {
-            self.settle_doubt(&news);
-            self.observers.iter_mut().for_each(|observer| observer.committed(&news));
-        }
-    }
-
-    fn look(&mut self, now: Millis) {
-        self.looked_at = now;
-        let obstacles = &self.machine.obstacles(now);
-        let holds = &Vec::from_iter(Hold::ALL.into_iter().filter(|hold| self.machine.is_held(*hold)));
-        let problems = &observers::problems(holds, &self.last_error_type, obstacles, &self.gaps, &self.writer);
-        let is_first = self.machine.assigned().any(|id| (id.topic, id.index) == (0, 0));
-        let status =
-            Status { now, is_first, holds, obstacles, gaps: &self.gaps, problems, plugins: &self.version.plugins };
-        self.observers.iter_mut().for_each(|observer| observer.looked_at(&status));
-        self.liaison.iter_mut().for_each(|it| it.report(&status, &self.machine, &self.version, &self.inputs));
-    }
-
-    fn release_if_drained(&mut self, now: Millis) {
-        let is_over = |_: &MemberRole, (partitions, deadline): &mut (Vec<_>, _)| {
-            now >= *deadline || self.machine.is_drained(partitions)
-        };
-        for (by, (partitions, _)) in Vec::from_iter(self.revoking.extract_if(.., is_over)) {
-            let has_writes = self.machine.has_writes_in_flight(&partitions);
-            self.consumer.release(by, self.machine.release(&partitions));
-            self.gaps.retain(|id, _| !partitions.contains(id));
-            // Writes that are held up would land after those of the partitions' new owners.
-            if has_writes {
-                self.abandon_writes();
-                self.machine.repeat_writes_in_flight();
-            }
-        }
-    }
-
-    fn abandon_writes(&mut self) {
-        self.writes.clear();
-        self.writer.abandon_all();
-    }
-
-    fn begin_stop(&mut self) {
-        self.stop_by.get_or_insert(now() + self.drain_time);
-        self.machine.drain(&self.assigned());
-    }
-
-    async fn close(mut self) -> Result<()> {
-        let last = self.machine.release(&self.assigned());
-        self.abandon_writes();
-        self.consumer.close(last);
-        self.steer();
-        let left = self.liaison.as_ref().map(|liaison| timeout(LEAVE_PATIENCE, liaison.leave()));
-        let closed = timeout(CLOSE_PATIENCE, self.consumer.closed()).await;
-        self.tell_commits();
+    async fn close(mut self, checkpoints: Checkpoints) -> Result<()> {
+        self.consumer.close(checkpoints);
+        let left = self.control.as_ref().map(|control| timeout(LEAVE_TIMEOUT, control.leave()));
+        let closed = timeout(CLOSE_TIMEOUT, self.consumer.closed()).await;
+        self.take_commit_events();
         OptionFuture::from(left).await;
         let closed =
             closed.unwrap_or_else(|_| Err(anyhow!("Kafka does not answer, so some records may be processed again")));
         self.failure.map_or(closed, Err)
-    }
-
-    fn assigned(&self) -> Vec<PartitionId> {
-        self.machine.assigned().collect()
     }
 }

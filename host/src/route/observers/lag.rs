@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::kafka::{Cluster, CommitNews};
+use crate::kafka::{Cluster, CommitEvent};
 use crate::record::PartitionId;
 use crate::route::inputs::Input;
 
@@ -22,29 +22,35 @@ pub struct Lag {
     cluster: Arc<Cluster>,
     inputs: Arc<[Input]>,
     commits: Offsets,
-    /// As they were last told. While Kafka does not answer, lag cannot grow.
+    /// The ends as Kafka last gave them. While Kafka does not answer, lag cannot grow.
     ends: Offsets,
-    question: Option<JoinHandle<Offsets>>,
+    request: Option<JoinHandle<Offsets>>,
     ask_at: Instant,
 }
 
 impl Lag {
     pub fn new(cluster: &Arc<Cluster>, inputs: &Arc<[Input]>) -> Self {
-        let (cluster, inputs) = (cluster.clone(), inputs.clone());
-        Self { cluster, inputs, commits: Offsets::new(), ends: Offsets::new(), question: None, ask_at: Instant::now() }
-    }
-
-    pub fn committed(&mut self, news: &CommitNews) {
-        match news {
-            CommitNews::Found(offsets) => self.commits.extend(offsets.iter().copied()),
-            CommitNews::Made { checkpoints, .. } => {
-                self.commits.extend(checkpoints.iter().map(|(id, checkpoint)| (*id, checkpoint.offset)));
-            }
-            CommitNews::Ended(partitions) => self.commits.retain(|id, _| !partitions.contains(id)),
+        Self {
+            cluster: cluster.clone(),
+            inputs: inputs.clone(),
+            commits: Offsets::new(),
+            ends: Offsets::new(),
+            request: None,
+            ask_at: Instant::now(),
         }
     }
 
-    /// For each of the route's topics, in order. `None` until it has a partition with a commit and an end.
+    pub fn committed(&mut self, event: &CommitEvent) {
+        match event {
+            CommitEvent::Fetched(offsets) => self.commits.extend(offsets.iter().copied()),
+            CommitEvent::Acknowledged { checkpoints, .. } => {
+                self.commits.extend(checkpoints.iter().map(|(id, checkpoint)| (*id, checkpoint.offset)));
+            }
+            CommitEvent::Released(partitions) => self.commits.retain(|id, _| !partitions.contains(id)),
+        }
+    }
+
+    /// Returns the lag of each of the route's topics, in order. It is `None` until the topic has a partition with a commit and an end.
     pub fn by_topic(&mut self) -> Vec<Option<i64>> {
         self.refresh_ends();
         let of_topic = |topic| {
@@ -55,16 +61,18 @@ impl Lag {
     }
 
     fn refresh_ends(&mut self) {
-        if let Some(answer) = self.question.as_mut().and_then(FutureExt::now_or_never) {
-            self.question = None;
+        if let Some(answer) = self.request.as_mut().and_then(FutureExt::now_or_never) {
+            self.request = None;
             self.ends.extend(answer.unwrap_or_default());
         }
-        if self.question.is_some() || self.commits.is_empty() || Instant::now() < self.ask_at {
+        if self.request.is_some() || self.commits.is_empty() || Instant::now() < self.ask_at {
             return;
         }
         self.ask_at = Instant::now() + ASK_INTERVAL;
-        let (cluster, inputs, ids) = (self.cluster.clone(), self.inputs.clone(), Vec::from_iter(self.commits.clone()));
-        self.question = Some(spawn_blocking(move || {
+        let cluster = self.cluster.clone();
+        let inputs = self.inputs.clone();
+        let ids = Vec::from_iter(self.commits.clone());
+        self.request = Some(spawn_blocking(move || {
             let names: Vec<_> = ids.iter().map(|(id, _)| (&*inputs[id.topic].topic, id.index)).collect();
             ids.iter().zip(cluster.ends(&names)).filter_map(|((id, _), end)| Some((*id, end?))).collect()
         }));

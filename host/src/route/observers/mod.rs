@@ -1,52 +1,50 @@
-//! Who is told what a route does: logs, metrics and spans.
+//! The observers turn what a route does into logs, metrics and spans.
 
-mod backlog;
+mod consecutive_parked;
+mod failure_series;
 mod lag;
-mod logger;
-mod meters;
-mod poison;
-mod report;
-mod series;
+mod metrics;
+mod problem_log;
+mod record_log;
 mod spans;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::RouteContext;
-use super::calls::Finished;
+use super::calls::{FinishedCall, FinishedClassification};
 use super::inputs::Input;
-use super::writer::Sent;
+use super::writer::FinishedWrite;
 use crate::config::Route;
 use crate::control::Problem;
-use crate::delivery::{Hold, StuckPartition};
-use crate::kafka::{CommitNews, OffsetGap};
+use crate::delivery::{HoldReason, StuckPartition};
+use crate::kafka::{CommitEvent, OffsetGap};
 use crate::plugin::Plugins;
-use crate::record::{Millis, PartitionId};
+use crate::record::{ClockReading, PartitionId};
 
-pub use report::{log_passed_gap, log_rebalance, problems};
-
-/// Called on the route's task, so it must be quick.
+/// An observer is called on the route's task, so it must be quick.
 pub trait Observer: Send {
-    fn attempted(&mut self, _: &Finished) {}
+    fn call_finished(&mut self, _: &FinishedCall) {}
+
+    /// An attempt that had succeeded has failed after all, because Kafka refused its output.
+    fn classification_finished(&mut self, _: &FinishedClassification) {}
 
     /// Kafka has answered a write, for better or worse.
-    fn sent(&mut self, _: &Sent, _topic: &dyn Fn() -> String) {}
+    fn write_finished(&mut self, _: &FinishedWrite, _topic: &dyn Fn() -> String) {}
 
-    fn committed(&mut self, _: &CommitNews) {}
+    fn commit_event(&mut self, _: &CommitEvent) {}
 
-    /// About once a second.
-    fn looked_at(&mut self, _: &Status) {}
+    /// This is called about once a second.
+    fn status(&mut self, _: &Status) {}
 }
 
 pub struct Status<'a> {
-    pub now: Millis,
-    /// This instance has the first partition of the first source, so it does what one must do for all.
-    pub is_first: bool,
-    pub holds: &'a [Hold],
-    pub obstacles: &'a [StuckPartition],
+    pub clock: ClockReading,
+    pub holds: &'a [HoldReason],
+    pub stuck: &'a [StuckPartition],
     /// The partitions that `out_of_range` holds.
     pub gaps: &'a BTreeMap<PartitionId, OffsetGap>,
-    /// All of the above, in words.
+    /// The holds, the stuck partitions and the gaps, in words.
     pub problems: &'a [Problem],
     pub plugins: &'a Plugins,
 }
@@ -56,13 +54,10 @@ pub fn usual(
     route: &Arc<Route>,
     inputs: &Arc<[Input]>,
 ) -> Vec<Box<dyn Observer>> {
-    let mut observers: Vec<Box<dyn Observer>> = vec![
-        Box::new(logger::Logger::new(route, telemetry)),
-        Box::new(report::Report::new(route)),
-        Box::new(backlog::Watch::new(route, cluster, telemetry)),
-    ];
+    let mut observers: Vec<Box<dyn Observer>> =
+        vec![Box::new(record_log::RecordLog::new(route, telemetry)), Box::new(problem_log::ProblemLog::new(route))];
     if telemetry.metrics.are_on() {
-        observers.push(Box::new(meters::Meters::new(route, inputs, telemetry, cluster)));
+        observers.push(Box::new(metrics::RouteMetrics::new(route, inputs, telemetry, cluster)));
     }
     if telemetry.tracer.is_on() {
         observers.push(Box::new(spans::Spans::new(route, inputs, telemetry)));

@@ -53,7 +53,7 @@ impl Tracer {
 
     /// Whether the record's success gets a span. Most do not, and for them this builds no [`RecordTrace`].
     pub fn is_recorded(&self, record: &Record) -> bool {
-        let is_in_doubt = record.trail.get().is_some()
+        let is_in_doubt = record.trace.get().is_some()
             || record.hop.is_some()
             || self.sampling.takes_unsampled()
             || trace_headers::may_be_sampled(&record.content);
@@ -61,7 +61,7 @@ impl Tracer {
     }
 
     pub fn record_trace<'r>(&self, record: &'r Record) -> MutexGuard<'r, RecordTrace> {
-        let trace = record.trail.get_or_init(|| Box::new(Mutex::new(self.begin_trace(record))));
+        let trace = record.trace.get_or_init(|| Box::new(Mutex::new(self.begin_trace(record))));
         trace.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

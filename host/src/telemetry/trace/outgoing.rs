@@ -89,7 +89,7 @@ impl Tracer {
         }
         let record = record.clone();
         Box::new(move |answer| {
-            if let Some(Ok(mut trace)) = record.trail.get().map(|trace| trace.lock())
+            if let Some(Ok(mut trace)) = record.trace.get().map(|trace| trace.lock())
                 && let Some(request) = trace.requests.iter_mut().find(|request| request.id == id)
             {
                 request.ended = Some((SystemTime::now(), answer));

@@ -58,7 +58,7 @@ pub fn survives(record: &Record, evidence: &Evidence) {
 fn survives_a_retry(case @ FailedRecord { record, evidence, .. }: &FailedRecord) {
     let read = letter::read(place("retry"), case.retry("retry", NOW), &CONTEXT).unwrap();
     assert_eq!((&read.content, &read.origin, read.redrives()), (&record.content, &record.origin, record.redrives()));
-    assert_eq!((read.progress.attempts, read.due_at), (evidence.attempts, Some(NOW)));
+    assert_eq!((read.retry_state.attempts, read.due_at), (evidence.attempts, Some(NOW)));
 }
 
 fn survives_a_skip(case @ FailedRecord { record, .. }: &FailedRecord) {

@@ -20,11 +20,11 @@ pub fn check(input: &[u8]) {
         assert_eq!(record.offset, place(topic).offset);
         if record.hop.is_none() {
             assert_eq!((&record.content, &record.origin), (&stored, &place(topic)));
-            assert_eq!((record.progress, record.due_at, &record.redrive), (RetryState::default(), None, &None));
+            assert_eq!((record.retry_state, record.due_at, &record.redrive), (RetryState::default(), None, &None));
             continue;
         }
         assert_eq!(Some(&record.content), without_block(&stored, topic).as_ref());
-        assert!(record.due_at <= Some(NOW + CONTEXT.delay) && record.progress.first_failure_at <= Some(NOW));
+        assert!(record.due_at <= Some(NOW + CONTEXT.delay) && record.retry_state.first_failure_at <= Some(NOW));
         // Whatever was believed, the record must survive failing again.
         round_trip::survives(&record, &round_trip::evidence("failed", 1, 0));
     }

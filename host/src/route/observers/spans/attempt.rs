@@ -22,14 +22,14 @@ impl Spans {
         is_settled: bool,
     ) {
         let (record, topic) = (&*job.record, &*self.inputs[job.partition.topic].topic);
-        let mut trail = self.telemetry.tracer.record_trace(record);
-        self.trace_wait(job, &trail, times.start);
-        let (subject, ids) = (Subject::new(self, record, &trail, &summary), trail.ids);
+        let mut trace = self.telemetry.tracer.record_trace(record);
+        self.trace_wait(job, &trace, times.start);
+        let (subject, ids) = (Subject::new(self, record, &trace, &summary), trace.ids);
 
         let mut process = SpanBuilder::messaging(("process", "process"), Some(topic), SpanKind::Consumer)
-            .with_ids_and_times(ids.attempt, trail.parent.span_id(), times.clone())
+            .with_ids_and_times(ids.attempt, trace.parent.span_id(), times.clone())
             .at(job.partition.index, record.offset)
-            .linked(trail.link.clone())
+            .linked(trace.link.clone())
             .failed(classified.map(|classified| &classified.failure.error_type));
         if record.content.value().is_none() {
             process = process.with("messaging.kafka.message.tombstone", true);
@@ -48,27 +48,27 @@ impl Spans {
             subject.export(classify.with("nixie.decided_by", decided_by).failed(classified.classifier_error()));
             (id, began)
         });
-        for request in std::mem::take(&mut trail.requests) {
+        for request in std::mem::take(&mut trace.requests) {
             let parent = classification.filter(|(_, began)| request.began >= *began).map_or(ids.attempt, |(id, _)| id);
             subject.export(of_request(request, parent, times.end));
         }
 
         // With no parent in the back end, this attempt holds the later ones together.
-        if !trail.parent.is_sampled() {
-            let (trace_id, state) = (trail.parent.trace_id(), trail.parent.trace_state().clone());
+        if !trace.parent.is_sampled() {
+            let (trace_id, state) = (trace.parent.trace_id(), trace.parent.trace_state().clone());
             let own = SpanContext::new(trace_id, ids.attempt, TraceFlags::SAMPLED, false, state);
-            let upstream = std::mem::replace(&mut trail.parent, own);
-            trail.link = trail.link.take().or(Some(upstream).filter(SpanContext::is_valid));
+            let upstream = std::mem::replace(&mut trace.parent, own);
+            trace.link = trace.link.take().or(Some(upstream).filter(SpanContext::is_valid));
         }
-        (trail.is_recorded, trail.ids) = (true, random_attempt_ids());
-        trail.last = Some(RecordedAttempt { ids, at: times.end, summary });
+        (trace.is_recorded, trace.ids) = (true, random_attempt_ids());
+        trace.last = Some(RecordedAttempt { ids, at: times.end, summary });
         if is_settled {
             self.uncommitted.add(job, subject, ids.attempt);
         }
     }
 
-    fn trace_wait(&self, job: &Job, trail: &RecordTrace, until: SystemTime) {
-        let (place, since, after) = match (&trail.last, job.record.hop.as_deref()) {
+    fn trace_wait(&self, job: &Job, trace: &RecordTrace, until: SystemTime) {
+        let (place, since, after) = match (&trace.last, job.record.hop.as_deref()) {
             (Some(RecordedAttempt { at, summary, .. }), _) if summary.failure.is_some() => ("in place", *at, summary),
             (None, Some(hop)) if let Some(after) = &hop.after => {
                 // Rounded up, or it could begin before the attempt that it follows.
@@ -78,8 +78,8 @@ impl Spans {
             _ => return,
         };
         let wait = SpanBuilder::new(format!("wait {place}"), SpanKind::Internal);
-        let wait = wait.with_ids_and_times(random_span_id(), trail.parent.span_id(), since.min(until)..until);
-        Subject::new(self, &job.record, trail, after).export(wait);
+        let wait = wait.with_ids_and_times(random_span_id(), trace.parent.span_id(), since.min(until)..until);
+        Subject::new(self, &job.record, trace, after).export(wait);
     }
 }
 

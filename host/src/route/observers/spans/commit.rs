@@ -7,7 +7,7 @@ use opentelemetry::trace::{SpanId, SpanKind};
 
 use super::Subject;
 use crate::delivery::Job;
-use crate::kafka::CommitNews;
+use crate::kafka::CommitEvent;
 use crate::record::PartitionId;
 use crate::route::inputs::Input;
 use crate::telemetry::SpanBuilder;
@@ -30,14 +30,14 @@ impl Uncommitted {
         }
     }
 
-    pub fn committed(&mut self, news: &CommitNews, inputs: &[Input]) {
-        let (checkpoints, times) = match news {
-            CommitNews::Made { checkpoints, sent_at, took } => {
+    pub fn committed(&mut self, event: &CommitEvent, inputs: &[Input]) {
+        let (checkpoints, times) = match event {
+            CommitEvent::Acknowledged { checkpoints, sent_at, took } => {
                 let began = SystemTime::now() - sent_at.elapsed();
                 (checkpoints, began..began + *took)
             }
-            CommitNews::Ended(partitions) => return self.0.retain(|(id, _), _| !partitions.contains(id)),
-            CommitNews::Found(_) => return,
+            CommitEvent::Released(partitions) => return self.0.retain(|(id, _), _| !partitions.contains(id)),
+            CommitEvent::Fetched(_) => return,
         };
         for (id, checkpoint) in checkpoints {
             for offsets in std::iter::once(0..checkpoint.offset).chain(checkpoint.settled.iter().cloned()) {

@@ -11,10 +11,10 @@ use std::time::{Instant, SystemTime};
 
 use opentelemetry::trace::SpanKind;
 
-use super::{Finished, Observer, Sent};
+use super::{FinishedCall, FinishedClassification, FinishedWrite, Observer};
 use crate::config::Route;
-use crate::delivery::{Write, Written};
-use crate::kafka::CommitNews;
+use crate::delivery::{Write, WriteResult};
+use crate::kafka::CommitEvent;
 use crate::record::AttemptSummary;
 use crate::route::inputs::Input;
 use crate::telemetry::{SpanBuilder, Telemetry, random_span_id};
@@ -30,18 +30,22 @@ pub struct Spans {
 
 impl Spans {
     pub fn new(route: &Arc<Route>, inputs: &Arc<[Input]>, telemetry: &Arc<Telemetry>) -> Self {
-        let (route, inputs, telemetry) = (route.clone(), inputs.clone(), telemetry.clone());
-        Self { route, inputs, telemetry, uncommitted: Uncommitted::default() }
+        Self {
+            route: route.clone(),
+            inputs: inputs.clone(),
+            telemetry: telemetry.clone(),
+            uncommitted: Uncommitted::default(),
+        }
     }
 
-    fn trace_write(&mut self, Sent { job, write, written, landed, began }: &Sent, topic: String) {
-        let trail = self.telemetry.tracer.record_trace(&job.record);
-        let Some(last) = &trail.last else { return };
-        let subject = Subject::new(self, &job.record, &trail, &last.summary);
+    fn trace_write(&mut self, FinishedWrite { job, write, result, metadata, began }: &FinishedWrite, topic: String) {
+        let trace = self.telemetry.tracer.record_trace(&job.record);
+        let Some(last) = &trace.last else { return };
+        let subject = Subject::new(self, &job.record, &trace, &last.summary);
 
         // The id that went into the headers is for the last try. The siblings of a refused output bear it too.
-        let is_acknowledged = matches!(written, Written::Acknowledged);
-        let id = if is_acknowledged || matches!(written, Written::OutputRefused(_)) {
+        let is_acknowledged = matches!(result, WriteResult::Acknowledged);
+        let id = if is_acknowledged || matches!(result, WriteResult::OutputRefused(_)) {
             last.ids.send
         } else {
             random_span_id()
@@ -57,15 +61,15 @@ impl Spans {
         let mut send = SpanBuilder::messaging(("send", "send"), has_one_topic.then_some(&topic), kind)
             .with_ids_and_times(id, last.ids.attempt, since(*began))
             .with("nixie.purpose", purpose.to_owned())
-            .failed(match written {
-                Written::Acknowledged => None,
-                Written::Failed(_) => Some("nixie.write-failed"),
-                Written::TooLargeToRetry => Some("nixie.too-large"),
-                Written::OutputRefused(_) => Some("nixie.output-refused"),
+            .failed(match result {
+                WriteResult::Acknowledged => None,
+                WriteResult::Failed(_) => Some("nixie.write-failed"),
+                WriteResult::TooLargeToRetry => Some("nixie.too-large"),
+                WriteResult::OutputRefused(_) => Some("nixie.output-refused"),
             });
-        send = match (outputs.len(), landed) {
+        send = match (outputs.len(), metadata) {
             (2.., _) => send.with("messaging.batch.message_count", outputs.len() as i64),
-            (_, Some(landed)) => send.at(landed.partition, landed.offset),
+            (_, Some(metadata)) => send.at(metadata.partition, metadata.offset),
             _ => send,
         };
         subject.export(send);
@@ -76,34 +80,29 @@ impl Spans {
 }
 
 impl Observer for Spans {
-    fn attempted(&mut self, Finished { job, began, took, plugins, rank, result }: &Finished) {
+    fn call_finished(&mut self, FinishedCall { job, began, took, plugins, version_index, result }: &FinishedCall) {
         let summary = match result {
             Ok(_) if !self.telemetry.tracer.is_recorded(&job.record) => return,
-            Ok(_) => plugins.summary(*rank, job.attempt),
+            Ok(_) => plugins.summary(*version_index, job.attempt),
             Err(classified) => AttemptSummary::of_failure(job.attempt, classified),
         };
         let (start, is_settled) = (since(*began).start, result.as_ref().is_ok_and(Vec::is_empty));
         self.trace_attempt(job, start..start + *took, summary, result.as_ref().err().map(Box::as_ref), is_settled);
     }
 
-    fn sent(&mut self, sent @ Sent { job, written, began, .. }: &Sent, topic: &dyn Fn() -> String) {
-        if job.record.trail.get().is_some() {
-            self.trace_write(sent, topic());
-        }
-        // The attempt has failed after all, and may have had no span so far.
-        if let Written::OutputRefused(classified) = written {
-            self.trace_attempt(
-                job,
-                since(*began),
-                AttemptSummary::of_failure(job.attempt, classified),
-                Some(classified),
-                false,
-            );
+    fn classification_finished(&mut self, FinishedClassification { job, began, classified }: &FinishedClassification) {
+        let summary = AttemptSummary::of_failure(job.attempt, classified);
+        self.trace_attempt(job, since(*began), summary, Some(classified), false);
+    }
+
+    fn write_finished(&mut self, finished: &FinishedWrite, topic: &dyn Fn() -> String) {
+        if finished.job.record.trace.get().is_some() {
+            self.trace_write(finished, topic());
         }
     }
 
-    fn committed(&mut self, news: &CommitNews) {
-        self.uncommitted.committed(news, &self.inputs);
+    fn commit_event(&mut self, event: &CommitEvent) {
+        self.uncommitted.committed(event, &self.inputs);
     }
 }
 

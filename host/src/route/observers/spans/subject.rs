@@ -21,7 +21,7 @@ impl Subject {
     pub fn new(
         Spans { route, telemetry, .. }: &Spans,
         record: &Record,
-        trail: &RecordTrace,
+        trace: &RecordTrace,
         summary: &AttemptSummary,
     ) -> Self {
         // Shared, since each span takes a copy.
@@ -44,7 +44,7 @@ impl Subject {
         attributes.extend(headers.map(|(name, value)| KeyValue::new(format!("nixie.header.{name}"), value)));
 
         let is_of_failure = summary.failure.is_some() || summary.attempt > 1 || record.hop.is_some();
-        Self { telemetry: telemetry.clone(), is_of_failure, trace: trail.parent.clone(), attributes }
+        Self { telemetry: telemetry.clone(), is_of_failure, trace: trace.parent.clone(), attributes }
     }
 
     pub fn export(&self, sketch: SpanBuilder) {

@@ -1,0 +1,37 @@
+//! The rate limit: calls are spaced evenly.
+
+use crate::record::{Millis, MonotonicTime};
+
+/// Timers fire late; up to this much of the lost time is made up.
+const CATCH_UP: Millis = 10;
+
+pub struct RateLimiter {
+    /// The milliseconds between two calls, or 0 for no limit.
+    interval: f64,
+    next_at: MonotonicTime,
+    /// The fraction of a millisecond beyond `next_at`.
+    remainder: f64,
+}
+
+impl RateLimiter {
+    pub fn new(calls_per_second: Option<f64>) -> Self {
+        Self {
+            interval: calls_per_second.map_or(0.0, |rate| 1000.0 / rate),
+            next_at: MonotonicTime::LONG_AGO,
+            remainder: 0.0,
+        }
+    }
+
+    pub fn next_at(&self) -> MonotonicTime {
+        self.next_at
+    }
+
+    pub fn spend(&mut self, now: MonotonicTime) {
+        if self.interval == 0.0 {
+            return;
+        }
+        let owed = self.remainder + self.interval;
+        self.next_at = self.next_at.max(now + -CATCH_UP) + owed as Millis;
+        self.remainder = owed.fract();
+    }
+}

@@ -1,0 +1,102 @@
+//! A task beside the route's own. It keeps `{group}.dlt` committed, and the gauges of open dead letters current.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use opentelemetry::KeyValue;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::clock::now;
+use crate::config::{Route, Tracing};
+use crate::desk::{Backlog, Desk};
+use crate::kafka::Cluster;
+use crate::record::Millis;
+use crate::telemetry::{Gauge, GaugeValue, Telemetry, route_labels};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct BacklogTask {
+    route: Arc<Route>,
+    cluster: Arc<Cluster>,
+    telemetry: Arc<Telemetry>,
+    running: Option<JoinSet<()>>,
+}
+
+/// It withdraws the gauges when it is dropped, since another instance reports them from then on.
+struct GaugePublisher {
+    name: String,
+    telemetry: Arc<Telemetry>,
+}
+
+impl BacklogTask {
+    pub fn new(route: &Arc<Route>, cluster: &Arc<Cluster>, telemetry: &Arc<Telemetry>) -> Self {
+        Self { route: route.clone(), cluster: cluster.clone(), telemetry: telemetry.clone(), running: None }
+    }
+
+    pub fn set_running(&mut self, should_run: bool) {
+        if !should_run {
+            self.running = None;
+        } else if self.running.is_none() {
+            let name = format!("{}/backlog", self.route.name);
+            let publisher = GaugePublisher { name, telemetry: self.telemetry.clone() };
+            let task = keep_current(self.route.clone(), self.cluster.clone(), publisher);
+            self.running.insert(JoinSet::new()).spawn(task);
+        }
+    }
+}
+
+async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: GaugePublisher) {
+    let desk = Desk::of_routes(&cluster, std::slice::from_ref(&route), &Tracing::default());
+    let (mut state, mut last_error) = ((desk, Backlog::new(route.group())), None);
+    loop {
+        let refresh = move || {
+            let outcome = state.1.refresh(&mut state.0);
+            (state, outcome)
+        };
+        let Ok((refreshed, outcome)) = spawn_blocking(refresh).await else { return };
+        state = refreshed;
+        let published = readings(&route, &cluster, &state.1)
+            .await
+            .map(|it| publisher.telemetry.metrics.publish(&publisher.name, it));
+        let error = outcome.and(published).err().map(|error| format!("{error:#}"));
+        if let Some(cause) = error.as_ref().filter(|_| last_error.is_none()) {
+            tracing::warn!(
+                route = route.name,
+                cause,
+                "the count of open letters is not kept up; records are not affected"
+            );
+        }
+        last_error = error;
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result<Vec<GaugeValue>> {
+    let in_use = Vec::from_iter(backlog.piles().filter(|(_, pile)| pile.count > 0).map(|(topic, _)| &**topic));
+    // The configs are read each time, so that the gauge follows a retention that was raised.
+    let configs = cluster.configs(&in_use).await?;
+    let mut readings = Vec::new();
+    for (topic, pile) in backlog.piles() {
+        let reading = |gauge, value| GaugeValue {
+            gauge,
+            value,
+            labels: route_labels(route, [KeyValue::new("topic", topic.clone())]),
+        };
+        readings.push(reading(Gauge::OpenLetters, pile.count as i64));
+        let retention =
+            configs.get(&**topic).filter(|it| it.expires && it.retention < Millis::MAX).map(|it| it.retention);
+        let expiry = pile
+            .oldest
+            .zip(retention)
+            .map(|(oldest, retention)| oldest.saturating_add(retention).saturating_sub(now()));
+        readings.extend(expiry.map(|millis| reading(Gauge::LetterExpiry, millis.max(0) / 1000)));
+    }
+    Ok(readings)
+}
+
+impl Drop for GaugePublisher {
+    fn drop(&mut self) {
+        self.telemetry.metrics.publish(&self.name, Vec::new());
+    }
+}

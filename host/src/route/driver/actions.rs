@@ -1,0 +1,143 @@
+//! Carries out the machine's actions, and tells it their results.
+
+use anyhow::Result;
+
+use super::Driver;
+use crate::delivery::Action;
+use crate::kafka::CommitEvent;
+use crate::record::{Checkpoints, Millis};
+use crate::route::FinishedWrite;
+use crate::route::calls::{FinishedBatch, FinishedCall, FinishedClassification, FinishedTask};
+
+/// How long the task works before it looks at its events, and lets other routes run.
+const TURN: Millis = 2;
+const RECORDS_ADMITTED_TOGETHER: usize = 8;
+const CALLS_PER_BATCH: usize = 256;
+const SUCCESSES_PER_CLOCK_READING: u32 = 8;
+
+pub enum TurnEnd {
+    Idle,
+    TimeIsUp,
+    Close(Checkpoints),
+}
+
+impl Driver {
+    /// Carries out actions for one turn.
+    pub(super) fn carry_out_actions(&mut self) -> Result<TurnEnd> {
+        let ends_at = self.read_clock() + TURN;
+        let mut quick_successes = 0;
+        while let Some(action) = self.next_action() {
+            match action {
+                Action::Call(job) => match self.calls.start(self.version.plugins.clone(), job) {
+                    // Reading the clock would be a good part of its cost.
+                    Some(success @ FinishedCall { result: Ok(_), .. })
+                        if quick_successes < SUCCESSES_PER_CLOCK_READING =>
+                    {
+                        quick_successes += 1;
+                        self.call_finished(success);
+                        continue;
+                    }
+                    Some(finished) => self.task_finished(FinishedTask::Call(finished)),
+                    None => {}
+                },
+                Action::Classify(job, refusal) => self.calls.classify(self.version.plugins.clone(), job, *refusal),
+                Action::Write(job, write) => self.writes.push(self.writer.send(job, write)),
+                Action::AbandonWrites => {
+                    self.writes.clear();
+                    self.writer.abandon_all();
+                }
+                Action::Commit(checkpoints) => self.consumer.commit(checkpoints),
+                Action::Release { member, partitions, checkpoints } => {
+                    self.consumer.release(member, checkpoints);
+                    self.gaps.retain(|id, _| !partitions.contains(id));
+                }
+                Action::PublishFloodHold { plugins } => {
+                    if let Some(control) = &self.control {
+                        control.publish_flood_hold(plugins);
+                    }
+                }
+                Action::EraseFloodHold => {
+                    if let Some(control) = &self.control {
+                        control.erase_flood_hold();
+                    }
+                }
+                Action::Close(checkpoints) => return Ok(TurnEnd::Close(checkpoints)),
+            }
+            let finished_batch = self.calls.try_finished_batch()?;
+            let now = self.read_clock();
+            quick_successes = 0;
+            // The next batch starts first, so that its core does not idle.
+            self.start_call_batch();
+            if let Some(batch) = finished_batch {
+                self.task_finished(FinishedTask::Batch(batch));
+            }
+            if now >= ends_at {
+                return Ok(TurnEnd::TimeIsUp);
+            }
+        }
+        Ok(TurnEnd::Idle)
+    }
+
+    pub(super) fn task_finished(&mut self, finished: FinishedTask) {
+        self.read_clock();
+        match finished {
+            FinishedTask::Call(call) => self.call_finished(call),
+            FinishedTask::Classification(classification) => self.classification_finished(classification),
+            FinishedTask::Batch(FinishedBatch { began, finished, rest }) => {
+                self.machine.end_call_batch(began, rest);
+                finished.into_iter().for_each(|call| self.call_finished(call));
+            }
+        }
+    }
+
+    pub(super) fn write_finished(&mut self, finished: FinishedWrite) {
+        self.read_clock();
+        let job = &finished.job;
+        let topic = || self.writer.topic(job.partition, &job.record, &finished.write);
+        self.observers.iter_mut().for_each(|observer| observer.write_finished(&finished, &topic));
+        // A late answer must not bring back what observers keep for a partition.
+        if !self.machine.is_assigned(job.partition) {
+            let event = CommitEvent::Released(vec![job.partition]);
+            self.observers.iter_mut().for_each(|observer| observer.commit_event(&event));
+        }
+        self.machine.write_finished(job.handle, finished.result);
+    }
+
+    /// Records are let in a few at a time, and only when nothing else can start. With a quick plugin, all
+    /// that the machine holds then stays in the processor's cache.
+    fn next_action(&mut self) -> Option<Action> {
+        loop {
+            let action = self.machine.next_action();
+            if action.is_some() || self.unread.is_empty() {
+                return action;
+            }
+            self.admit_records(RECORDS_ADMITTED_TOGETHER);
+        }
+    }
+
+    fn start_call_batch(&mut self) {
+        if self.calls.wants_batch() {
+            self.admit_records(CALLS_PER_BATCH);
+            let jobs = self.machine.start_call_batch(CALLS_PER_BATCH);
+            if !jobs.is_empty() {
+                self.calls.start_batch(&self.version.plugins, jobs);
+            }
+        }
+    }
+
+    fn call_finished(&mut self, call: FinishedCall) {
+        self.observers.iter_mut().for_each(|observer| observer.call_finished(&call));
+        if let Some(shadow) = &call.plugins.shadow {
+            shadow.offer(&call.job.record, call.job.attempt, &call.result);
+        }
+        if let Some(classified) = call.result.as_ref().err().filter(|it| it.class().may_be_outage()) {
+            self.last_error_type.clone_from(&classified.failure.error_type);
+        }
+        self.machine.call_finished(call.job.handle, call.result);
+    }
+
+    fn classification_finished(&mut self, finished: FinishedClassification) {
+        self.observers.iter_mut().for_each(|observer| observer.classification_finished(&finished));
+        self.machine.classification_finished(finished.job.handle, finished.classified);
+    }
+}

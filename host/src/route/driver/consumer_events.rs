@@ -1,0 +1,93 @@
+//! Passes the consumer's events to the machine: records, rebalances and acknowledged commits.
+
+use super::Driver;
+use crate::clock;
+use crate::kafka::{CommitEvent, ConsumerEvent, Fetched, OffsetGap};
+use crate::letter::{self, ReadContext};
+use crate::record::{Origin, PartitionId};
+use crate::route::inputs::Input;
+use crate::route::problems;
+
+impl Driver {
+    pub(super) fn take_event(&mut self, event: ConsumerEvent) {
+        self.took_event_at = self.read_clock();
+        match event {
+            ConsumerEvent::Batch(batch) => self.unread = batch,
+            ConsumerEvent::Assigned(starts) => {
+                self.log_rebalance("partitions assigned", starts.iter().map(|(id, _)| id));
+                // What is told of an earlier assignment must not be taken for this one.
+                self.take_commit_events();
+                starts.into_iter().for_each(|(id, commit)| self.machine.assign(id, commit));
+            }
+            ConsumerEvent::Revoking { member, partitions, are_lost } => {
+                self.log_rebalance(if are_lost { "partitions lost" } else { "partitions revoked" }, &partitions);
+                self.machine.revoke(member, partitions, are_lost);
+            }
+            ConsumerEvent::OutOfRange { partition, gap, new_position } => {
+                if let Some(next) = new_position {
+                    self.machine.repositioned(partition, next);
+                }
+                self.report_gap(partition, gap, new_position.is_none());
+            }
+            ConsumerEvent::Recreated { partition, is_held } => {
+                self.machine.repositioned(partition, 0);
+                self.consumer.confirm_recreation(partition);
+                let gap = OffsetGap::of_recreated(&self.inputs[partition.topic].topic, partition.index);
+                self.report_gap(partition, gap, is_held);
+            }
+            ConsumerEvent::Failed(error) => {
+                self.failure = Some(error);
+                self.machine.stop();
+            }
+            ConsumerEvent::Closed(_) => unreachable!("only `close` asks for it"),
+        }
+    }
+
+    pub(super) fn take_commit_events(&mut self) {
+        for event in self.consumer.commit_events() {
+            if let CommitEvent::Acknowledged { checkpoints, sent_at, .. } = &event {
+                self.machine.commit_acknowledged(clock::to_monotonic(*sent_at), checkpoints.iter().map(|(id, _)| *id));
+            }
+            self.observers.iter_mut().for_each(|observer| observer.commit_event(&event));
+        }
+    }
+
+    /// Gives the machine up to `count` records of the last batch.
+    pub(super) fn admit_records(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some((id, fetched)) = self.unread.next() else { break };
+            self.admit(id, fetched);
+        }
+    }
+
+    fn admit(&mut self, id: PartitionId, fetched: Fetched) {
+        let (offset, timestamp, content) = match fetched {
+            Fetched::Record { offset, timestamp, content } => (offset, timestamp, content),
+            Fetched::End { next } => return self.machine.advance(id, next),
+        };
+        let &Input { ref topic, retry_tier, delay, .. } = &self.inputs[id.topic];
+        let here = Origin { topic: topic.clone(), partition: id.index, offset, timestamp };
+        let context = ReadContext { group: self.route.group(), retry_tier, delay, now: self.clock.wall };
+        match letter::read(here, content, &context) {
+            Some(record) => self.machine.fetched(id, record),
+            None => self.machine.advance(id, offset + 1),
+        }
+    }
+
+    fn report_gap(&mut self, partition: PartitionId, gap: OffsetGap, is_held: bool) {
+        if is_held {
+            self.gaps.insert(partition, gap);
+            self.report_status();
+        } else {
+            problems::log(&self.route, &problems::of_passed_gap(&gap));
+        }
+    }
+
+    fn log_rebalance<'a>(&self, what: &str, partitions: impl IntoIterator<Item = &'a PartitionId>) {
+        let name = |id: &PartitionId| format!("{}:{}", self.inputs[id.topic].topic, id.index);
+        let names = Vec::from_iter(partitions.into_iter().map(name));
+        if !names.is_empty() {
+            tracing::info!(route = self.route.name, partitions = names.join(" "), "{what}");
+        }
+    }
+}

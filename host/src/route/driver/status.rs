@@ -1,0 +1,26 @@
+//! Tells the observers and the control topic how the route stands.
+
+use super::Driver;
+use crate::delivery::HoldReason;
+use crate::record::{Millis, PartitionId};
+use crate::route::observers::Status;
+use crate::route::problems;
+
+const STATUS_INTERVAL: Millis = 1_000;
+
+impl Driver {
+    pub(super) fn report_status(&mut self) {
+        self.report_status_at = self.clock.monotonic + STATUS_INTERVAL;
+        let stuck = &self.machine.stuck_partitions();
+        let holds = &Vec::from_iter(HoldReason::ALL.into_iter().filter(|reason| self.machine.is_held(*reason)));
+        let problems = &problems::describe(holds, &self.last_error_type, stuck, &self.gaps, &self.writer);
+        let status =
+            Status { clock: self.clock, holds, stuck, gaps: &self.gaps, problems, plugins: &self.version.plugins };
+        self.observers.iter_mut().for_each(|observer| observer.status(&status));
+        if let Some(control) = &mut self.control {
+            control.report(&status, &self.machine, &self.version, &self.inputs);
+        }
+        // One instance counts for all: the owner of the first source's first partition.
+        self.backlog.set_running(self.machine.is_assigned(PartitionId { topic: 0, index: 0 }));
+    }
+}
