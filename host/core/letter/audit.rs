@@ -9,7 +9,7 @@ use super::event::VERSION;
 use super::evidence::{Details, json};
 use crate::record::{Class, Content, Millis, sha256};
 
-/// Caps, so that no record makes an event too large to write.
+/// These caps keep a record from making an event too large to write.
 pub(super) const VALUE_BYTES: usize = 16 * 1024;
 pub(super) const KEY_BYTES: usize = 1024;
 
@@ -34,13 +34,15 @@ struct Skip<'a> {
 }
 
 impl FailedRecord<'_> {
-    /// Keyed by the record's identity: its group, origin and redrive count.
+    /// The event is keyed by the record's identity: its group, origin and redrive count.
     pub fn skip_event(&self, now: Millis, principal: Option<&str>, with_values: bool) -> Content {
-        let (record, classified) = (self.record, &self.evidence.classified);
+        let record = self.record;
+        let classified = &self.evidence.classified;
         let start = |bytes: Option<&'_ [u8]>, cap: usize| {
             Some(bytes.filter(|_| with_values)?.iter().take(cap).copied().collect::<Vec<u8>>())
         };
-        let (key, value) = (start(record.content.key(), KEY_BYTES), record.content.value());
+        let key = start(record.content.key(), KEY_BYTES);
+        let value = record.content.value();
         let mut summary = self.summary();
         summary.original_key = key.as_deref().map(String::from_utf8_lossy);
         let event = Skip {

@@ -38,13 +38,13 @@ pub const REDRIVE_OPERATOR: &str = "x-redrive-operator";
 pub const LOG_APPEND_TIME: &str = "LogAppendTime";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum BlockKind {
     Retry,
     Letter,
     Redrive,
 }
 
-impl Kind {
+impl BlockKind {
     fn name(self) -> &'static str {
         match self {
             Self::Retry => "retry",
@@ -54,19 +54,18 @@ impl Kind {
     }
 }
 
-/// A block being written.
-pub struct Block<'a> {
-    kind: Kind,
+pub struct BlockBuilder<'a> {
+    kind: BlockKind,
     topic: &'a str,
-    /// Its headers so far, as Kafka encodes them.
+    /// These are the block's headers so far, as Kafka encodes them.
     encoded: Vec<u8>,
     count: usize,
-    /// Room to format a value in.
+    /// Values are formatted in this buffer.
     text: String,
 }
 
-impl<'a> Block<'a> {
-    pub fn new(kind: Kind, topic: &'a str) -> Self {
+impl<'a> BlockBuilder<'a> {
+    pub fn new(kind: BlockKind, topic: &'a str) -> Self {
         Self { kind, topic, encoded: Vec::with_capacity(USUAL_BYTES), count: 0, text: String::with_capacity(128) }
     }
 
@@ -79,7 +78,9 @@ impl<'a> Block<'a> {
     }
 
     pub fn push_if_some(&mut self, name: &'static str, text: Option<impl Display>) {
-        text.into_iter().for_each(|text| self.push(name, text));
+        if let Some(text) = text {
+            self.push(name, text);
+        }
     }
 
     pub fn push_bytes(&mut self, name: &'static str, bytes: impl AsRef<[u8]>) {
@@ -117,7 +118,7 @@ impl<'a> Block<'a> {
 
 /// The last block of a record.
 pub struct ParsedBlock<'a> {
-    pub kind: Kind,
+    pub kind: BlockKind,
     pub topic: &'a str,
     /// Which of the record's headers it is, the marker included.
     pub span: Range<usize>,
@@ -153,7 +154,8 @@ impl<'a> ParsedBlock<'a> {
             from += pair.len() + 1;
         }
         version.filter(|version| *version == VERSION)?;
-        let kind = [Kind::Retry, Kind::Letter, Kind::Redrive].into_iter().find(|it| kind == Some(it.name()))?;
+        let kind =
+            [BlockKind::Retry, BlockKind::Letter, BlockKind::Redrive].into_iter().find(|it| kind == Some(it.name()))?;
         let span = start..start + 1 + usize::from(count?.parse::<u8>().ok()?);
         Some(Self { kind, topic: topic?, fields: headers.get(start + 1..span.end)?.into(), span })
     }

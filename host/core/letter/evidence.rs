@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Format;
-use super::block::{self, Block, Kind};
+use super::block::{self, BlockBuilder, BlockKind};
 use crate::record::Evidence;
 use crate::record::{Class, Millis, Record};
 
@@ -34,9 +34,10 @@ struct VerdictDetails<'a> {
 }
 
 impl FailedRecord<'_> {
-    pub(super) fn block<'t>(&self, kind: Kind, topic: &'t str, format: Format) -> Block<'t> {
-        let (origin, classified) = (&self.record.origin, &self.evidence.classified);
-        let mut block = Block::new(kind, topic);
+    pub(super) fn block<'t>(&self, kind: BlockKind, topic: &'t str, format: Format) -> BlockBuilder<'t> {
+        let origin = &self.record.origin;
+        let classified = &self.evidence.classified;
+        let mut block = BlockBuilder::new(kind, topic);
         block.push_origin(origin, format == Format::Spring);
         block.push(block::GROUP, self.group);
         block.push(block::FAILED_BY, self.group);

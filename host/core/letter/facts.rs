@@ -6,7 +6,7 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use super::block::{self, Kind, ParsedBlock};
+use super::block::{self, BlockKind, ParsedBlock};
 use super::dialect::{self, Dialect, Pick, number};
 use super::overflow::{self, OverflowPointer};
 use super::{Event, forwarder};
@@ -93,10 +93,12 @@ impl<'a> LetterMetadata<'a> {
         let mut facts = Self { format: "none", key, value, ..Self::default() };
         match ParsedBlock::last_among(&headers) {
             // A copy on another topic is still the letter, unless a consumer there has added to it.
-            Some(found) if found.kind == Kind::Letter && (found.topic == topic || found.span.end == headers.len()) => {
+            Some(found)
+                if found.kind == BlockKind::Letter && (found.topic == topic || found.span.end == headers.len()) =>
+            {
                 facts.take_own(&found, stored);
             }
-            Some(found) if found.kind == Kind::Redrive => {
+            Some(found) if found.kind == BlockKind::Redrive => {
                 let others = [&headers[..found.span.start], &headers[found.span.end..]].concat();
                 facts.take_foreign(&others, stored);
                 facts.block = found.span.clone();
@@ -205,7 +207,7 @@ impl<'a> LetterMetadata<'a> {
 
     /// The block has the first origin, whatever the consumer that parked the record again made of it.
     fn take_redrive(&mut self, found: &ParsedBlock<'a>) {
-        if found.kind == Kind::Redrive && found.bytes(block::ORIGINAL_OFFSET).is_some() {
+        if found.kind == BlockKind::Redrive && found.bytes(block::ORIGINAL_OFFSET).is_some() {
             self.take_origin(&dialect::TEXT, &found.fields);
         }
         self.redrives = found.number(block::REDRIVE).unwrap_or(0);

@@ -12,7 +12,7 @@ mod foreign_tests;
 mod forwarder;
 mod opened;
 pub mod overflow;
-mod past;
+mod read;
 pub mod redrive;
 #[cfg(test)]
 mod tests;
@@ -23,10 +23,10 @@ pub use event::{Action, Event, State};
 pub use evidence::FailedRecord;
 pub use facts::{LetterMetadata, PayloadLocation};
 pub use opened::Opened;
-pub use past::{ReadContext, read};
+pub use read::{ReadContext, read};
 
 use crate::record::{Content, Millis};
-use block::Kind;
+use block::BlockKind;
 use overflow::OverflowPointer;
 
 /// The most that a block adds to a record.
@@ -44,7 +44,7 @@ pub enum Format {
 impl FailedRecord<'_> {
     /// The record as it goes to a retry topic.
     pub fn retry(&self, topic: &str, due_at: Millis) -> Content {
-        let mut block = self.block(Kind::Retry, topic, Format::Text);
+        let mut block = self.block(BlockKind::Retry, topic, Format::Text);
         block.push(block::DUE_AT, due_at);
         let original = &self.record.content;
         block.appended_to(original.key(), original.value(), original.headers())
@@ -55,7 +55,7 @@ impl FailedRecord<'_> {
         let original = &self.record.content;
         let envelope = (format == Format::Envelope).then(|| self.envelope());
         let value = envelope.as_deref().or(original.value());
-        self.block(Kind::Letter, topic, format).appended_to(original.key(), value, original.headers())
+        self.block(BlockKind::Letter, topic, format).appended_to(original.key(), value, original.headers())
     }
 
     /// The letter of a record whose value, and perhaps also its key and headers, are on the overflow topic.
@@ -67,7 +67,7 @@ impl FailedRecord<'_> {
         head: Option<&OverflowPointer>,
     ) -> Content {
         let original = &self.record.content;
-        let mut block = self.block(Kind::Letter, topic, format);
+        let mut block = self.block(BlockKind::Letter, topic, format);
         overflow::point(&mut block, original, value, head);
         match head {
             None => block.appended_to(original.key(), None, original.headers()),

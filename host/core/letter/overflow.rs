@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::block::{Block, ParsedBlock};
+use super::block::{BlockBuilder, ParsedBlock};
 use crate::record::{Content, Header, sha256};
 
 const PREVIEW_BYTES: usize = 256;
@@ -63,7 +63,7 @@ impl Pieces {
 }
 
 pub(super) fn point(
-    block: &mut Block,
+    block: &mut BlockBuilder,
     original: &Content,
     value: Option<&OverflowPointer>,
     head: Option<&OverflowPointer>,

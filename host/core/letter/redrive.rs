@@ -1,6 +1,6 @@
 //! A record on its way back from a letter.
 
-use super::block::{self, Block, Kind, ParsedBlock};
+use super::block::{self, BlockBuilder, BlockKind, ParsedBlock};
 use super::{LetterMetadata, PayloadLocation};
 use crate::record::{Content, Millis};
 
@@ -15,7 +15,7 @@ pub struct RedriveHeaders<'a> {
 
 impl RedriveHeaders<'_> {
     pub fn record(&self, facts: &LetterMetadata, original: &Content) -> Content {
-        let mut block = Block::new(Kind::Redrive, self.topic);
+        let mut block = BlockBuilder::new(BlockKind::Redrive, self.topic);
         if let Some(origin) = facts.origin() {
             block.push_origin(&origin, false);
         }
@@ -44,7 +44,8 @@ pub struct RedriveKey {
 impl RedriveKey {
     /// Of a record that was redriven to that topic, with the group that it is for.
     pub fn of<'a>(topic: &str, record: &'a Content) -> Option<(Self, Option<&'a str>)> {
-        let found = ParsedBlock::last_in(record).filter(|found| (found.kind, found.topic) == (Kind::Redrive, topic))?;
+        let found =
+            ParsedBlock::last_in(record).filter(|found| (found.kind, found.topic) == (BlockKind::Redrive, topic))?;
         let origin = [block::ORIGINAL_TOPIC, block::ORIGINAL_PARTITION, block::ORIGINAL_OFFSET];
         let origin = origin.map(|name| found.text(name).unwrap_or_default()).join(":");
         let (batch, count) = (found.text(block::REDRIVE_BATCH)?.into(), found.number(block::REDRIVE)?);
@@ -63,10 +64,10 @@ pub fn count(facts: &LetterMetadata, original: &Content) -> u32 {
 /// A letter that only points to its source has no block, but the record there may.
 fn earlier_block<'a>(facts: &LetterMetadata, original: &'a Content) -> Option<ParsedBlock<'a>> {
     let source = facts.topic.as_deref().filter(|_| matches!(facts.elsewhere, PayloadLocation::Source))?;
-    ParsedBlock::last_in(original).filter(|found| (found.kind, found.topic) == (Kind::Redrive, source))
+    ParsedBlock::last_in(original).filter(|found| (found.kind, found.topic) == (BlockKind::Redrive, source))
 }
 
 /// For a redriven record, the offset at which it was first read.
 pub fn first_offset(content: &Content) -> Option<i64> {
-    ParsedBlock::last_in(content).filter(|found| found.kind == Kind::Redrive)?.number(block::ORIGINAL_OFFSET)
+    ParsedBlock::last_in(content).filter(|found| found.kind == BlockKind::Redrive)?.number(block::ORIGINAL_OFFSET)
 }

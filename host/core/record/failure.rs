@@ -130,7 +130,7 @@ pub struct Evidence {
 /// What becomes of a record that has run out of attempts.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(from = "String")]
-#[schemars(with = "String")]
+#[schemars(with = "String", rename = "Then")]
 pub enum FinalAction {
     Park(ParkTarget),
     Skip,

@@ -12,30 +12,30 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 
-use super::reporter::{self, Reporter};
+use super::error_reporter::{self, ErrorReporter};
 use super::{Embedded, Settings, TopicId, raw};
 use crate::record::Millis;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
-/// Among brokers.
-const NEWS_TRAVELS: Duration = Duration::from_secs(2);
-/// One that has just died is still listed.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const RETRY_BACKOFF: Duration = Duration::from_millis(50);
+/// The news of a new topic reaches every broker within this time.
+const METADATA_PROPAGATION: Duration = Duration::from_secs(2);
+/// More than one broker is asked, since one that has just died is still listed.
 const BROKERS_ASKED: usize = 3;
 
-type Described = BTreeMap<String, Result<TopicConfig, Denied>>;
+type DescribedConfigs = BTreeMap<String, Result<TopicConfig, Denied>>;
 
 pub struct Cluster {
     pub(super) settings: Settings,
-    /// In no group. Unlike the admin client's, its errors can be collected.
-    pub(super) client: BaseConsumer<Reporter>,
-    /// Sees past open transactions. It is kept, since a new client now and then takes most of a second to connect.
-    pub(super) uncommitted: OnceLock<BaseConsumer<Reporter>>,
+    /// This client joins no group. Unlike the admin client's, its errors can be collected.
+    pub(super) client: BaseConsumer<ErrorReporter>,
+    /// This client sees past open transactions. It is kept, since a new client now and then takes most of a second to connect.
+    pub(super) uncommitted: OnceLock<BaseConsumer<ErrorReporter>>,
     admin: Admin,
 }
 
 enum Admin {
-    Real(AdminClient<Reporter>),
+    Real(AdminClient<ErrorReporter>),
     Embedded(Embedded),
 }
 
@@ -56,7 +56,7 @@ pub struct TopicFacts {
 #[derive(Debug, Clone, Copy)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
-    /// [`Millis::MAX`] for ever.
+    /// [`Millis::MAX`] keeps records for ever.
     pub retention: Millis,
     pub has_size_retention: bool,
     pub is_compacted: bool,
@@ -72,12 +72,12 @@ pub struct TopicSpec {
     pub partitions: i32,
     pub replicas: i32,
     pub max_message_bytes: usize,
-    /// With none it is compacted.
+    /// With no retention the topic is compacted.
     pub retention: Option<Millis>,
 }
 
 impl TopicConfig {
-    /// The embedded broker tells no configs. It compacts nothing, and keeps some megabytes of each partition.
+    /// The embedded broker describes no configs. It compacts nothing, and keeps some megabytes of each partition.
     pub const EMBEDDED: Self = Self {
         max_message_bytes: usize::MAX,
         retention: Millis::MAX,
@@ -109,7 +109,7 @@ impl TopicSpec {
 
 impl Cluster {
     pub fn new(settings: Settings) -> Result<Self> {
-        let admin = Admin::Real(settings.admin().create_with_context(Reporter::quiet())?);
+        let admin = Admin::Real(settings.admin().create_with_context(ErrorReporter::quiet())?);
         Self::with(settings, admin)
     }
 
@@ -118,7 +118,7 @@ impl Cluster {
     }
 
     fn with(settings: Settings, admin: Admin) -> Result<Self> {
-        let client = settings.admin().create_with_context(Reporter::quiet())?;
+        let client = settings.admin().create_with_context(ErrorReporter::quiet())?;
         Ok(Self { client, uncommitted: OnceLock::new(), settings, admin })
     }
 
@@ -130,30 +130,30 @@ impl Cluster {
         matches!(self.admin, Admin::Embedded(_))
     }
 
-    /// Those that the broker tells, in one request.
+    /// Returns the configs that the broker describes. It takes one request.
     pub async fn configs(&self, topics: &[&str]) -> Result<BTreeMap<String, TopicConfig>> {
         Ok(self
             .configs_or_denials(topics)
             .await?
             .into_iter()
-            .filter_map(|(topic, told)| Some((topic, told.ok()?)))
+            .filter_map(|(topic, answer)| Some((topic, answer.ok()?)))
             .collect())
     }
 
     /// A broker that cannot describe configs gives neither.
-    pub async fn configs_or_denials(&self, topics: &[&str]) -> Result<Described> {
+    pub async fn configs_or_denials(&self, topics: &[&str]) -> Result<DescribedConfigs> {
         // A broker that has yet to hear of a new topic answers as it does for a denial.
-        let deadline = Instant::now() + NEWS_TRAVELS;
+        let deadline = Instant::now() + METADATA_PROPAGATION;
         loop {
             let described = self.describe(topics).await?;
             if described.values().all(Result::is_ok) || Instant::now() >= deadline {
                 return Ok(described);
             }
-            tokio::time::sleep(NEWS_TRAVELS / 10).await;
+            tokio::time::sleep(METADATA_PROPAGATION / 10).await;
         }
     }
 
-    async fn describe(&self, topics: &[&str]) -> Result<Described> {
+    async fn describe(&self, topics: &[&str]) -> Result<DescribedConfigs> {
         let (Admin::Real(admin), Some(first)) = (&self.admin, topics.first()) else { return Ok(BTreeMap::new()) };
         let wanted: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
         // Any broker can tell. librdkafka would wait for a controller, which not every cluster names.
@@ -162,7 +162,7 @@ impl Cluster {
         for broker in brokers.into_iter().take(BROKERS_ASKED) {
             match admin.describe_configs(&wanted, &options().broker_id(broker)).await {
                 Ok(described) => return Ok(described.iter().flatten().filter_map(read_config).collect()),
-                Err(error) => code = reporter::code(&error),
+                Err(error) => code = error_reporter::code(&error),
             }
             if code == RDKafkaErrorCode::UnsupportedFeature {
                 return Ok(BTreeMap::new());
@@ -175,13 +175,13 @@ impl Cluster {
         let metadata = self.metadata(name)?;
         let Some(topic) = metadata.topics().first() else { return Ok(TopicLookup::Nothing) };
         match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
-            (None, partitions @ [first, ..]) => {
-                let (partitions, replicas) = (partitions.len() as i32, first.replicas().len() as i32);
-                Ok(TopicLookup::Topic(TopicFacts { partitions, replicas }))
-            }
+            (None, partitions @ [first, ..]) => Ok(TopicLookup::Topic(TopicFacts {
+                partitions: partitions.len() as i32,
+                replicas: first.replicas().len() as i32,
+            })),
             (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => Ok(TopicLookup::Nothing),
             (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => Ok(TopicLookup::Forbidden),
-            (Some(code), _) => bail!("cannot look up the topic `{name}`: {code}; {}", reporter::mend(code)),
+            (Some(code), _) => bail!("cannot look up the topic `{name}`: {code}; {}", error_reporter::fix(code)),
         }
     }
 
@@ -194,9 +194,11 @@ impl Cluster {
         let config = spec.config();
         let topic = NewTopic::new(name, spec.partitions, TopicReplication::Fixed(spec.replicas));
         let topic = config.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
-        let options = options().operation_timeout(Some(PATIENCE));
-        let results =
-            admin.create_topics([&topic], &options).await.map_err(|error| self.unreachable(reporter::code(&error)))?;
+        let options = options().operation_timeout(Some(REQUEST_TIMEOUT));
+        let results = admin
+            .create_topics([&topic], &options)
+            .await
+            .map_err(|error| self.unreachable(error_reporter::code(&error)))?;
         if let Some(Err((_, code))) = results.first()
             && *code != RDKafkaErrorCode::TopicAlreadyExists
         {
@@ -204,26 +206,26 @@ impl Cluster {
                 "cannot create the topic `{name}`: {code}; grant Create on it, or have the topics made as `nixie topics` says"
             );
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
         while !matches!(self.topic(name)?, TopicLookup::Topic(_)) {
             ensure!(
                 Instant::now() < deadline,
                 "the topic `{name}` was created but does not appear; see the brokers' logs"
             );
-            tokio::time::sleep(ASK_AGAIN_AFTER).await;
+            tokio::time::sleep(RETRY_BACKOFF).await;
         }
         Ok(())
     }
 
-    /// `None` if the broker does not tell it.
+    /// Returns `None` if the broker gives no topic id.
     pub fn topic_id(&self, topic: &str) -> Option<TopicId> {
         if self.settings.is_for_mock() {
             // It names no controller, for which librdkafka would wait.
             return None;
         }
         let answers = raw::Queue::new(self.client.client());
-        answers.ask_topic_ids([topic].into_iter(), PATIENCE);
-        Some(answers.topic_ids(PATIENCE)?.pop()?.1)
+        answers.ask_topic_ids([topic].into_iter(), REQUEST_TIMEOUT);
+        Some(answers.topic_ids(REQUEST_TIMEOUT)?.pop()?.1)
     }
 
     /// The client ids of a group's live members, one for each instance of nixie.
@@ -232,25 +234,27 @@ impl Cluster {
             // It cannot describe a group.
             return Ok(Vec::new());
         }
-        match raw::member_client_ids(self.client.client(), group, PATIENCE) {
+        match raw::member_client_ids(self.client.client(), group, REQUEST_TIMEOUT) {
             Ok(ids) => Ok(ids.into_iter().filter(|id| !id.ends_with(super::settings::RETRIES_SUFFIX)).collect()),
             Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
-            Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", reporter::mend(code)),
+            Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", error_reporter::fix(code)),
         }
     }
 
     fn metadata(&self, topic: &str) -> Result<Metadata> {
-        self.client.fetch_metadata(Some(topic), PATIENCE).map_err(|error| self.unreachable(reporter::code(&error)))
+        self.client
+            .fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+            .map_err(|error| self.unreachable(error_reporter::code(&error)))
     }
 
     /// A timeout says little; the connection's last error says why.
     pub(super) fn unreachable(&self, code: RDKafkaErrorCode) -> anyhow::Error {
-        let deadline = Instant::now() + 2 * ASK_AGAIN_AFTER;
+        let deadline = Instant::now() + 2 * RETRY_BACKOFF;
         while Instant::now() < deadline {
-            self.client.poll(ASK_AGAIN_AFTER);
+            self.client.poll(RETRY_BACKOFF);
         }
         let (code, reason) = self.client.context().last_error().unwrap_or((code, code.to_string()));
-        anyhow!("cannot reach Kafka at {}: {reason}; {}", self.settings.brokers(), reporter::mend(code))
+        anyhow!("cannot reach Kafka at {}: {reason}; {}", self.settings.brokers(), error_reporter::fix(code))
     }
 }
 
@@ -273,5 +277,5 @@ fn read_config(described: &ConfigResource) -> Option<(String, Result<TopicConfig
 }
 
 fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE))
+    AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT))
 }

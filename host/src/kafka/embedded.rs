@@ -7,19 +7,19 @@ use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::reporter::Reporter;
+use super::error_reporter::ErrorReporter;
 use super::{Settings, raw};
 
 pub struct Embedded {
     /// The cluster lives as long as this client. Clients that are still closing would report its end as trouble.
-    owner: ManuallyDrop<BaseProducer<Reporter>>,
+    owner: ManuallyDrop<BaseProducer<ErrorReporter>>,
 }
 
 impl Embedded {
     pub fn start() -> Result<Self> {
         let owner: BaseProducer<_> = ClientConfig::new()
             .set("test.mock.num.brokers", "1")
-            .create_with_context(Reporter::quiet())
+            .create_with_context(ErrorReporter::quiet())
             .context("cannot start the embedded broker")?;
         raw::let_mock_groups_form_at_once(owner.client());
         Ok(Self { owner: ManuallyDrop::new(owner) })
@@ -33,7 +33,7 @@ impl Embedded {
         Ok(self.cluster().create_topic(name, partitions, 1)?)
     }
 
-    fn cluster(&self) -> MockCluster<'_, Reporter> {
+    fn cluster(&self) -> MockCluster<'_, ErrorReporter> {
         self.owner.client().mock_cluster().expect("the client was made with one")
     }
 }

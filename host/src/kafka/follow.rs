@@ -7,8 +7,8 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::raw::{self, Notice, Queue};
-use super::reporter::Reporter;
+use super::error_reporter::ErrorReporter;
+use super::raw::{self, Queue, QueueEvent};
 use super::{Cluster, offsets};
 use crate::record::Content;
 
@@ -19,7 +19,7 @@ pub enum Followed {
 }
 
 impl Cluster {
-    /// One partition of each topic, on a thread that lasts as long as the process.
+    /// Follows one partition of each topic, on a thread that lasts as long as the process.
     pub fn follow(
         &self,
         group: &str,
@@ -30,7 +30,7 @@ impl Cluster {
         let mut config = self.settings.consumer(group);
         // A topic that was recreated is read anew.
         config.set("auto.offset.reset", "earliest");
-        let client: BaseConsumer<_> = config.create_with_context(Reporter::quiet())?;
+        let client: BaseConsumer<_> = config.create_with_context(ErrorReporter::quiet())?;
         let mut partitions = offsets::list(topics.iter().map(|topic| (topic.as_str(), partition)));
         // To ask for the beginning would cost half a second. If it is later than this, the reset finds it.
         partitions.set_all_offsets(Offset::Offset(0))?;
@@ -39,19 +39,20 @@ impl Cluster {
         let work = move || {
             let queue = Queue::of_consumer(client.client());
             for mut event in std::iter::repeat_with(|| queue.poll(Duration::from_secs(60))).flatten() {
-                match event.notice() {
-                    Notice::Record(raw::Message { topic, offset, key, value, .. }) => {
-                        let (name, content) = (String::from_utf8_lossy(topic), Content::new(key, value, []));
+                match event.decode() {
+                    QueueEvent::Record(raw::Message { topic, offset, key, value, .. }) => {
+                        let name = String::from_utf8_lossy(topic);
+                        let content = Content::new(key, value, []);
                         each(&name, &Followed::Record { offset, content });
                         // librdkafka tells of the end only after one more fetch has waited in vain.
                         if offset + 1 == raw::fetched_end(client.client(), topic, partition) {
                             each(&name, &Followed::End);
                         }
                     }
-                    Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } => {
+                    QueueEvent::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } => {
                         each(&at.topic, &Followed::End);
                     }
-                    Notice::Error { code: RDKafkaErrorCode::TopicAuthorizationFailed, at: Some(at), .. } => {
+                    QueueEvent::Error { code: RDKafkaErrorCode::TopicAuthorizationFailed, at: Some(at), .. } => {
                         each(&at.topic, &Followed::Denied);
                     }
                     // A route's own clients report trouble with the cluster.

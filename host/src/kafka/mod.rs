@@ -3,11 +3,11 @@
 mod cluster;
 mod consumer;
 mod embedded;
+mod error_reporter;
 mod follow;
 mod offsets;
 mod producer;
 mod raw;
-mod reporter;
 mod settings;
 mod tail;
 

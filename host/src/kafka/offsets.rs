@@ -9,20 +9,20 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::cluster::{ASK_AGAIN_AFTER, PATIENCE};
-use super::raw::{self, Notice, Position, Queue};
-use super::reporter::{self, Reporter};
+use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
+use super::error_reporter::{self, ErrorReporter};
+use super::raw::{self, PartitionOffset, Queue, QueueEvent};
 use super::{Cluster, TopicLookup};
 use crate::record::{Content, Origin};
 
-const END_PATIENCE: Duration = Duration::from_secs(2);
+const END_OFFSETS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A position that its partition's log no longer has.
 #[derive(Debug, Clone)]
 pub struct OffsetGap {
     pub topic: String,
     pub partition: i32,
-    /// With none, it was a position in an earlier topic of that name.
+    /// `None` means that it was a position in an earlier topic of that name.
     pub position: Option<i64>,
     pub log: Range<i64>,
 }
@@ -62,15 +62,16 @@ impl fmt::Display for OffsetGap {
 /// A group's commits, without joining it.
 pub struct Commits<'a> {
     group: &'a str,
-    client: BaseConsumer<Reporter>,
+    client: BaseConsumer<ErrorReporter>,
 }
 
 impl Commits<'_> {
-    /// One for each partition of the topic, in order.
+    /// Returns the commit of each partition of the topic, in order.
     pub fn of(&self, topic: &str, partitions: usize) -> Result<Vec<Option<i64>>> {
         let commits = committed(&self.client, (0..partitions as i32).map(|partition| (topic, partition)));
-        let failed =
-            |code| anyhow!("cannot read the offsets of the group `{}`: {code}; {}", self.group, reporter::mend(code));
+        let failed = |code| {
+            anyhow!("cannot read the offsets of the group `{}`: {code}; {}", self.group, error_reporter::fix(code))
+        };
         let mut commits = commits.map_err(failed)?;
         commits.sort_by_key(|commit| commit.partition);
         Ok(commits.iter().map(|commit| Some(commit.offset).filter(|offset| *offset >= 0)).collect())
@@ -83,8 +84,8 @@ impl Commits<'_> {
             list.add_partition_offset(topic, partition, Offset::Offset(offset))?;
         }
         let answers = Queue::new(self.client.client());
-        let code = match (answers.commit(&list), answers.poll(PATIENCE).as_mut().map(|event| event.notice())) {
-            (RDKafkaErrorCode::NoError, Some(Notice::Committed(code, each))) => {
+        let code = match (answers.commit(&list), answers.poll(REQUEST_TIMEOUT).as_mut().map(|event| event.decode())) {
+            (RDKafkaErrorCode::NoError, Some(QueueEvent::Committed(code, each))) => {
                 each.iter().map(|one| one.error).find(|code| *code != RDKafkaErrorCode::NoError).unwrap_or(code)
             }
             (RDKafkaErrorCode::NoError, _) => RDKafkaErrorCode::OperationTimedOut,
@@ -93,14 +94,14 @@ impl Commits<'_> {
         match code {
             RDKafkaErrorCode::NoError => Ok(()),
             RDKafkaErrorCode::UnknownMemberId => bail!("the group `{}` has members; give them another", self.group),
-            _ => bail!("cannot commit for the group `{}`: {code}; {}", self.group, reporter::mend(code)),
+            _ => bail!("cannot commit for the group `{}`: {code}; {}", self.group, error_reporter::fix(code)),
         }
     }
 }
 
 impl Cluster {
     pub fn commits<'a>(&self, group: &'a str) -> Result<Commits<'a>> {
-        Ok(Commits { group, client: self.settings.consumer(group).create_with_context(Reporter::quiet())? })
+        Ok(Commits { group, client: self.settings.consumer(group).create_with_context(ErrorReporter::quiet())? })
     }
 
     pub fn partitions(&self, topic: &str) -> Result<usize> {
@@ -121,32 +122,38 @@ impl Cluster {
         Ok(exists.then(|| self.logs_of(topic, partition..partition + 1)).transpose()?.and_then(|mut logs| logs.pop()))
     }
 
-    /// Of partitions that are known to exist.
+    /// Returns the offsets that these partitions hold. They must exist.
     pub fn logs_of(&self, topic: &str, partitions: Range<i32>) -> Result<Vec<Range<i64>>> {
         self.logs_by(&self.client, topic, partitions)
     }
 
-    fn logs_by(&self, client: &BaseConsumer<Reporter>, topic: &str, partitions: Range<i32>) -> Result<Vec<Range<i64>>> {
+    fn logs_by(
+        &self,
+        client: &BaseConsumer<ErrorReporter>,
+        topic: &str,
+        partitions: Range<i32>,
+    ) -> Result<Vec<Range<i64>>> {
         let partitions = Vec::from_iter(partitions.map(|partition| (topic, partition)));
-        let ask = |edge| edges(client, &partitions, edge, PATIENCE)?.into_iter().collect::<Result<Vec<_>, _>>();
+        let ask =
+            |edge| list_offsets(client, &partitions, edge, REQUEST_TIMEOUT)?.into_iter().collect::<Result<Vec<_>, _>>();
         // A new partition has no leader at first.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
         loop {
             match ask(Offset::Beginning).and_then(|starts| Ok(starts.into_iter().zip(ask(Offset::End)?))) {
                 Ok(logs) => break Ok(logs.map(|(start, end)| start..end).collect()),
                 Err(code) if Instant::now() >= deadline => break Err(self.unreachable(code)),
-                Err(_) => std::thread::sleep(ASK_AGAIN_AFTER),
+                Err(_) => std::thread::sleep(RETRY_BACKOFF),
             }
         }
     }
 
-    /// Where these partitions end, in order. `None` where it is not told.
+    /// Where these partitions end, in order. An end is `None` if the broker does not give it.
     pub fn ends(&self, partitions: &[(&str, i32)]) -> Vec<Option<i64>> {
         let ask = |partitions: &[(&str, i32)]| {
-            let ends = edges(&self.client, partitions, Offset::End, END_PATIENCE).ok()?;
+            let ends = list_offsets(&self.client, partitions, Offset::End, END_OFFSETS_TIMEOUT).ok()?;
             Some(Vec::from_iter(ends.into_iter().map(Result::ok)))
         };
-        // One partition with no leader fails the question for all.
+        // One partition with no leader fails the request for all.
         let ends = ask(partitions).unwrap_or_else(|| partitions.chunks(1).map(|one| ask(one)?.pop()?).collect());
         forget_errors(&self.client);
         ends
@@ -156,8 +163,10 @@ impl Cluster {
     pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<String>)> {
         let (client, partitions) = (self.uncommitted()?, 0..self.partitions(topic)? as i32);
         // The topic may have grown since this client last asked.
-        client.fetch_metadata(Some(topic), PATIENCE).map_err(|error| self.unreachable(reporter::code(&error)))?;
-        // First, so that a record which comes between the two questions is not taken for a hidden one.
+        client
+            .fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+            .map_err(|error| self.unreachable(error_reporter::code(&error)))?;
+        // This is asked first, so that a record which comes between the two requests is not taken for a hidden one.
         let written = self.logs_by(client, topic, partitions)?;
         forget_errors(client);
         let logs = self.logs(topic)?;
@@ -166,12 +175,12 @@ impl Cluster {
         Ok((logs, hidden))
     }
 
-    fn uncommitted(&self) -> Result<&BaseConsumer<Reporter>> {
+    fn uncommitted(&self) -> Result<&BaseConsumer<ErrorReporter>> {
         if let Some(client) = self.uncommitted.get() {
             return Ok(client);
         }
         let mut config = self.settings.admin();
-        let client = config.set("isolation.level", "read_uncommitted").create_with_context(Reporter::quiet())?;
+        let client = config.set("isolation.level", "read_uncommitted").create_with_context(ErrorReporter::quiet())?;
         Ok(self.uncommitted.get_or_init(|| client))
     }
 
@@ -194,40 +203,41 @@ impl Cluster {
 
     /// The groups that have a commit on the topic, among those that we may describe.
     pub fn readers(&self, topic: &str) -> Result<Vec<String>> {
-        let failed = |code| anyhow!("cannot list the groups: {code}; {}", reporter::mend(code));
-        let groups = raw::group_names(self.client.client(), PATIENCE).map_err(failed)?;
+        let failed = |code| anyhow!("cannot list the groups: {code}; {}", error_reporter::fix(code));
+        let groups = raw::group_names(self.client.client(), REQUEST_TIMEOUT).map_err(failed)?;
         let partitions = list((0..self.partitions(topic)? as i32).map(|partition| (topic, partition)));
-        raw::groups_with_commits(self.client.client(), &groups, &partitions, PATIENCE).map_err(failed)
+        raw::groups_with_commits(self.client.client(), &groups, &partitions, REQUEST_TIMEOUT).map_err(failed)
     }
 }
 
-/// They would pile up in its queue. A route's own clients report them.
-fn forget_errors(client: &BaseConsumer<Reporter>) {
+/// Errors would pile up in the client's queue. A route's own clients report them.
+fn forget_errors(client: &BaseConsumer<ErrorReporter>) {
     while client.poll(Duration::ZERO).is_some() {}
 }
 
 /// The beginning or the end of each partition, with one request for each broker.
-fn edges(
-    client: &BaseConsumer<Reporter>,
+fn list_offsets(
+    client: &BaseConsumer<ErrorReporter>,
     partitions: &[(&str, i32)],
     edge: Offset,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Vec<Result<i64, RDKafkaErrorCode>>, RDKafkaErrorCode> {
     let mut wanted = list(partitions.iter().copied());
-    let told = wanted.set_all_offsets(edge).and_then(|()| client.offsets_for_times(wanted, patience));
-    let offset = |told: Position| match told.error {
-        RDKafkaErrorCode::NoError if told.offset >= 0 => Ok(told.offset),
+    let answer = wanted.set_all_offsets(edge).and_then(|()| client.offsets_for_times(wanted, timeout));
+    let offset = |answer: PartitionOffset| match answer.error {
+        RDKafkaErrorCode::NoError if answer.offset >= 0 => Ok(answer.offset),
         RDKafkaErrorCode::NoError => Err(RDKafkaErrorCode::LeaderNotAvailable),
         code => Err(code),
     };
-    Ok(raw::positions(&told.map_err(|error| reporter::code(&error))?).into_iter().map(offset).collect())
+    Ok(raw::positions(&answer.map_err(|error| error_reporter::code(&error))?).into_iter().map(offset).collect())
 }
 
 pub(super) fn committed<'a>(
-    client: &BaseConsumer<Reporter>,
+    client: &BaseConsumer<ErrorReporter>,
     partitions: impl Iterator<Item = (&'a str, i32)>,
-) -> Result<Vec<Position>, RDKafkaErrorCode> {
-    let list = client.committed_offsets(list(partitions), PATIENCE).map_err(|error| reporter::code(&error))?;
+) -> Result<Vec<PartitionOffset>, RDKafkaErrorCode> {
+    let list =
+        client.committed_offsets(list(partitions), REQUEST_TIMEOUT).map_err(|error| error_reporter::code(&error))?;
     let commits = raw::positions(&list);
     // An error must not pass for a partition with no commit.
     commits

@@ -9,13 +9,13 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerConte
 use rdkafka::{ClientConfig, Message};
 use tokio::sync::oneshot;
 
-use super::reporter::{self, Reporter};
+use super::error_reporter::{self, ErrorReporter};
 use super::{Settings, raw};
 use crate::record::Content;
 
-/// librdkafka's own default.
+/// This is librdkafka's own default.
 const MAX_BATCH_BYTES: usize = 1_000_000;
-/// librdkafka takes some 60 bytes for each. A letter with more goes to the overflow topic.
+/// librdkafka takes some 60 bytes for each header. A dead letter with more goes to the overflow topic.
 const MAX_HEADERS: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy)]
@@ -25,15 +25,15 @@ pub struct RecordMetadata {
 }
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-#[error("{}; {}", .0, self.mend())]
+#[error("{}; {}", .0, self.fix())]
 pub struct SendError(RDKafkaErrorCode);
 
 impl SendError {
-    fn mend(self) -> &'static str {
+    fn fix(self) -> &'static str {
         match self.0 {
             RDKafkaErrorCode::TopicAuthorizationFailed => "grant Write on that topic",
             RDKafkaErrorCode::Inconsistent => "no broker gave the write an offset, so it must be repeated",
-            code => reporter::mend(code),
+            code => error_reporter::fix(code),
         }
     }
 
@@ -77,7 +77,8 @@ pub struct Producer {
 impl Producer {
     /// Batches stay below `smallest_limit`, so that no topic refuses records that it would take singly.
     pub fn new(settings: &Settings, route: Option<&str>, smallest_limit: Option<usize>) -> Self {
-        let (mut batched, mut unbatched) = (settings.producer(), settings.producer());
+        let mut batched = settings.producer();
+        let mut unbatched = settings.producer();
         let wanted = batched.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(MAX_BATCH_BYTES);
         batched.set("batch.size", smallest_limit.map_or(wanted, |limit| wanted.min(limit * 9 / 10)).max(1).to_string());
         unbatched.set("batch.num.messages", "1");
@@ -95,12 +96,12 @@ impl Producer {
         self.batched.send(topic, partition, content)
     }
 
-    /// In a batch of its own, so that a refusal is about this record.
+    /// Sends the record in a batch of its own, so that a refusal is about this record.
     pub fn send_alone(&self, topic: &str, content: &Content) -> DeliveryFuture {
         self.unbatched.send(topic, None, content)
     }
 
-    /// Likewise alone. Records of one partition land in the order of these calls.
+    /// Sends the record in a batch of its own. Records of one partition land in the order of these calls.
     pub fn send_to(&self, topic: &str, partition: i32, content: &Content) -> DeliveryFuture {
         self.unbatched.send(topic, Some(partition), content)
     }
@@ -117,45 +118,47 @@ impl Producer {
     }
 }
 
-/// Made at its first write, and again after a fatal error or `abandon_all`.
+/// A client is made at its first write, and again after a fatal error or `abandon_all`.
 struct Client {
     config: ClientConfig,
-    /// With none, trouble with the cluster is left to others to report.
+    /// With no route, errors of the cluster are left to others to report.
     route: Option<String>,
-    running: Mutex<Option<ThreadedProducer<Reporter>>>,
+    running: Mutex<Option<ThreadedProducer<ErrorReporter>>>,
 }
 
 impl Client {
     fn send(&self, topic: &str, partition: Option<i32>, content: &Content) -> DeliveryFuture {
-        let (answer, receipt) = oneshot::channel();
+        let (answer, delivery) = oneshot::channel();
         if content.has_more_headers_than(MAX_HEADERS) {
             let _ = answer.send(Err(SendError(RDKafkaErrorCode::MessageSizeTooLarge)));
-            return DeliveryFuture(receipt);
+            return DeliveryFuture(delivery);
         }
         let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new(answer));
-        (record.key, record.payload, record.headers, record.partition) =
-            (content.key(), content.value(), raw::headers(content.headers()), partition);
+        record.key = content.key();
+        record.payload = content.value();
+        record.headers = raw::headers(content.headers());
+        record.partition = partition;
 
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
-        let reporter = || self.route.as_deref().map_or_else(Reporter::quiet, Reporter::for_route);
+        let reporter = || self.route.as_deref().map_or_else(ErrorReporter::quiet, ErrorReporter::for_route);
         let producer = running.take().map_or_else(|| self.config.create_with_context(reporter()), Ok);
         let sent = match producer {
             Ok(producer) => running.insert(producer).send(record),
             Err(error) => Err((error, record)),
         };
         if let Err((error, record)) = sent {
-            let code = reporter::code(&error);
+            let code = error_reporter::code(&error);
             if let Some(broken) = running.take_if(|_| code == RDKafkaErrorCode::Fatal) {
                 tracing::warn!(route = self.route, "the producer had a fatal error, and is made anew");
                 tokio::task::spawn_blocking(move || drop(broken));
             }
             let _ = record.delivery_opaque.send(Err(SendError(code)));
         }
-        DeliveryFuture(receipt)
+        DeliveryFuture(delivery)
     }
 }
 
-impl ProducerContext for Reporter {
+impl ProducerContext for ErrorReporter {
     type DeliveryOpaque = Box<oneshot::Sender<Outcome>>;
 
     fn delivery(&self, result: &DeliveryResult, answer: Self::DeliveryOpaque) {
@@ -165,7 +168,7 @@ impl ProducerContext for Reporter {
             // nothing from this producer yet takes any sequence number, also right after refusing the first.
             Ok(message) if message.offset() < 0 => Err(SendError(RDKafkaErrorCode::Inconsistent)),
             Ok(message) => Ok(RecordMetadata { partition: message.partition(), offset: message.offset() }),
-            Err((error, _)) => Err(SendError(reporter::code(error))),
+            Err((error, _)) => Err(SendError(error_reporter::code(error))),
         });
     }
 }

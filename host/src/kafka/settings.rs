@@ -9,7 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
-use super::reporter::Reporter;
+use super::error_reporter::ErrorReporter;
 use crate::config::Kafka;
 use crate::record::MemberRole;
 
@@ -23,10 +23,11 @@ const CONSUMER_DEFAULTS: Properties = &[
     ("check.crcs", "true"),
     // librdkafka's 1 s would leave a fast route idle each time it has emptied the queue.
     ("fetch.queue.backoff.ms", "10"),
-    // How soon a new partition is noticed.
+    // This sets how soon a new partition is noticed.
     ("topic.metadata.refresh.interval.ms", "15000"),
 ];
-/// What is fetched ahead comes on top of `max_pending`. For all routes together, and the least that one gets.
+/// What is fetched ahead comes on top of `max_pending`. Each property has a budget for all routes together,
+/// and the least that one route gets.
 const FETCH_BUDGETS: [(&str, usize, usize); 3] = [
     ("queued.min.messages", 30_000, 2_000),
     ("queued.max.messages.kbytes", 16 << 10, 2 << 10),
@@ -46,7 +47,7 @@ const PRODUCER_DEFAULTS: Properties = &[
     // `max_pending` bounds the queue.
     ("queue.buffering.max.messages", "0"),
     ("queue.buffering.max.kbytes", "2147483647"),
-    // How soon a missing topic is reported, and found once it is back.
+    // This sets how soon a missing topic is reported, and found once it is back.
     ("topic.metadata.propagation.max.ms", "3000"),
     ("topic.metadata.refresh.interval.ms", "5000"),
 ];
@@ -62,17 +63,17 @@ const GUARDED: &[(&[&str], &[&str], &str)] = &[
     (&["auto.offset.reset"], &["error"], "it would skip records unseen; a route has `start` and `out_of_range`"),
     (&["enable.partition.eof"], &["true"], "commits would stop short of transaction markers"),
     (&["partition.assignment.strategy"], &["cooperative-sticky"], "nixie rebalances cooperatively"),
-    (&["acks", "request.required.acks"], &["all", "-1"], "an acknowledged letter could be lost"),
+    (&["acks", "request.required.acks"], &["all", "-1"], "an acknowledged dead letter could be lost"),
     (&["enable.idempotence"], &["true"], "writes could change their order"),
     (&["retries", "message.send.max.retries"], &[], "writes could change their order"),
     (&["message.timeout.ms", "delivery.timeout.ms"], &["0"], "writes could change their order"),
     (&["delivery.report.only.error"], &["false"], "no write would be acknowledged"),
     (&["transactional.id"], &[], "nixie does not write in transactions"),
-    (&["allow.auto.create.topics"], &["false"], "a topic made by the broker may not keep letters"),
+    (&["allow.auto.create.topics"], &["false"], "a topic made by the broker may not keep dead letters"),
     (&["test.mock.num.brokers"], &[], "`run --embedded` gives a mock cluster"),
 ];
 
-/// Not `Debug`: it holds secrets.
+/// It is not `Debug`, because it holds secrets.
 #[derive(Clone)]
 pub struct Settings {
     brokers: String,
@@ -91,7 +92,7 @@ impl Settings {
         let mut properties = BTreeMap::new();
         for (name, value) in &kafka.properties {
             check_property(name, value).map_err(|error| anyhow!("`kafka.properties.\"{name}\"`: {error}"))?;
-            // Under the name of our default, which it must replace.
+            // An alias gets the name of our default, which it must replace.
             let name = if name == "compression.type" { "compression.codec" } else { name };
             properties.insert(name.to_owned(), value.clone());
         }
@@ -103,16 +104,16 @@ impl Settings {
             config
         };
         let consumer = offline(settings.consumer(CLIENT_ID));
-        let trial = consumer.create_native_config().and_then(|native| {
+        let created = consumer.create_native_config().and_then(|native| {
             rdkafka::client::Client::new(
                 &consumer,
                 native,
                 rdkafka::types::RDKafkaType::RD_KAFKA_CONSUMER,
-                Reporter::quiet(),
+                ErrorReporter::quiet(),
             )?;
-            offline(settings.producer()).create_with_context::<_, BaseProducer<_>>(Reporter::quiet())
+            offline(settings.producer()).create_with_context::<_, BaseProducer<_>>(ErrorReporter::quiet())
         });
-        match trial {
+        match created {
             Ok(_) => Ok(settings),
             Err(KafkaError::ClientCreation(reason)) => {
                 bail!("`kafka.properties`: {}; correct the property", reason.trim_end_matches('.'))
@@ -121,7 +122,7 @@ impl Settings {
         }
     }
 
-    /// They share the memory for records that are fetched ahead.
+    /// The routes share the memory for records that are fetched ahead.
     pub fn for_routes(self, routes: usize) -> Self {
         Self { routes: routes.max(1), ..self }
     }

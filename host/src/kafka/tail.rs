@@ -9,14 +9,14 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::cluster::{ASK_AGAIN_AFTER, PATIENCE};
-use super::raw::{self, Notice, Queue};
-use super::reporter::Reporter;
+use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
+use super::error_reporter::ErrorReporter;
+use super::raw::{self, Queue, QueueEvent};
 use super::{Cluster, TopicId};
 use crate::record::{Content, Origin};
 
-/// Up to so many records are read past rather than connecting anew.
-const MAX_STRIDE: i64 = 10_000;
+/// To skip more records than this, a new connection is cheaper than reading past them.
+const MAX_RECORDS_SKIPPED: i64 = 10_000;
 
 pub struct Tail {
     pub topic: Arc<str>,
@@ -28,7 +28,7 @@ pub struct Tail {
 }
 
 struct Connection {
-    client: BaseConsumer<Reporter>,
+    client: BaseConsumer<ErrorReporter>,
     /// For each partition that it fetches, the offset that comes next.
     positions: Vec<Option<i64>>,
 }
@@ -60,7 +60,9 @@ impl Tail {
             || logs.len() < self.next.len()
             || logs.iter().zip(&self.next).any(|(log, next)| log.end < *next);
         if is_recreated {
-            (self.id, self.next, self.connection) = (None, Vec::new(), None);
+            self.id = None;
+            self.next.clear();
+            self.connection = None;
         }
         self.id = id.or(self.id);
         is_recreated
@@ -79,27 +81,30 @@ impl Tail {
     ) -> Result<ControlFlow<()>> {
         self.next.resize(self.next.len().max(wanted.len()), 0);
         self.next.iter_mut().zip(wanted).for_each(|(next, wanted)| *next = wanted.start.max(*next));
-        let lacking = Vec::from_iter((0..wanted.len()).filter(|at| self.next[*at] < wanted[*at].end));
-        if lacking.is_empty() {
+        let unfinished = Vec::from_iter((0..wanted.len()).filter(|at| self.next[*at] < wanted[*at].end));
+        if unfinished.is_empty() {
             return Ok(ControlFlow::Continue(()));
         }
         let is_near = |connection: &Connection| {
-            let stride = |at: &usize| Some(self.next[*at] - (*connection.positions.get(*at)?)?);
-            lacking.iter().all(|at| stride(at).is_some_and(|stride| (0..MAX_STRIDE).contains(&stride)))
+            let distance = |at: &usize| Some(self.next[*at] - (*connection.positions.get(*at)?)?);
+            unfinished
+                .iter()
+                .all(|at| distance(at).is_some_and(|distance| (0..MAX_RECORDS_SKIPPED).contains(&distance)))
         };
-        let mut connection = self.connection.take().filter(is_near).map_or_else(|| self.connect(&lacking), Ok)?;
-        let flow = self.poll(&mut connection, wanted, lacking.len(), each)?;
+        let mut connection = self.connection.take().filter(is_near).map_or_else(|| self.connect(&unfinished), Ok)?;
+        let flow = self.poll(&mut connection, wanted, unfinished.len(), each)?;
         self.connection = Some(connection);
         Ok(flow)
     }
 
     fn connect(&self, partitions: &[usize]) -> Result<Connection> {
-        let (mut list, mut positions) = (TopicPartitionList::new(), vec![None; self.next.len()]);
+        let mut list = TopicPartitionList::new();
+        let mut positions = vec![None; self.next.len()];
         for at in partitions.iter().copied() {
             list.add_partition_offset(&self.topic, at as i32, Offset::Offset(self.next[at]))?;
             positions[at] = Some(self.next[at]);
         }
-        let client: BaseConsumer<_> = self.config.create_with_context(Reporter::quiet())?;
+        let client: BaseConsumer<_> = self.config.create_with_context(ErrorReporter::quiet())?;
         client.assign(&list)?;
         Ok(Connection { client, positions })
     }
@@ -108,24 +113,28 @@ impl Tail {
         &mut self,
         Connection { client, positions }: &mut Connection,
         wanted: &[Range<i64>],
-        mut lacking: usize,
+        mut unfinished: usize,
         mut each: impl FnMut(Origin, Content) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
-        let (topic, queue, mut idle_since) = (&self.topic, Queue::of_consumer(client.client()), None);
-        while lacking > 0 {
-            let mut event = queue.poll(ASK_AGAIN_AFTER);
-            let (partition, position, record) = match event.as_mut().map(|event| event.notice()) {
-                Some(Notice::Record(message)) => (message.partition, message.offset + 1, Some(message)),
-                Some(Notice::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. }) => {
+        let topic = &self.topic;
+        let queue = Queue::of_consumer(client.client());
+        let mut idle_since = None;
+        while unfinished > 0 {
+            let mut event = queue.poll(RETRY_BACKOFF);
+            let (partition, position, record) = match event.as_mut().map(|event| event.decode()) {
+                Some(QueueEvent::Record(message)) => (message.partition, message.offset + 1, Some(message)),
+                Some(QueueEvent::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. }) => {
                     (at.partition, at.offset, None)
                 }
-                Some(Notice::Error { code: code @ RDKafkaErrorCode::TopicAuthorizationFailed, .. }) => {
+                Some(QueueEvent::Error { code: code @ RDKafkaErrorCode::TopicAuthorizationFailed, .. }) => {
                     bail!("cannot read `{topic}`: {code}; grant Read on it");
                 }
                 _ => (-1, 0, None),
             };
             let at = partition as usize;
-            positions.get_mut(at).into_iter().for_each(|known| *known = Some(position));
+            if let Some(known) = positions.get_mut(at) {
+                *known = Some(position);
+            }
             // Passing over records to get to the wanted ones is progress too.
             if record.is_some() && wanted.get(at).is_some_and(|wanted| self.next[at] < wanted.end) {
                 idle_since = None;
@@ -133,11 +142,15 @@ impl Tail {
             let Some(end) = wanted.get(at).map(|wanted| wanted.end).filter(|end| self.next[at] < position.min(*end))
             else {
                 let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-                ensure!(idle < PATIENCE, "cannot read `{topic}` to its end; check that its partitions have leaders");
+                ensure!(
+                    idle < REQUEST_TIMEOUT,
+                    "cannot read `{topic}` to its end; check that its partitions have leaders"
+                );
                 continue;
             };
-            (self.next[at], idle_since) = (position.min(end), None);
-            lacking -= usize::from(position >= end);
+            self.next[at] = position.min(end);
+            idle_since = None;
+            unfinished -= usize::from(position >= end);
             if let Some(raw::Message { offset, timestamp, key, value, headers, .. }) =
                 record.filter(|_| position <= end)
             {

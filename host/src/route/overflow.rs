@@ -1,4 +1,4 @@
-//! Parks a record that is too large for its letter: first its chunks, then a letter that points to them.
+//! Parks a record that is too large for its dead letter: first its chunks, then a dead letter that points to them.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,21 +17,22 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 const MAX_REMEMBERED: usize = 1024;
 
 /// The topic that failed, and why.
-type Failed<'a> = (&'a str, SendError);
+type TopicError<'a> = (&'a str, SendError);
 
 pub struct Overflow {
     cluster: Arc<Cluster>,
-    /// Chunks whose letter has not got through, by topic and hash. Each resend would otherwise add them again.
-    waiting: Mutex<Waiting>,
+    /// These are the chunks whose dead letter has not got through, by topic and hash.
+    /// Each resend would otherwise add them again.
+    waiting: Mutex<ChunksByTopicAndHash>,
 }
 
-type Waiting = HashMap<(String, String), Chunks>;
+type ChunksByTopicAndHash = HashMap<(String, String), WrittenChunks>;
 
 #[derive(Clone, Copy)]
-struct Chunks {
+struct WrittenChunks {
     first: RecordMetadata,
     written_at: Instant,
-    /// Whoever mends a DLT by recreating it may recreate this topic too.
+    /// Whoever fixes a DLT by recreating it may recreate this topic too.
     topic_id: Option<TopicId>,
 }
 
@@ -47,39 +48,41 @@ impl Overflow {
         format: Format,
         topic: &'a str,
         overflow_topic: &'a str,
-    ) -> Result<RecordMetadata, Failed<'a>> {
+    ) -> Result<RecordMetadata, TopicError<'a>> {
         let original = &failed_record.record.content;
         let value = match original.value() {
-            Some(value) => Some(self.spill(producer, overflow_topic, value).await?),
+            Some(value) => Some(self.write_chunks(producer, overflow_topic, value).await?),
             None => None,
         };
         let mut head = None;
         let mut sent =
             producer.send_alone(topic, &failed_record.overflow_letter(topic, format, value.as_ref(), None)).await;
         if sent.is_err_and(SendError::is_too_large) {
-            head = Some(self.spill(producer, overflow_topic, &original.encoded_key_and_headers()).await?);
+            head = Some(self.write_chunks(producer, overflow_topic, &original.encoded_key_and_headers()).await?);
             sent = producer
                 .send_alone(topic, &failed_record.overflow_letter(topic, format, value.as_ref(), head.as_ref()))
                 .await;
         }
         let metadata = sent.map_err(|error| (topic, error))?;
-        for spilled in value.into_iter().chain(head) {
-            self.waiting().remove(&(overflow_topic.into(), spilled.sha256));
+        for pointer in value.into_iter().chain(head) {
+            self.waiting().remove(&(overflow_topic.into(), pointer.sha256));
         }
         Ok(metadata)
     }
 
-    async fn spill<'a>(
+    async fn write_chunks<'a>(
         &self,
         producer: &Producer,
         topic: &'a str,
         bytes: &[u8],
-    ) -> Result<OverflowPointer, Failed<'a>> {
+    ) -> Result<OverflowPointer, TopicError<'a>> {
         let key = (topic.to_owned(), sha256(bytes));
-        let (cluster, name) = (self.cluster.clone(), topic.to_owned());
+        let cluster = self.cluster.clone();
+        let name = topic.to_owned();
         let topic_id = tokio::task::spawn_blocking(move || cluster.topic_id(&name)).await.ok().flatten();
-        let is_still_there =
-            |it: &Chunks| it.written_at.elapsed() < REMEMBERED_FOR && topic_id.is_some() && it.topic_id == topic_id;
+        let is_still_there = |it: &WrittenChunks| {
+            it.written_at.elapsed() < REMEMBERED_FOR && topic_id.is_some() && it.topic_id == topic_id
+        };
         let earlier = self.waiting().get(&key).copied().filter(is_still_there);
         let first = match earlier {
             Some(chunks) => chunks.first,
@@ -89,7 +92,7 @@ impl Overflow {
                 if waiting.len() >= MAX_REMEMBERED {
                     waiting.clear();
                 }
-                waiting.insert(key.clone(), Chunks { first, written_at: Instant::now(), topic_id });
+                waiting.insert(key.clone(), WrittenChunks { first, written_at: Instant::now(), topic_id });
                 first
             }
         };
@@ -100,7 +103,7 @@ impl Overflow {
         })
     }
 
-    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+    fn waiting(&self) -> MutexGuard<'_, ChunksByTopicAndHash> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -9,8 +9,8 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::Subscription;
-use crate::kafka::raw::{Notice, Position, Queue};
-use crate::kafka::reporter::Reporter;
+use crate::kafka::error_reporter::ErrorReporter;
+use crate::kafka::raw::{PartitionOffset, Queue, QueueEvent};
 use crate::record::{Checkpoint, Checkpoints, PartitionId};
 
 /// The default of a broker's `offset.metadata.max.bytes`.
@@ -28,7 +28,7 @@ pub enum CommitEvent {
 }
 
 pub struct Committer<'a> {
-    client: &'a BaseConsumer<Reporter>,
+    client: &'a BaseConsumer<ErrorReporter>,
     subscription: &'a Subscription,
     answers: Queue<'a>,
     unsent: BTreeMap<PartitionId, Checkpoint>,
@@ -42,7 +42,7 @@ pub struct Committer<'a> {
 
 impl<'a> Committer<'a> {
     pub fn new(
-        client: &'a BaseConsumer<Reporter>,
+        client: &'a BaseConsumer<ErrorReporter>,
         subscription: &'a Subscription,
         commit_events: Sender<CommitEvent>,
     ) -> Self {
@@ -125,13 +125,13 @@ impl<'a> Committer<'a> {
 
     fn take_answer(&mut self, wait: Duration) {
         if let Some(mut event) = self.answers.poll(wait)
-            && let Notice::Committed(code, positions) = event.notice()
+            && let QueueEvent::Committed(code, positions) = event.decode()
         {
             self.answered(code, &positions);
         }
     }
 
-    fn answered(&mut self, code: RDKafkaErrorCode, positions: &[Position]) {
+    fn answered(&mut self, code: RDKafkaErrorCode, positions: &[PartitionOffset]) {
         let sent = self.sent.take().unwrap_or_default();
         let mut codes = positions.iter().map(|position| position.error).chain([code]);
         let Some(code) = codes.find(|code| *code != RDKafkaErrorCode::NoError) else {
@@ -155,7 +155,7 @@ impl<'a> Committer<'a> {
             RDKafkaErrorCode::RebalanceInProgress
             | RDKafkaErrorCode::IllegalGeneration
             | RDKafkaErrorCode::StaleMemberEpoch => {}
-            _ => self.client.context().trouble(code, &format!("a commit failed, and will be repeated: {code}")),
+            _ => self.client.context().report_error(code, &format!("a commit failed, and will be repeated: {code}")),
         }
     }
 }

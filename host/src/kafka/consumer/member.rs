@@ -16,9 +16,9 @@ use super::partition_state::PartitionState;
 use super::recreation::TopicIds;
 use super::start_offsets::refused_position;
 use super::{Command, CommitEvent, ConsumerEvent, FetchedBatch, Subscription};
+use crate::kafka::error_reporter::{self, ErrorReporter};
 use crate::kafka::offsets;
-use crate::kafka::raw::{Notice, Position, Queue};
-use crate::kafka::reporter::{self, Reporter};
+use crate::kafka::raw::{PartitionOffset, Queue, QueueEvent};
 use crate::record::{MemberRole, PartitionId, PartitionMap};
 use crate::telemetry::Heartbeat;
 
@@ -54,7 +54,7 @@ impl Drop for RouteLink {
 }
 
 pub struct Member<'a> {
-    pub client: &'a BaseConsumer<Reporter>,
+    pub client: &'a BaseConsumer<ErrorReporter>,
     pub subscription: &'a Subscription,
     pub committer: Committer<'a>,
     pub partitions: PartitionMap<PartitionState>,
@@ -70,7 +70,7 @@ pub struct Member<'a> {
 }
 
 pub fn serve(
-    client: BaseConsumer<Reporter>,
+    client: BaseConsumer<ErrorReporter>,
     subscription: &Subscription,
     link: &RouteLink,
     commit_events: mpsc::Sender<CommitEvent>,
@@ -135,7 +135,7 @@ impl Member<'_> {
     /// Returns whether the queue has run empty.
     fn fill_batch(&mut self) -> Result<bool> {
         while let Some(mut event) = self.queue.poll(Duration::ZERO) {
-            if !self.handle(event.notice())? {
+            if !self.handle(event.decode())? {
                 return Ok(false);
             }
         }
@@ -143,30 +143,30 @@ impl Member<'_> {
     }
 
     /// Returns whether the batch can go on.
-    fn handle(&mut self, notice: Notice) -> Result<bool> {
-        match notice {
-            Notice::Record(message) => {
+    fn handle(&mut self, event: QueueEvent) -> Result<bool> {
+        match event {
+            QueueEvent::Record(message) => {
                 if let Some(id) = self.id_to_read(message.topic, message.partition) {
                     self.batch.push(id, &message);
                 }
                 return Ok(!self.batch.is_full());
             }
-            Notice::Assign(partitions) => {
+            QueueEvent::Assign(partitions) => {
                 self.owes_assignment = true;
                 self.ids(&partitions).into_iter().for_each(|id| self.partitions.insert(id, PartitionState::Offered));
             }
-            Notice::Revoke(partitions) => self.revoke(self.ids(&partitions))?,
-            Notice::Error { code, reason, at } => self.error(code, &reason, at)?,
-            Notice::Log { level, facility, line } => self.client.context().log(level, &facility, &line),
-            Notice::Committed(..) | Notice::Other => {}
+            QueueEvent::Revoke(partitions) => self.revoke(self.ids(&partitions))?,
+            QueueEvent::Error { code, reason, at } => self.error(code, &reason, at)?,
+            QueueEvent::Log { level, facility, line } => self.client.context().log(level, &facility, &line),
+            QueueEvent::Committed(..) | QueueEvent::Other => {}
         }
         Ok(false)
     }
 
-    fn error(&mut self, code: RDKafkaErrorCode, reason: &str, at: Option<Position>) -> Result<()> {
+    fn error(&mut self, code: RDKafkaErrorCode, reason: &str, at: Option<PartitionOffset>) -> Result<()> {
         use RDKafkaErrorCode::*;
         if let Some((code, reason)) = self.client.client().fatal_error() {
-            bail!("the consumer cannot go on: {reason}; {}", reporter::mend(code));
+            bail!("the consumer cannot go on: {reason}; {}", error_reporter::fix(code));
         }
         let at = at.and_then(|at| Some((self.id_to_read(at.topic.as_bytes(), at.partition)?, at.offset)));
         match (code, at) {
@@ -191,7 +191,7 @@ impl Member<'_> {
                     "{topic}:{partition}:{offset} cannot be read: {reason}; restore the partition from a sound replica, or move the group's offset past it"
                 );
             }
-            _ => self.client.context().trouble(code, reason),
+            _ => self.client.context().report_error(code, reason),
         }
         Ok(())
     }
@@ -236,9 +236,9 @@ impl Member<'_> {
                 let _ = self.client.incremental_assign(&self.list(&[]));
             }
             if let Some(mut event) = self.queue.poll(LEAVING_WAIT)
-                && let notice @ (Notice::Assign(_) | Notice::Revoke(_)) = event.notice()
+                && let event @ (QueueEvent::Assign(_) | QueueEvent::Revoke(_)) = event.decode()
             {
-                let _ = self.handle(notice);
+                let _ = self.handle(event);
             }
         }
     }
@@ -288,7 +288,7 @@ impl Member<'_> {
                     )
                 };
                 if let Err(error) = self.client.pause(&those(true)).and_then(|()| self.client.resume(&those(false))) {
-                    self.client.context().trouble(reporter::code(&error), &error.to_string());
+                    self.client.context().report_error(error_reporter::code(&error), &error.to_string());
                 }
             }
         }
@@ -330,7 +330,7 @@ impl Member<'_> {
         self.subscription.id(topic, index).filter(|id| !self.is_held(*id))
     }
 
-    fn ids(&self, partitions: &[Position]) -> Vec<PartitionId> {
+    fn ids(&self, partitions: &[PartitionOffset]) -> Vec<PartitionId> {
         partitions.iter().filter_map(|at| self.subscription.id(at.topic.as_bytes(), at.partition)).collect()
     }
 }

@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 pub use batch::{Fetched, FetchedBatch};
 pub use committer::CommitEvent;
 
-use super::reporter::Reporter;
+use super::error_reporter::ErrorReporter;
 use super::{OffsetGap, Settings};
 use crate::config::{OutOfRange, Start};
 use crate::record::{Checkpoint, Checkpoints, MemberRole, PartitionId};
@@ -123,7 +123,8 @@ impl Consumer {
             let topics = Vec::from_iter(subscription.topics.iter().filter(|it| it.2 == role).map(|it| &*it.0));
             if !topics.is_empty() {
                 let config = settings.member(&subscription.group, role);
-                let client: BaseConsumer<_> = config.create_with_context(Reporter::for_route(&subscription.route))?;
+                let client: BaseConsumer<_> =
+                    config.create_with_context(ErrorReporter::for_route(&subscription.route))?;
                 client.subscribe(&topics)?;
                 clients.push((role, client));
             }

@@ -13,8 +13,8 @@ use super::partition_state::PartitionState;
 use super::{ConsumerEvent, Subscription};
 use crate::config::OutOfRange;
 use crate::kafka::OffsetGap;
+use crate::kafka::error_reporter::ErrorReporter;
 use crate::kafka::raw::{Queue, TopicId};
-use crate::kafka::reporter::Reporter;
 use crate::record::{Checkpoint, MemberRole, PartitionId};
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ pub struct TopicIds<'a> {
 }
 
 impl<'a> TopicIds<'a> {
-    pub fn new(client: &'a BaseConsumer<Reporter>, subscription: &'a Subscription, role: MemberRole) -> Self {
+    pub fn new(client: &'a BaseConsumer<ErrorReporter>, subscription: &'a Subscription, role: MemberRole) -> Self {
         let topics = subscription.topics.iter().filter(|it| it.2 == role && subscription.has_topic_ids);
         let topics = topics.map(|it| &*it.0).collect();
         let answers = Queue::new(client.client()).waking_this_thread();

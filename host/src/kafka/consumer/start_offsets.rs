@@ -15,7 +15,7 @@ use super::member::{COMMIT_TIMEOUT, Member};
 use super::partition_state::PartitionState;
 use super::{CommitEvent, ConsumerEvent};
 use crate::config::{OutOfRange, Start};
-use crate::kafka::{OffsetGap, offsets, reporter};
+use crate::kafka::{OffsetGap, error_reporter, offsets};
 use crate::record::{Checkpoint, PartitionId};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ impl Member<'_> {
     /// What the broker does not answer now is asked again after the next poll.
     pub fn find_start_offsets(&mut self) -> Result<()> {
         let client = self.client;
-        let report = |code| client.context().trouble(code, &format!("cannot find where to start reading: {code}"));
+        let report = |code| client.context().report_error(code, &format!("cannot find where to start reading: {code}"));
         if self.owes_assignment {
             let offered = self.partitions.iter().filter(|(_, state)| matches!(state, PartitionState::Offered));
             match self.starts(&Vec::from_iter(offered.map(|(id, _)| id))) {
@@ -118,7 +118,7 @@ impl Member<'_> {
     fn commit_latest_if_new(&mut self, topic: usize) -> BrokerResult<()> {
         let name = &*self.subscription.topics[topic].0;
         let metadata =
-            self.client.fetch_metadata(Some(name), REQUEST_TIMEOUT).map_err(|error| reporter::code(&error))?;
+            self.client.fetch_metadata(Some(name), REQUEST_TIMEOUT).map_err(|error| error_reporter::code(&error))?;
         let indexes = metadata.topics().iter().flat_map(|topic| topic.partitions()).map(|partition| partition.id());
         let all: Vec<_> = indexes.map(|index| PartitionId { topic, index }).collect();
         if all.is_empty() {
@@ -162,8 +162,10 @@ impl Member<'_> {
 
     fn log(&self, id: PartitionId) -> BrokerResult<Range<i64>> {
         let (topic, partition) = self.subscription.name(id);
-        let (start, end) =
-            self.client.fetch_watermarks(topic, partition, REQUEST_TIMEOUT).map_err(|error| reporter::code(&error))?;
+        let (start, end) = self
+            .client
+            .fetch_watermarks(topic, partition, REQUEST_TIMEOUT)
+            .map_err(|error| error_reporter::code(&error))?;
         Ok(start..end)
     }
 }

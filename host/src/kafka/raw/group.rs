@@ -7,7 +7,7 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-use super::{Position, Queue, text};
+use super::{PartitionOffset, Queue, text};
 
 pub fn member_client_ids(
     client: &Client<impl ClientContext>,
@@ -80,9 +80,9 @@ pub fn groups_with_commits(
                 continue;
             }
             let (result, mut count) = (bindings::rd_kafka_event_ListConsumerGroupOffsets_result(event.0.as_ptr()), 0);
-            let told = bindings::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
-            let mut commits =
-                (0..count).flat_map(|at| Position::read_all(bindings::rd_kafka_group_result_partitions(*told.add(at))));
+            let answer = bindings::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+            let mut commits = (0..count)
+                .flat_map(|at| PartitionOffset::read_all(bindings::rd_kafka_group_result_partitions(*answer.add(at))));
             found.extend(commits.any(|commit| commit.offset >= 0).then(|| group.clone()));
         }
     }

@@ -15,7 +15,7 @@ pub struct Message<'a> {
     pub timestamp: Option<Timestamp>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// As in the record batch, without their count.
+    /// The headers are encoded as in the record batch, without their count.
     pub headers: &'a [u8],
 }
 

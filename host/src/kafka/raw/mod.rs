@@ -4,11 +4,11 @@
 //! error is about, and can only commit with no deadline or with no result.
 #![allow(unsafe_code)]
 
-mod alarm;
 mod group;
 mod message;
 mod queue;
 mod topic;
+mod wakeup;
 
 use std::ffi::{CStr, CString, c_char};
 
@@ -19,25 +19,25 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
 pub use group::{group_names, groups_with_commits, member_client_ids};
 pub use message::Message;
-pub use queue::{Notice, Queue};
+pub use queue::{Queue, QueueEvent};
 pub use topic::TopicId;
 
 use crate::record::Header;
 
-/// A letter's, with a few of the record's own.
-const USUAL_HEADERS: usize = 24;
+/// This is room for a dead letter's headers, and a few of the record's own.
+const TYPICAL_HEADER_COUNT: usize = 24;
 
 /// One element of a list of partitions.
-pub struct Position {
+pub struct PartitionOffset {
     pub topic: String,
     pub partition: i32,
-    /// Negative for none.
+    /// The offset is negative if there is none.
     pub offset: i64,
     pub metadata: Vec<u8>,
     pub error: RDKafkaErrorCode,
 }
 
-impl Position {
+impl PartitionOffset {
     /// # Safety
     /// `element` is one that librdkafka made.
     unsafe fn read(element: &bindings::rd_kafka_topic_partition_t) -> Self {
@@ -58,12 +58,12 @@ impl Position {
     }
 }
 
-pub fn positions(list: &TopicPartitionList) -> Vec<Position> {
+pub fn positions(list: &TopicPartitionList) -> Vec<PartitionOffset> {
     // SAFETY: the list is borrowed.
-    unsafe { Position::read_all(list.ptr()) }
+    unsafe { PartitionOffset::read_all(list.ptr()) }
 }
 
-/// Where a partition ended at its last fetch, with no question to the broker. Negative before the first.
+/// Where a partition ended at its last fetch, with no request to the broker. It is negative before the first.
 pub fn fetched_end(client: &Client<impl ClientContext>, topic: &[u8], partition: i32) -> i64 {
     let (topic, mut start, mut end) = (CString::new(topic).unwrap_or_default(), -1, -1);
     // SAFETY: all is borrowed for the call, which writes the two offsets or leaves them as they are.
@@ -86,7 +86,7 @@ pub fn usual_partitions(key: &[u8], partitions: i32) -> [i32; 2] {
 pub fn headers<'a>(headers: impl Iterator<Item = Header<'a>>) -> Option<OwnedHeaders> {
     let mut owned = None;
     for Header { name, value } in headers {
-        let list = owned.get_or_insert_with(|| OwnedHeaders::new_with_capacity(USUAL_HEADERS)).as_borrowed();
+        let list = owned.get_or_insert_with(|| OwnedHeaders::new_with_capacity(TYPICAL_HEADER_COUNT)).as_borrowed();
         let (value, length) = value.map_or((std::ptr::null(), 0), |value| (value.as_ptr(), value.len()));
         // SAFETY: a `&BorrowedHeaders` is the C list's address, and nobody else has this list. The call
         // copies both slices, and cannot fail on a list of our own.

@@ -11,7 +11,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-use super::{Message, Position, text};
+use super::{Message, PartitionOffset, text};
 
 pub struct Queue<'client> {
     pub(super) client: *mut bindings::rd_kafka_t,
@@ -20,25 +20,25 @@ pub struct Queue<'client> {
     borrow: PhantomData<&'client ()>,
 }
 
-pub struct Event<'client>(pub(super) NonNull<bindings::rd_kafka_event_t>, PhantomData<&'client ()>);
+pub struct RawEvent<'client>(pub(super) NonNull<bindings::rd_kafka_event_t>, PhantomData<&'client ()>);
 
-pub enum Notice<'event> {
+pub enum QueueEvent<'event> {
     Record(Message<'event>),
-    Assign(Vec<Position>),
-    Revoke(Vec<Position>),
-    Committed(RDKafkaErrorCode, Vec<Position>),
-    Error { code: RDKafkaErrorCode, reason: String, at: Option<Position> },
+    Assign(Vec<PartitionOffset>),
+    Revoke(Vec<PartitionOffset>),
+    Committed(RDKafkaErrorCode, Vec<PartitionOffset>),
+    Error { code: RDKafkaErrorCode, reason: String, at: Option<PartitionOffset> },
     Log { level: RDKafkaLogLevel, facility: String, line: String },
     Other,
 }
 
 impl<'client> Queue<'client> {
-    /// For the answers to requests of our own.
+    /// Makes a queue for the answers to requests of our own.
     pub fn new(client: &'client Client<impl ClientContext>) -> Self {
         Self::open(client, bindings::rd_kafka_queue_new)
     }
 
-    /// Records, rebalances, errors and logs. The client must have a `group.id`.
+    /// Returns the queue of records, rebalances, errors and logs. The client must have a `group.id`.
     pub fn of_consumer(client: &'client Client<impl ClientContext>) -> Self {
         Self::open(client, bindings::rd_kafka_queue_get_consumer)
     }
@@ -52,13 +52,13 @@ impl<'client> Queue<'client> {
         Self { client: client.native_ptr(), queue, sleeper: None, borrow: PhantomData }
     }
 
-    pub fn poll(&self, wait: Duration) -> Option<Event<'client>> {
+    pub fn poll(&self, wait: Duration) -> Option<RawEvent<'client>> {
         // SAFETY: the queue is live, and the event becomes ours.
         let event = unsafe { bindings::rd_kafka_queue_poll(self.queue.as_ptr(), wait.as_millis() as i32) };
-        NonNull::new(event).map(|event| Event(event, PhantomData))
+        NonNull::new(event).map(|event| RawEvent(event, PhantomData))
     }
 
-    /// The answer comes to this queue, as [`Notice::Committed`].
+    /// The answer comes to this queue, as [`QueueEvent::Committed`].
     pub fn commit(&self, offsets: &TopicPartitionList) -> RDKafkaErrorCode {
         // SAFETY: the client and the queue are live, and the list is copied.
         unsafe {
@@ -76,45 +76,45 @@ impl Drop for Queue<'_> {
     }
 }
 
-impl Event<'_> {
-    pub fn notice(&mut self) -> Notice<'_> {
+impl RawEvent<'_> {
+    pub fn decode(&mut self) -> QueueEvent<'_> {
         let event = self.0.as_ptr();
         // SAFETY: each accessor is called for the type of event that has it. What they return belongs to
         // the event, except the one partition, which is ours to destroy.
         unsafe {
             let code = || RDKafkaErrorCode::from(bindings::rd_kafka_event_error(event));
-            let list = || Position::read_all(bindings::rd_kafka_event_topic_partition_list(event));
+            let list = || PartitionOffset::read_all(bindings::rd_kafka_event_topic_partition_list(event));
             match bindings::rd_kafka_event_type(event) {
                 bindings::RD_KAFKA_EVENT_FETCH => {
                     let message = bindings::rd_kafka_event_message_next(event);
-                    if message.is_null() { Notice::Other } else { Notice::Record(Message::read(message)) }
+                    if message.is_null() { QueueEvent::Other } else { QueueEvent::Record(Message::read(message)) }
                 }
                 bindings::RD_KAFKA_EVENT_REBALANCE if code() == RDKafkaErrorCode::AssignPartitions => {
-                    Notice::Assign(list())
+                    QueueEvent::Assign(list())
                 }
-                bindings::RD_KAFKA_EVENT_REBALANCE => Notice::Revoke(list()),
-                bindings::RD_KAFKA_EVENT_OFFSET_COMMIT => Notice::Committed(code(), list()),
+                bindings::RD_KAFKA_EVENT_REBALANCE => QueueEvent::Revoke(list()),
+                bindings::RD_KAFKA_EVENT_OFFSET_COMMIT => QueueEvent::Committed(code(), list()),
                 bindings::RD_KAFKA_EVENT_ERROR => {
                     let at = NonNull::new(bindings::rd_kafka_event_topic_partition(event)).map(|element| {
-                        let position = Position::read(element.as_ref());
+                        let position = PartitionOffset::read(element.as_ref());
                         bindings::rd_kafka_topic_partition_destroy(element.as_ptr());
                         position
                     });
-                    Notice::Error { code: code(), reason: text(bindings::rd_kafka_event_error_string(event)), at }
+                    QueueEvent::Error { code: code(), reason: text(bindings::rd_kafka_event_error_string(event)), at }
                 }
                 bindings::RD_KAFKA_EVENT_LOG => {
                     let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
                     bindings::rd_kafka_event_log(event, &mut facility, &mut line, &mut level);
                     let level = if level <= 4 { RDKafkaLogLevel::Warning } else { RDKafkaLogLevel::Debug };
-                    Notice::Log { level, facility: text(facility), line: text(line) }
+                    QueueEvent::Log { level, facility: text(facility), line: text(line) }
                 }
-                _ => Notice::Other,
+                _ => QueueEvent::Other,
             }
         }
     }
 }
 
-impl Drop for Event<'_> {
+impl Drop for RawEvent<'_> {
     fn drop(&mut self) {
         // SAFETY: the event is ours, and nothing borrows from it any more.
         unsafe { bindings::rd_kafka_event_destroy(self.0.as_ptr()) }

@@ -7,12 +7,12 @@ use rdkafka::bindings;
 
 use super::{Queue, text};
 
-/// All zeros on a broker from before Kafka 2.8.
+/// The id is all zeros on a broker from before Kafka 2.8.
 pub type TopicId = [i64; 2];
 
 impl Queue<'_> {
-    /// Exactly one answer comes to this queue, within `patience`.
-    pub fn ask_topic_ids<'a>(&self, topics: impl Iterator<Item = &'a str>, patience: Duration) {
+    /// Exactly one answer comes to this queue, within `timeout`.
+    pub fn ask_topic_ids<'a>(&self, topics: impl Iterator<Item = &'a str>, timeout: Duration) {
         let names = Vec::from_iter(topics.filter_map(|topic| CString::new(topic).ok()));
         let mut pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
         let operation = bindings::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
@@ -20,7 +20,7 @@ impl Queue<'_> {
         unsafe {
             let wanted = bindings::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
             let (options, mut reason) = (bindings::rd_kafka_AdminOptions_new(self.client, operation), [0; 128]);
-            let millis = patience.as_millis() as i32;
+            let millis = timeout.as_millis() as i32;
             bindings::rd_kafka_AdminOptions_set_request_timeout(options, millis, reason.as_mut_ptr(), reason.len());
             bindings::rd_kafka_DescribeTopics(self.client, wanted, options, self.queue.as_ptr());
             bindings::rd_kafka_AdminOptions_destroy(options);

@@ -1,6 +1,6 @@
-//! What a route believes of a record's block.
+//! Reads a fetched record's retry or redrive block, if that is addressed to this route.
 
-use super::block::{self, Kind, ParsedBlock};
+use super::block::{self, BlockKind, ParsedBlock};
 use crate::record::{
     AttemptSummary, Class, Content, MAX_NAME_BYTES, Millis, Origin, PreviousHop, Record, Redrive, RetryState, Timestamp,
 };
@@ -8,7 +8,7 @@ use crate::record::{
 /// Who reads a record, and from what.
 pub struct ReadContext<'a> {
     pub group: &'a str,
-    /// The number of the retry topic; 0 for a source.
+    /// The number of the retry topic, or 0 for a source.
     pub retry_tier: usize,
     /// The longest that a record may wait on this topic.
     pub delay: Millis,
@@ -18,24 +18,24 @@ pub struct ReadContext<'a> {
 /// The record that was found at `here`, or `None` if it is addressed to another group.
 ///
 /// A block that is not for this topic, or that cannot be read, is among the user's headers.
-pub fn read(here: Origin, content: Content, reading: &ReadContext) -> Option<Record> {
+pub fn read(here: Origin, content: Content, context: &ReadContext) -> Option<Record> {
     let addressed =
-        ParsedBlock::last_in(&content).filter(|found| found.kind != Kind::Letter && *found.topic == *here.topic);
+        ParsedBlock::last_in(&content).filter(|found| found.kind != BlockKind::Letter && *found.topic == *here.topic);
     if let Some(found) = addressed {
         let is_believed = match found.text(block::GROUP) {
-            Some(group) if group != reading.group => return None,
+            Some(group) if group != context.group => return None,
             Some(_) => true,
             // A redrive that names no group is for every reader.
-            None => found.kind == Kind::Redrive,
+            None => found.kind == BlockKind::Redrive,
         };
-        if is_believed && let Some(record) = with_past(&here, &content, &found, reading) {
+        if is_believed && let Some(record) = with_retry_state(&here, &content, &found, context) {
             return Some(record);
         }
     }
     Some(Record::fresh(here, content))
 }
 
-fn with_past(here: &Origin, content: &Content, found: &ParsedBlock, reading: &ReadContext) -> Option<Record> {
+fn with_retry_state(here: &Origin, content: &Content, found: &ParsedBlock, context: &ReadContext) -> Option<Record> {
     let is_topic_name = |name: &&str| name.len() <= MAX_NAME_BYTES && name.bytes().all(|byte| byte.is_ascii_graphic());
     let log_append = found.text(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME);
     let recorded = || {
@@ -46,17 +46,17 @@ fn with_past(here: &Origin, content: &Content, found: &ParsedBlock, reading: &Re
             timestamp: found.number(block::ORIGINAL_TIMESTAMP).map(|millis| Timestamp { millis, log_append }),
         })
     };
-    // Not every system's letter tells its origin.
-    let origin = recorded().or_else(|| (found.kind == Kind::Redrive).then(|| here.clone()))?;
-    let written_at = here.timestamp.map_or(reading.now, |timestamp| timestamp.millis.min(reading.now));
-    let (retry_state, due_at) = if found.kind == Kind::Retry {
+    // Not every system's dead letter tells its origin.
+    let origin = recorded().or_else(|| (found.kind == BlockKind::Redrive).then(|| here.clone()))?;
+    let written_at = here.timestamp.map_or(context.now, |timestamp| timestamp.millis.min(context.now));
+    let (retry_state, due_at) = if found.kind == BlockKind::Retry {
         let retry_state = RetryState {
             attempts: found.number(block::ATTEMPTS)?,
-            retry_tier: reading.retry_tier,
+            retry_tier: context.retry_tier,
             // One in the future would keep the record from ever being parked.
-            first_failure_at: found.number(block::FIRST_FAILURE_AT).map(|at: Millis| at.min(reading.now)),
+            first_failure_at: found.number(block::FIRST_FAILURE_AT).map(|at: Millis| at.min(context.now)),
         };
-        let latest = written_at.saturating_add(reading.delay);
+        let latest = written_at.saturating_add(context.delay);
         (retry_state, found.number(block::DUE_AT).map(|due_at: Millis| due_at.min(latest)))
     } else {
         (RetryState::default(), None)
@@ -71,11 +71,11 @@ fn with_past(here: &Origin, content: &Content, found: &ParsedBlock, reading: &Re
     Some(Record { offset: here.offset, retry_state, due_at, redrive, hop, ..Record::fresh(origin, content) })
 }
 
-/// Of the attempt that sent the record to a retry topic.
+/// Describes the attempt that sent the record to a retry topic.
 fn summary(found: &ParsedBlock) -> Option<AttemptSummary> {
     let class = Class::ALL.into_iter().find(|class| found.text(block::CLASS) == Some(class.name()))?;
     Some(AttemptSummary {
-        attempt: found.number(block::ATTEMPTS).filter(|_| found.kind == Kind::Retry)?,
+        attempt: found.number(block::ATTEMPTS).filter(|_| found.kind == BlockKind::Retry)?,
         processor: capped(found, block::PROCESSOR)?.into(),
         classifier: capped(found, block::CLASSIFIER).map(Into::into),
         failure: Some((class, capped(found, block::ERROR_TYPE).unwrap_or_default().into())),

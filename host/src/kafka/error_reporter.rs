@@ -1,4 +1,4 @@
-//! What librdkafka has to say, as log lines with the mend.
+//! Turns librdkafka's errors and logs into log lines that name the fix.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,14 +11,14 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 /// A broker that is down gives the same error several times a second.
 const REPEAT_AFTER: Duration = Duration::from_secs(10);
 
-pub struct Reporter {
-    /// With none, trouble is only remembered, for the one message that a command ends with.
+pub struct ErrorReporter {
+    /// With no route, an error is only remembered, for the one message that a command ends with.
     route: Option<String>,
     last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
     warned: Mutex<Vec<(RDKafkaErrorCode, Instant)>>,
 }
 
-impl Reporter {
+impl ErrorReporter {
     pub fn quiet() -> Self {
         Self { route: None, last_error: Mutex::default(), warned: Mutex::default() }
     }
@@ -31,7 +31,7 @@ impl Reporter {
         self.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn trouble(&self, code: RDKafkaErrorCode, reason: &str) {
+    pub fn report_error(&self, code: RDKafkaErrorCode, reason: &str) {
         // It follows each error that says why.
         if code == RDKafkaErrorCode::AllBrokersDown {
             return;
@@ -42,12 +42,12 @@ impl Reporter {
         warned.retain(|(_, at)| at.elapsed() < REPEAT_AFTER);
         if warned.iter().all(|(earlier, _)| *earlier != code) {
             warned.push((code, Instant::now()));
-            tracing::warn!(route, cause = reason, mend = mend(code), "trouble with Kafka");
+            tracing::warn!(route, cause = reason, mend = fix(code), "trouble with Kafka");
         }
     }
 }
 
-impl ClientContext for Reporter {
+impl ClientContext for ErrorReporter {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
         // CONFWARN is about a consumer's property on a producer. FAIL also comes as an error.
         let is_news = level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "CONFWARN" | "FAIL");
@@ -58,11 +58,11 @@ impl ClientContext for Reporter {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.trouble(code(&error), reason);
+        self.report_error(code(&error), reason);
     }
 }
 
-impl ConsumerContext for Reporter {}
+impl ConsumerContext for ErrorReporter {}
 
 pub fn code(error: &KafkaError) -> RDKafkaErrorCode {
     match error {
@@ -71,7 +71,7 @@ pub fn code(error: &KafkaError) -> RDKafkaErrorCode {
     }
 }
 
-pub fn mend(code: RDKafkaErrorCode) -> &'static str {
+pub fn fix(code: RDKafkaErrorCode) -> &'static str {
     use RDKafkaErrorCode::*;
     match code {
         BrokerTransportFailure | Resolve | OperationTimedOut | RequestTimedOut | WaitingForCoordinator => {
