@@ -21,7 +21,7 @@ import { warningList } from "./dry-run.js";
 import { count, counted, time } from "./words.js";
 
 const PAST = { redrive: "redriven", discard: "discarded", quarantine: "quarantined" };
-const LATER = "A record that fails later is not counted here. It comes back among the open letters.";
+const LATER = "A record that fails later is not counted here. It comes back among the open dead letters.";
 // Each with whether it leaves work undone.
 const COUNTS = [
   ["done_before", "Done by an earlier run", false],
@@ -45,7 +45,7 @@ export function batchPage(session, name) {
     const onclick = () => post(`${path}/stop`).then(refresh, (error) => fill(trouble, problem(error)));
     const stop = control(session, "Stop", { onclick }, "danger");
     const links = [
-      h("a.button", { href: "/letters" }, "Open letters"),
+      h("a.button", { href: "/letters" }, "Open dead letters"),
       h("a.button", { href: audit }, "See the audit"),
     ];
     return [
@@ -61,7 +61,7 @@ export function batchPage(session, name) {
 
 function ending({ action, outcome, problem: cause }) {
   if (cause) return notice("bad", "Nothing was done", sentence(cause));
-  const headline = `${counted(outcome.done, "letter")} ${PAST[action]}`;
+  const headline = `${counted(outcome.done, "dead letter")} ${PAST[action]}`;
   const rest = outcome.uncertain
     ? `${count(outcome.uncertain)} may or may not have been sent`
     : "The rest is as it was";
@@ -71,7 +71,7 @@ function ending({ action, outcome, problem: cause }) {
 }
 
 function progress({ letters, reached, operator, started_at, ended_at, outcome }, buttons) {
-  const title = h("h2", {}, `${count(reached)} of ${counted(letters, "letter")}`);
+  const title = h("h2", {}, `${count(reached)} of ${counted(letters, "dead letter")}`);
   const pairs = [
     ["By", operator],
     ["Started", time(started_at)],

@@ -11,7 +11,7 @@ export function chart(bars, hrefOf) {
   const lacking = Math.max(0, MIN_BARS - bars.length);
   const bar = ({ from, until, letters }) => {
     if (!letters) return h("span");
-    const title = `${counted(letters, "letter")} from ${clock(from)}`;
+    const title = `${counted(letters, "dead letter")} from ${clock(from)}`;
     const href = hrefOf(new Date(from).toJSON(), new Date(until).toJSON());
     return h("a", { href, title, "aria-label": title }, h("i", { style: { height: `${(100 * letters) / most}%` } }));
   };

@@ -11,13 +11,13 @@ export function dryRun(verb, order, answer) {
   const { letters, examples, warnings, obstacle } = answer;
   const isRedrive = order.action === "redrive";
   const title =
-    examples.length < letters ? `${examples.length} of the ${counted(letters, "letter")}` : counted(letters, "letter");
+    examples.length < letters ? `${examples.length} of the ${counted(letters, "dead letter")}` : counted(letters, "dead letter");
   return [
     isRedrive && forecast(answer),
     warningList(warnings),
     examples.length > 0 && card(title, isRedrive ? previews(examples) : closings(examples)),
     obstacle && notice("bad", "It would be refused", sentence(obstacle)),
-    !letters && notice("warn", "There is nothing to do", "No letter that matches can be acted on."),
+    !letters && notice("warn", "There is nothing to do", "No dead letter that matches can be acted on."),
     !obstacle && letters > 0 && confirmation(verb, order, answer),
   ];
 }
@@ -27,7 +27,7 @@ export function warningList(warnings) {
     const named = examples.map((id) => [" ", letterLink(id)]);
     return notice(
       "warn",
-      [counted(letters, "letter"), ":", named, letters > examples.length && " …"],
+      [counted(letters, "dead letter"), ":", named, letters > examples.length && " …"],
       sentence(problem),
     );
   });
@@ -83,8 +83,8 @@ function confirmation(verb, order, { letters, would_fail, batch, snapshot }) {
     );
     button.disabled = false;
   };
-  const label = `${verb} ${counted(letters, "letter")}${would_fail ? " anyway" : ""}`;
+  const label = `${verb} ${counted(letters, "dead letter")}${would_fail ? " anyway" : ""}`;
   const button = h(`button.${would_fail ? "danger" : "primary"}`, { id: "confirm", onclick }, label);
-  const note = muted("Letters parked since this dry run are left alone.");
+  const note = muted("Dead letters parked since this dry run are left alone.");
   return h("div.card.confirmation", {}, trouble, h("div.heading", {}, button, note));
 }

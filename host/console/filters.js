@@ -76,7 +76,7 @@ export function filterBar(session, path, filters, usualState) {
 // `without` gives the address of the view that lacks a filter.
 export function chips(filters, without) {
   const shown = (name, values) => {
-    if (name === "id" && values.length > 3) return counted(values.length, "letter");
+    if (name === "id" && values.length > 3) return counted(values.length, "dead letter");
     const isTime = ["since", "until"].includes(name) && values[0].endsWith("Z") && Date.parse(values[0]);
     return isTime ? clock(isTime) : values.join(", ");
   };

@@ -70,7 +70,7 @@ function detailLines(details) {
 function record(letter) {
   const place = [letter.original_topic, letter.original_partition, letter.original_offset];
   const origin = place.every((part) => part !== null) && place.join(":");
-  const siblings = origin && link(url("/letters", { origin, state: "all" }), "all its letters");
+  const siblings = origin && link(url("/letters", { origin, state: "all" }), "all its dead letters");
   const pairs = [
     ["Key", mono(orNull(textOf(letter, "key")?.slice(0, HEADER_CHARACTERS) ?? null))],
     ["Origin", origin ? [mono(origin), " · ", siblings] : letter.original_topic],

@@ -23,9 +23,9 @@ export function lettersPage(session) {
 
 function nothing(filters) {
   const closed = link(url("/letters", { ...filters, state: "all" }), "Look among the closed ones too");
-  if (!Object.keys(filters).length) return empty("No open letters", "Nothing waits for you. ", closed, ".");
+  if (!Object.keys(filters).length) return empty("No open dead letters", "Nothing waits for you. ", closed, ".");
   const all = link("/letters", "Clear the filters");
-  return filters.state ? empty("No letter matches", all, ".") : empty("No open letter matches", closed, ". ", all, ".");
+  return filters.state ? empty("No dead letter matches", all, ".") : empty("No open dead letter matches", closed, ". ", all, ".");
 }
 
 function summary({ histogram, groups, letters, redrives }, filters) {
@@ -70,7 +70,7 @@ function list(session, filters, page) {
       ["discard", "Discard"],
       ["redrive", "Redrive", "primary"],
     ];
-    fill(title, counted(page.total, "letter"), ids.length > 0 && `, ${ids.length} selected`);
+    fill(title, counted(page.total, "dead letter"), ids.length > 0 && `, ${ids.length} selected`);
     fill(buttons, filters.state?.[0] !== "skipped" && actions.map(button));
   };
   const selectAll = ({ target }) => {

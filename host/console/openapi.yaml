@@ -222,7 +222,7 @@ components:
           schema:
             type: object
             required: [error]
-            properties: { error: { type: string, description: The cause and the mend } }
+            properties: { error: { type: string, description: The cause and the fix } }
     Plugins: { description: The route's plugins, content: { application/json: { schema: { $ref: "#/components/schemas/Plugins" } } } }
     Batch: { description: The batch so far, content: { application/json: { schema: { $ref: "#/components/schemas/Batch" } } } }
     Steered:

@@ -29,7 +29,7 @@ function totals(routes) {
     [`${routes.length - troubled} of ${routes.length}`, "routes run freely", troubled ? "bad" : "good"],
     [rate(isRated ? sum(sources, "settled_rate") : null), "records settled"],
     [routes.some((route) => route.lag_problem) ? "?" : count(sum(routes, "lag")), "records of lag"],
-    [count(open), "open letters", open ? "warn" : "plain"],
+    [count(open), "open dead letters", open ? "warn" : "plain"],
   ]);
 }
 
@@ -70,7 +70,7 @@ function notices({ instances, paused, problem, lag_problem, letters_problem, sil
     !problem && !instances.length && notice("bad", "No instance runs", sentence("start one with `nixie run`.")),
     !problem && silent_members > 0 && notice("warn", silent, "It was killed, is cut off, or is not nixie."),
     lag_problem && notice("warn", "The lag is not known", sentence(lag_problem)),
-    letters_problem && notice("warn", "The open letters are not known", sentence(letters_problem)),
+    letters_problem && notice("warn", "The open dead letters are not known", sentence(letters_problem)),
   ];
 }
 

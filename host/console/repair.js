@@ -8,8 +8,8 @@ import { counted } from "./words.js";
 
 const ACTIONS = {
   redrive: ["Redrive", "Sends each record back with its key and headers, and a new value if you give one."],
-  discard: ["Discard", "Closes letters that need no more work. They stay on their topic until it expires them."],
-  quarantine: ["Quarantine", "Copies letters to the quarantine topic, and closes them."],
+  discard: ["Discard", "Closes dead letters that need no more work. They stay on their topic until it expires them."],
+  quarantine: ["Quarantine", "Copies dead letters to the quarantine topic, and closes them."],
 };
 const KEPT_IN_URL = ["to", "to_topic", "jq"];
 
@@ -20,10 +20,10 @@ export function repairPage(session) {
   const isEdit = action === "redrive" && inUrl("edit") && filter.id?.length === 1;
   const answers = [get("/letters", { ...filter, size: 1 }), isEdit && get(`/letters/${segment(filter.id[0])}`)];
   const draw = ([{ total, items }, letter]) => {
-    if (!total) return card(null, empty("No letter matches", "Somebody may have dealt with them already."));
-    const which = h("div.heading", {}, h("h2", {}, link(url("/letters", filter), counted(total, "letter"))));
+    if (!total) return card(null, empty("No dead letter matches", "Somebody may have dealt with them already."));
+    const which = h("div.heading", {}, h("h2", {}, link(url("/letters", filter), counted(total, "dead letter"))));
     const route = session.routes.find(({ name }) => name === items[0].route);
-    const selection = card(null, which, chips(filter) || muted("Every open letter."));
+    const selection = card(null, which, chips(filter) || muted("Every open dead letter."));
     if (!session.may_act) return [selection, notice("warn", "This token can only read", "Sign in as an operator.")];
     return [selection, form({ action, filter }, title, route, letter ? editor(letter) : null)];
   };
@@ -138,10 +138,10 @@ function options() {
   const rate = number("rate", { min: 0.01, step: "any", placeholder: "No limit" });
   const redrives = number("max_redrives", { min: 0, placeholder: 3 });
   const all = [
-    h("label", {}, named("Letters a second", "--rate"), rate),
-    h("label", {}, named("Leave out a record that has been redriven so often", "--max-redrives"), redrives),
-    h("label.check", {}, box("force"), named("Send also to a topic that is or may be compacted", "--force")),
-    h("label.check", {}, box("keep_going"), named("Go on even if most are parked again", "--keep-going")),
+    h("label", {}, named("Dead letters a second", "rate"), rate),
+    h("label", {}, named("Leave out a record that has been redriven so often", "max_redrives"), redrives),
+    h("label.check", {}, box("force"), named("Send also to a topic that is or may be compacted", "force")),
+    h("label.check", {}, box("keep_going"), named("Go on even if most are parked again", "keep_going")),
   ];
   return h("details", {}, h("summary", {}, "More options"), h("div.stack", {}, all));
 }

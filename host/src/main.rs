@@ -6,7 +6,7 @@ mod clock;
 mod config;
 mod console;
 mod daemon;
-mod desk;
+mod dlt;
 mod fleet;
 mod kafka;
 mod plugin;
@@ -31,8 +31,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     // Not among the commands, where completions would offer it.
-    if std::env::args_os().nth(1).is_some_and(|first| first == desk::fix::WORKER_COMMAND) {
-        return desk::fix::work().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    if std::env::args_os().nth(1).is_some_and(|first| first == dlt::fix::WORKER_COMMAND) {
+        return dlt::fix::work().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let arguments = Arguments::of_process();
     let log_format = arguments.log_format;

@@ -9,7 +9,7 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
 /** Reads whole topics. */
 final class Topics {
-  private static final Duration PATIENCE = Duration.ofMinutes(5);
+  private static final Duration READ_TIMEOUT = Duration.ofMinutes(5);
   private final KafkaConsumer<byte[], byte[]> consumer;
 
   Topics(String brokers) {
@@ -23,7 +23,7 @@ final class Topics {
     consumer.assign(partitions);
     consumer.seekToBeginning(partitions);
     var ends = consumer.endOffsets(partitions);
-    var deadline = Instant.now().plus(PATIENCE);
+    var deadline = Instant.now().plus(READ_TIMEOUT);
     while (partitions.stream().anyMatch(it -> consumer.position(it) < ends.get(it))) {
       if (Instant.now().isAfter(deadline)) {
         throw new IllegalStateException("cannot read " + topic + " to its end");

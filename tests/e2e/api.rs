@@ -49,7 +49,7 @@ fn it_tells_what_the_commands_tell_and_pages_stay_put_while_letters_come() {
         ("/letters?size=1001", 400, "1 to 1000"),
         ("/letters?state=open&state=all", 400, "twice"),
         ("/letters?route=other", 404, "`api-reads`"),
-        ("/letters/api-reads.DLT:0:99", 404, "no letter"),
+        ("/letters/api-reads.DLT:0:99", 404, "no dead letter"),
         ("/letters/nonsense", 400, "topic:partition:offset"),
         ("/batches/none", 404, "the audit"),
     ] {
@@ -135,11 +135,12 @@ fn no_order_runs_a_command_reads_a_secret_or_harms_the_process() {
         (json!({ "jq": null }), 400, "jq: invalid type: null"),
         (json!({ "filter": { "message": "" } }), 400, "only a key may be empty"),
         (json!({ "filter": { "kye": "key-0" } }), 400, "no filter `kye`"),
-        (json!({ "value": "{}" }), 400, "for one letter"),
+        (json!({ "value": "{}" }), 400, "for one dead letter"),
         (json!({ "action": "discard", "reason": "a test" }), 400, "`to` is for a redrive"),
-        (json!({ "jq": ".n = (" }), 400, "mend the expression"),
+        (json!({ "jq": ".n = (" }), 400, "fix the expression"),
+        (json!({ "to": null, "to_topic": "api-orders.DLT" }), 422, "name another with `to_topic`"),
         (json!({ "jq": "[repeat(1)]" }), 422, "of memory"),
-        (json!({ "jq": "def f: 1 + f; f" }), 422, "mend the expression"),
+        (json!({ "jq": "def f: 1 + f; f" }), 422, "fix the expression"),
     ] {
         assert_has(&api.refusal("/batches", Some(&order(fields)), status), &[cause]);
     }

@@ -31,9 +31,9 @@ fn a_classifier_is_shown_what_it_would_route_differently_and_nothing_is_written(
     let shown = rig.run(&["plugin", "backtest", "judge.wasm"], 0);
     assert_has(
         &shown.stdout,
-        &["would route 5 of 6 letters differently", "backtest.DLT:0:", "http.404: about 404 member", "skip"],
+        &["would route 5 of 6 dead letters differently", "backtest.DLT:0:", "http.404: about 404 member", "skip"],
     );
-    assert_has(&shown.stderr, &["no letters of nixie's"]);
+    assert_has(&shown.stderr, &["no dead letters of nixie's"]);
     assert_has(&rig.run(&["plugin", "backtest", "judge.wasm", "--limit", "2"], 0).stderr, &["raise --limit"]);
 
     let offline = rig.ask(&["plugin", "backtest", "builtin:http"]);

@@ -188,7 +188,7 @@ fn discards_and_quarantines_are_audited_and_the_daemon_keeps_the_backlog() {
 
     let [first, second] = [0, 1].map(|at| String::from_utf8(letters[at].key.clone().unwrap()).unwrap());
     assert_has(&rig.run(&words("dlt discard --execute"), 2).stderr, &["--reason"]);
-    assert_has(&rig.run(&words("dlt discard --reason test"), 0).stdout, &["would discard 3 letters"]);
+    assert_has(&rig.run(&words("dlt discard --reason test"), 0).stdout, &["would discard 3 dead letters"]);
     rig.run(&words(&format!("dlt quarantine --key {second} --reason legal --operator night --execute")), 0);
     assert_eq!((rig.expect("quarantine", 1).remove(0), backlog(&rig, "DLT")), (letters[1].clone(), 0));
     rig.run(&words(&format!("dlt discard --key {first} --reason test --operator day --execute")), 0);

@@ -42,16 +42,16 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.expect(&["does not know that token"]);
     browser.fill("//input", TOKEN);
     browser.press("Sign in");
-    browser.expect(&["2 letters", "DESERIALIZE", "Parked over time"]);
+    browser.expect(&["2 dead letters", "DESERIALIZE", "Parked over time"]);
     browser.fill("//input[@type='search']", "pages.DLT:0:0");
     browser.press("Search");
     browser.expect(&["no JSON", "Edit and redrive"]);
     browser.open(&format!("http://{}/letters?class=corrupt&search={}", nixie.admin(), &TRACE[..8]));
-    browser.expect(&["1 letter\n"]);
+    browser.expect(&["1 dead letter\n"]);
     browser.fill("//input[@type='search']", TRACE);
     browser.press("Search");
     wait_until("the search", || browser.evaluate("location.search") == format!("?class=corrupt&search={TRACE}"));
-    browser.expect(&["1 letter\n"]);
+    browser.expect(&["1 dead letter\n"]);
     assert_text_stayed_text(&browser);
 
     browser.press("DLT:0:1");
@@ -61,7 +61,7 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
 
     browser.press("Edit and redrive");
     browser.press("Dry run");
-    browser.expect(&["Redrive 1 letter anyway"]);
+    browser.expect(&["Redrive 1 dead letter anyway"]);
     browser.fill("//textarea", &value("7"));
     assert!(!browser.text().contains("anyway"), "a dry run outlives its form");
     browser.press("Dry run");
@@ -70,8 +70,8 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     assert_text_stayed_text(&browser);
     assert_eq!(rig.kafka.count("pages.DLT.audit"), 0);
 
-    browser.press("Redrive 1 letter");
-    browser.expect(&["1 letter redriven"]);
+    browser.press("Redrive 1 dead letter");
+    browser.expect(&["1 dead letter redriven"]);
     let redriven = rig.expect("out", 1).remove(0);
     assert_eq!((redriven.text(), redriven.key.as_deref()), (value("7"), Some(MARKUP.as_bytes())));
     browser.press("See the audit");
@@ -85,9 +85,9 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.press("Discard 1");
     browser.fill("//input[@name='reason']", "test traffic");
     browser.press("Dry run");
-    browser.press("Discard 1 letter");
-    browser.press("Open letters");
-    browser.expect(&["No open letters"]);
+    browser.press("Discard 1 dead letter");
+    browser.press("Open dead letters");
+    browser.expect(&["No open dead letters"]);
     browser.press("Sign out");
     browser.expect(&["Sign in to nixie"]);
     assert_eq!(browser.errors(), [""; 0]);
@@ -100,7 +100,7 @@ fn a_held_route_stands_out_with_its_cause_and_its_mend() {
     rig.produce_values(["a"]);
     let (mut nixie, browser) = (rig.start(), Browser::start());
     browser.open(&format!("http://{}/", nixie.admin()));
-    browser.expect(&["0 of 1", "breaker open", "http.401", "mend the service", "night-team", "held-page.retry.2"]);
+    browser.expect(&["0 of 1", "breaker open", "http.401", "fix the service", "night-team", "held-page.retry.2"]);
     browser.press("Pause");
     browser.fill("//input[@name='reason']", MARKUP);
     browser.press("Pause");

@@ -80,7 +80,7 @@ fn each_filter_finds_its_letters_on_every_route_and_no_offset_moves() {
     assert_has(&odd, &["\n  \\u001b[2J\\xff\n  State  forged", "\\u001b]0;x", "\\u202e"]);
     assert!(!odd.contains(['\x1b', '\u{202e}']));
     assert_has(&rig.run(&words("dlt show filters.DLT.audit:0:0"), 0).stdout, &["skipped", "fail noise"]);
-    assert_has(&rig.run(&words("dlt show filters.DLT:0:99"), 1).stderr, &["there is no letter filters.DLT:0:99"]);
+    assert_has(&rig.run(&words("dlt show filters.DLT:0:99"), 1).stderr, &["there is no dead letter filters.DLT:0:99"]);
     assert_has(&rig.run(&words("dlt list --since yesterday"), 2).stderr, &["an age like 90m"]);
     assert_eq!(column(&rig.ask(&words("dlt audit --error-type noise")), "action"), ["skip"]);
     assert_eq!(rig.commits(), commits);
@@ -128,7 +128,7 @@ fn stats_cluster_messages_and_count_by_each_field() {
     }
     assert_has(
         &rig.run(&words("dlt stats"), 0).stdout,
-        &["7 letters: 7 open", "e.g. inventory service", "█", "From first failure"],
+        &["7 dead letters: 7 open", "e.g. inventory service", "█", "From first failure"],
     );
 }
 

@@ -1,11 +1,11 @@
-//! The desk on letters that other systems wrote, with no config.
+//! `nixie dlt` on letters that other systems wrote, with no config.
 
 use nixie_tests::{Broker, Exited, Record, Rig, Spring};
 use serde_json::json;
 
 use crate::*;
 
-fn desk(rig: &Rig, topic: &str, command: &str, status: i32) -> Exited {
+fn run_dlt(rig: &Rig, topic: &str, command: &str, status: i32) -> Exited {
     let arguments =
         [&["dlt"], &words(command)[..], &["--brokers", &rig.brokers, "--topic", topic, "-X", "client.id=desk"]];
     rig.run(&arguments.concat(), status)
@@ -31,7 +31,7 @@ fn springs_letters_of_both_families_go_back_to_it_and_it_reads_ours() {
         rig.kafka.produce(source, [Record::new("first").on(1), original.clone().on(1)]);
         let open = |letters| {
             rig.kafka.expect(dlt, letters);
-            let [row] = &desk(&rig, dlt, "list --json --trace-id t-1", 0).json_lines()[..] else {
+            let [row] = &run_dlt(&rig, dlt, "list --json --trace-id t-1", 0).json_lines()[..] else {
                 panic!("one is open")
             };
             assert_has(row["error_message"].as_str().unwrap(), &["no stock for bad"]);
@@ -42,20 +42,20 @@ fn springs_letters_of_both_families_go_back_to_it_and_it_reads_ours() {
             )
         };
         assert_eq!(open(1), json!([format, source, 1, 1, "java.lang.IllegalStateException", 0]));
-        desk(&rig, dlt, "redrive --to source --execute", 0);
+        run_dlt(&rig, dlt, "redrive --to source --execute", 0);
         assert_eq!(open(2), json!([format, source, 1, 1, "java.lang.IllegalStateException", 1]));
         assert_has(
-            &desk(&rig, dlt, "redrive --to source", 0).stdout,
+            &run_dlt(&rig, dlt, "redrive --to source", 0).stdout,
             &["cannot be predicted, since there is no route"],
         );
 
-        desk(&rig, dlt, "redrive --to source --execute --pipe sed\ts/bad/good/", 0);
+        run_dlt(&rig, dlt, "redrive --to source --execute --pipe sed\ts/bad/good/", 0);
         spring.wait_for_line(&format!("processed good {source}"));
         assert_eq!(
             rig.kafka.expect(source, 4)[3].original(),
             Record { value: Some(format!("good {source}").into()), ..original }
         );
-        assert_eq!(desk(&rig, dlt, "stats --json", 0).json_lines()[0]["redrives"]["success_rate"], 0.5);
+        assert_eq!(run_dlt(&rig, dlt, "stats --json", 0).json_lines()[0]["redrives"]["success_rate"], 0.5);
         assert_eq!(rig.kafka.commits(&format!("{source}.dlt"), dlt, 2).iter().map(|it| it.0).max(), Some(-1));
     }
 }
@@ -75,15 +75,15 @@ fn a_share_groups_letter_is_filled_from_its_source_and_a_bare_one_needs_a_topic(
     };
     rig.kafka.produce("dlq.queue", [pointer("0"), pointer("2"), pointer("1"), pointer("x"), Record::new("bare")]);
 
-    let ended = desk(&rig, "dlq.queue", "redrive --to source --execute", 1);
+    let ended = run_dlt(&rig, "dlq.queue", "redrive --to source --execute", 1);
     assert_has(
         &ended.stdout,
-        &["queue:0:0 is gone", "malformed", "does not name its source", "2 letters redriven; 3 left out"],
+        &["queue:0:0 is gone", "malformed", "does not name its source", "2 dead letters redriven; 3 left out"],
     );
     assert_eq!(Vec::from_iter(rig.kafka.read("queue")[2..].iter().map(Record::original)), originals[1..]);
-    desk(&rig, "dlq.queue", "redrive --id dlq.queue:0:4 --to-topic queue.out --execute", 0);
+    run_dlt(&rig, "dlq.queue", "redrive --id dlq.queue:0:4 --to-topic queue.out --execute", 0);
     assert_eq!(rig.expect("out", 1)[0].original(), Record::new("bare"));
-    desk(&rig, "dlq.queue", "discard --reason unreadable --execute", 0);
-    assert_eq!(desk(&rig, "dlq.queue", "archive store --json", 0).json_lines()[0]["incomplete"], 2);
-    assert_has(&desk(&rig, "dlq.queue", "list", 0).stdout, &["No open letter"]);
+    run_dlt(&rig, "dlq.queue", "discard --reason unreadable --execute", 0);
+    assert_eq!(run_dlt(&rig, "dlq.queue", "archive store --json", 0).json_lines()[0]["incomplete"], 2);
+    assert_has(&run_dlt(&rig, "dlq.queue", "list", 0).stdout, &["No open dead letter"]);
 }

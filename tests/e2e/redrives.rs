@@ -58,7 +58,7 @@ fn a_bad_fix_or_file_or_id_is_named_before_anything_is_sent() {
     rig.write("unknown.jsonl", format!("{export}{}", r#"{"id": "bad-fixes.quarantine:0:7", "value": ""}"#));
     for (flags, status, cause) in [
         (&["--jq", ".n = 2"][..], 1, "its value is not JSON"),
-        (&["--jq", ".n = (", "--key", "a"], 2, "mend the expression"),
+        (&["--jq", ".n = (", "--key", "a"], 2, "fix the expression"),
         (&["--jq", "nothing", "--key", "a"], 2, "`nothing`"),
         (&["--jq", ".n.m", "--key", "a"], 1, "--jq fails"),
         (&["--jq", "., .", "--key", "a"], 1, "several results"),
@@ -68,12 +68,15 @@ fn a_bad_fix_or_file_or_id_is_named_before_anything_is_sent() {
         (&["--from", "broken.jsonl"], 2, "broken.jsonl, line 4"),
         (&["--from", "twice.jsonl"], 2, "line 3"),
         (&["--from", "object.jsonl"], 2, "tojson"),
-        (&["--from", "unknown.jsonl"], 1, "there is no letter bad-fixes.quarantine:0:7"),
-        (&["--id", "elsewhere:0:0"], 1, "there is no letter elsewhere:0:0"),
+        (&["--from", "unknown.jsonl"], 1, "there is no dead letter bad-fixes.quarantine:0:7"),
+        (&["--id", "elsewhere:0:0"], 1, "there is no dead letter elsewhere:0:0"),
     ] {
         assert_has(&rig.run(&[&words("dlt redrive --to source --execute"), flags].concat(), status).stderr, &[cause]);
     }
-    assert_has(&rig.run(&words("dlt redrive --to-topic bad-fixes.DLT --execute"), 1).stderr, &["a topic for letters"]);
+    assert_has(
+        &rig.run(&words("dlt redrive --to-topic bad-fixes.DLT --execute"), 1).stderr,
+        &["a topic for dead letters"],
+    );
     assert_has(&rig.run(&words("dlt redrive --execute"), 2).stderr, &["--to"]);
     assert_eq!([&rig.name, &rig.topic("DLT.audit")].map(|topic| rig.kafka.count(topic)), [2, 0]);
 
@@ -141,7 +144,7 @@ fn a_record_that_kafka_refuses_stays_open_and_holds_back_its_key_alone() {
     rig.produce([Record::keyed("a", "1"), Record::keyed("a", noise), Record::keyed("a", "3"), Record::keyed("b", "4")]);
     rig.catch_up();
     let ended = rig.run(&words("dlt redrive --to-topic refusing.small --execute"), 1);
-    assert_has(&ended.stdout, &["max.message.bytes", "2 letters redriven; 1 refused by Kafka; 1 held back"]);
+    assert_has(&ended.stdout, &["max.message.bytes", "2 dead letters redriven; 1 refused by Kafka; 1 held back"]);
     assert_eq!(Vec::from_iter(rig.expect("small", 2).iter().map(Record::text)), ["1", "4"]);
     assert_eq!(column(&rig.ask(&words("dlt list")), "state"), ["open", "open"]);
 }

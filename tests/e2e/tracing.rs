@@ -242,7 +242,7 @@ fn a_dead_or_silent_collector_holds_up_nothing_and_dropped_spans_are_counted() {
         ("silent-collector", &silent_address, "http/protobuf", "queue_full"),
         ("silent-grpc", &silent_address, "grpc", "queue_full"),
     ] {
-        // Longer than the tests' patience, so whatever waited for an export would fail this.
+        // Longer than the tests' timeout, so whatever waited for an export would fail this.
         let rig = Rig::new(name, 1)
             .with_variable("OTEL_EXPORTER_OTLP_TIMEOUT", "600000")
             .with_variable("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)

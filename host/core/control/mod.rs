@@ -3,19 +3,19 @@
 //! Kafka cannot change a record only if nobody else has, so no record is ever read, changed and written back
 //! by an instance. Each key states one fact, and the [`ControlState`] derives the rest from their order.
 
-mod board;
-mod entry;
-mod lineup;
+mod active_releases;
+mod record;
 mod release;
 mod report;
+mod state;
 #[cfg(test)]
 mod tests;
 
-pub use board::ControlState;
-pub use entry::{ControlRecord, Flood, OperatorCommand, ReleaseEnd, Stamp};
-pub use lineup::ActiveReleases;
-pub use release::{Chunks, Release, Stage};
-pub use report::{Comparison, HEARTBEAT, InUse, InstanceReport, Problem};
+pub use active_releases::ActiveReleases;
+pub use record::{Attribution, ControlRecord, FloodRecord, OperatorCommand, ReleaseEnd};
+pub use release::{ChunkLocation, Release, Stage};
+pub use report::{ActivePlugin, HEARTBEAT, InstanceReport, Problem, ShadowComparison};
+pub use state::ControlState;
 
-/// What a route with no control topic does without.
-pub const LACKS: &str = "releases, pauses, `nixie status` and lasting flood holds";
+/// A route with no control topic runs without these features.
+pub const DEPENDENT_FEATURES: &str = "releases, pauses, `nixie status` and lasting flood holds";

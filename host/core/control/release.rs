@@ -4,33 +4,33 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Stamp;
+use super::Attribution;
 use crate::record::{Millis, Role};
 
-/// 256 MiB in chunks of 4 KiB.
+/// This is enough for 256 MiB in chunks of 4 KiB.
 const MAX_CHUNKS: usize = 65_536;
 const MAX_NAME_BYTES: usize = 255;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     #[serde(flatten)]
-    pub stamp: Stamp,
+    pub attribution: Attribution,
     pub id: String,
     pub name: String,
     pub sha256: String,
     pub size: usize,
     pub roles: Vec<Role>,
-    /// With none, each instance takes those of its config.
+    /// If the release has no settings, each instance takes those of its config.
     pub settings: Option<serde_json::Map<String, serde_json::Value>>,
     #[serde(flatten)]
     pub stage: Stage,
-    pub chunks: Chunks,
+    pub chunks: ChunkLocation,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "stage", rename_all = "lowercase")]
 pub enum Stage {
-    /// Written before its chunks, so that they can be cleaned up if it never gets further.
+    /// A release is written before its chunks, so that they can be cleaned up if the upload fails.
     Uploading,
     Shadow {
         allow_http: bool,
@@ -43,9 +43,9 @@ pub enum Stage {
     },
 }
 
-/// Where the component is, on the control topic.
+/// This locates a release's component on the control topic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Chunks {
+pub struct ChunkLocation {
     pub count: usize,
     pub partition: i32,
     pub first_offset: i64,
@@ -74,7 +74,7 @@ impl Release {
         matches!(self.stage, Stage::Live { probation_until } if now < probation_until)
     }
 
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         self.chunks.count <= MAX_CHUNKS && self.name.len() <= MAX_NAME_BYTES && !self.roles.is_empty()
     }
 }

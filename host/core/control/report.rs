@@ -9,38 +9,38 @@ use crate::record::{Millis, Origin, Role};
 
 /// An instance reports this often, and whenever it has news.
 pub const HEARTBEAT: Millis = 5_000;
-/// It leaves room for clocks that differ by a few seconds.
+/// An instance counts as gone after this long, which allows for clocks that differ by a few seconds.
 const SILENT_AFTER: Millis = 4 * HEARTBEAT;
 const MAX_DISAGREEMENTS: usize = 32;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct InstanceReport {
-    /// New at each start.
+    /// The id is new at each start.
     pub id: String,
     pub at: Millis,
     pub started_at: Millis,
     pub nixie: String,
-    /// By topic.
+    /// The assigned partitions are listed by topic.
     pub partitions: BTreeMap<String, Vec<i32>>,
-    pub plugins: Vec<InUse>,
+    pub plugins: Vec<ActivePlugin>,
     pub releases: ActiveReleases,
-    /// Why a release does not run here, by its id.
+    /// This says why a release does not run here, by the release's id.
     pub refusals: BTreeMap<String, String>,
-    pub shadow: Option<Comparison>,
+    pub shadow: Option<ShadowComparison>,
     pub holds: Vec<String>,
     pub troubles: Vec<Problem>,
-    /// How many records fail in place with no end in sight.
+    /// This many records fail in place with no end in sight.
     pub stranded: usize,
-    /// The offset of the last pause or resume that has taken its whole effect.
+    /// This is the offset of the last pause or resume that has taken full effect.
     pub obeyed: Option<i64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct InUse {
+pub struct ActivePlugin {
     pub role: Role,
     pub stage: String,
-    /// `name@sha256:…`
+    /// The label has the form `name@sha256:…`.
     pub plugin: String,
 }
 
@@ -48,15 +48,15 @@ pub struct InUse {
 pub struct Problem {
     pub problem: String,
     pub record: Option<String>,
-    /// With the mend.
+    /// The cause includes the fix.
     pub cause: String,
 }
 
-/// A shadow against the live plugins.
+/// This counts how often a shadow agreed with the live plugins.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Comparison {
+pub struct ShadowComparison {
     pub agreed: u64,
-    /// The shadow was busy.
+    /// The shadow was too busy to run this many attempts.
     pub missed: u64,
     pub disagreements: Vec<Disagreement>,
 }
@@ -66,7 +66,7 @@ pub struct Disagreement {
     pub live: String,
     pub shadow: String,
     pub count: u64,
-    /// The origin of one such record.
+    /// The example is the origin of one such record.
     pub example: String,
 }
 
@@ -84,7 +84,7 @@ impl InstanceReport {
     }
 }
 
-impl Comparison {
+impl ShadowComparison {
     pub fn count(&mut self, live: String, shadow: String, record: &Origin) {
         if live == shadow {
             self.agreed += 1;

@@ -1,6 +1,6 @@
 //! The frozen sample is what version 1 stores. It must never be edited: add a version instead.
 
-use super::entry::Unreadable;
+use super::record::DecodeError;
 use super::*;
 use crate::record::{Content, Millis, Role};
 
@@ -13,29 +13,44 @@ fn record(key: &str, value: &str) -> Content {
     Content::new(Some(key.as_bytes()), Some(value.as_bytes()), [])
 }
 
-fn board(records: impl IntoIterator<Item = Content>) -> ControlState {
-    let mut board = ControlState::default();
-    (0..).zip(records).for_each(|(offset, record)| _ = board.apply(offset, &record).unwrap());
-    board
+fn state_of(records: impl IntoIterator<Item = Content>) -> ControlState {
+    let mut state = ControlState::default();
+    (0..).zip(records).for_each(|(offset, record)| _ = state.apply(offset, &record).unwrap());
+    state
 }
 
-fn stamp() -> Stamp {
-    Stamp { at: 0, by: "on-call".into() }
+fn attribution() -> Attribution {
+    Attribution { at: 0, by: "on-call".into() }
 }
 
 fn release(id: &str, roles: &[Role], stage: Stage) -> Content {
-    let (stamp, id, name, sha256) = (stamp(), id.into(), "p.wasm".into(), "aa".into());
-    let (roles, chunks) = (roles.into(), Chunks::default());
-    ControlRecord::Release(Box::new(Release { stamp, id, name, sha256, size: 1, roles, settings: None, stage, chunks }))
-        .encode()
+    let attribution = attribution();
+    let id = id.into();
+    let name = "p.wasm".into();
+    let sha256 = "aa".into();
+    let roles = roles.into();
+    let chunks = ChunkLocation::default();
+    ControlRecord::Release(Box::new(Release {
+        attribution,
+        id,
+        name,
+        sha256,
+        size: 1,
+        roles,
+        settings: None,
+        stage,
+        chunks,
+    }))
+    .encode()
 }
 
 fn ended(id: &str) -> Content {
-    ControlRecord::Ended(ReleaseEnd { stamp: stamp(), release: id.into(), cause: "rolled back".into() }).encode()
+    ControlRecord::Ended(ReleaseEnd { attribution: attribution(), release: id.into(), cause: "rolled back".into() })
+        .encode()
 }
 
-fn ids(board: &ControlState) -> [String; 3] {
-    let ActiveReleases { processor, classifier, candidate, .. } = board.lineup();
+fn ids(state: &ControlState) -> [String; 3] {
+    let ActiveReleases { processor, classifier, candidate, .. } = state.active_releases();
     [processor, classifier, candidate].map(Option::unwrap_or_default)
 }
 
@@ -46,11 +61,11 @@ fn version_1_is_frozen() {
         let written = ControlRecord::decode(key, value.as_bytes()).unwrap().encode();
         assert_eq!([written.key(), written.value()].map(|it| str::from_utf8(it.unwrap()).unwrap()), [*key, *value]);
     }
-    let board = board(lines.iter().map(|(key, value)| record(key, value)));
-    assert_eq!(ids(&board), ["", "000000a1", "000000a3"]);
-    assert_eq!(board.pause().unwrap().reason.as_deref(), Some("database upgrade"));
-    assert_eq!(board.flood().unwrap().1.plugins, "0123456789abcdef");
-    assert_eq!(board.comparison(1_700_000_000_000).unwrap().disagreed(), 2);
+    let state = state_of(lines.iter().map(|(key, value)| record(key, value)));
+    assert_eq!(ids(&state), ["", "000000a1", "000000a3"]);
+    assert_eq!(state.pause().unwrap().reason.as_deref(), Some("database upgrade"));
+    assert_eq!(state.flood().unwrap().1.plugins, "0123456789abcdef");
+    assert_eq!(state.comparison(1_700_000_000_000).unwrap().disagreed(), 2);
 }
 
 #[test]
@@ -69,55 +84,56 @@ fn each_role_falls_back_on_its_own_earlier_release() {
         (ended("both"), ["", "", ""]),
     ] {
         records.push(next);
-        assert_eq!(ids(&board(records.clone())), wanted);
+        assert_eq!(ids(&state_of(records.clone())), wanted);
     }
 }
 
 #[test]
 fn a_resume_ends_only_what_came_before_it() {
-    let order = || OperatorCommand { stamp: stamp(), reason: None, park: Default::default() };
-    let flood = ControlRecord::Flood(Flood { stamp: stamp(), plugins: "x".into() });
-    let holds = |entries: [&ControlRecord; 3]| {
-        let board = board(entries.map(ControlRecord::encode));
-        (board.pause().is_some(), board.flood().is_some())
+    let command = || OperatorCommand { attribution: attribution(), reason: None, park: Default::default() };
+    let flood = ControlRecord::Flood(FloodRecord { attribution: attribution(), plugins: "x".into() });
+    let holds = |records: [&ControlRecord; 3]| {
+        let state = state_of(records.map(ControlRecord::encode));
+        (state.pause().is_some(), state.flood().is_some())
     };
-    let (pause, resume) = (&ControlRecord::Pause(order()), &ControlRecord::Resume(order()));
+    let pause = &ControlRecord::Pause(command());
+    let resume = &ControlRecord::Resume(command());
     assert_eq!(holds([pause, &flood, resume]), (false, false));
     assert_eq!(holds([pause, resume, &flood]), (false, true));
     assert_eq!(holds([&flood, resume, pause]), (true, false));
 }
 
 #[test]
-fn tidying_spares_what_a_rollback_needs_and_an_upload_in_progress() {
+fn garbage_collection_spares_what_a_rollback_needs_and_an_upload_in_progress() {
     let judges = (1..=6).map(|number| release(&format!("judge-{number}"), &[Role::Classifier], LIVE));
     let others = [ended("judge-6"), release("upload", &Role::ALL, Stage::Uploading)];
-    let board = board([release("worker", &[Role::Processor], LIVE)].into_iter().chain(judges).chain(others));
-    let erased = |now| Vec::from_iter(board.litter(now).chunks_of.into_iter().map(|release| release.id));
+    let state = state_of([release("worker", &[Role::Processor], LIVE)].into_iter().chain(judges).chain(others));
+    let erased = |now| Vec::from_iter(state.garbage(now).chunks_of.into_iter().map(|release| release.id));
     assert_eq!(erased(HOUR - 1), ["judge-6", "judge-1"]);
     assert_eq!(erased(HOUR), ["upload", "judge-6", "judge-1"]);
-    assert_eq!(board.litter(0).keys, ["release/judge-1", "ended/judge-1"]);
+    assert_eq!(state.garbage(0).keys, ["release/judge-1", "ended/judge-1"]);
 }
 
 #[test]
-fn tidying_spares_an_old_release_that_an_instance_still_runs() {
+fn garbage_collection_spares_an_old_release_that_an_instance_still_runs() {
     let judges = (1..=5).map(|number| release(&format!("judge-{number}"), &[Role::Classifier], LIVE));
     let releases = ActiveReleases { classifier: Some("judge-1".into()), ..ActiveReleases::default() };
-    let board =
-        board(judges.chain([
+    let state =
+        state_of(judges.chain([
             ControlRecord::Instance(Box::new(InstanceReport { releases, ..InstanceReport::default() })).encode(),
         ]));
-    assert_eq!([0, HOUR].map(|now| board.litter(now).chunks_of.len()), [0, 1]);
+    assert_eq!([0, HOUR].map(|now| state.garbage(now).chunks_of.len()), [0, 1]);
 }
 
 #[test]
 fn a_record_that_is_newer_or_foreign_changes_nothing() {
-    let mut board = board([release("good", &Role::ALL, LIVE)]);
-    let newer = board.apply(1, &record("release/good", r#"{"version":2,"kind":"release"}"#));
-    assert!(matches!(newer, Err(Unreadable::Newer(2))));
+    let mut state = state_of([release("good", &Role::ALL, LIVE)]);
+    let newer = state.apply(1, &record("release/good", r#"{"version":2,"kind":"release"}"#));
+    assert!(matches!(newer, Err(DecodeError::Newer(2))));
     let misfiled = Content::new(Some(b"pause"), ended("good").value(), []);
     for foreign in [record("release/good", "text"), Content::new(None, None, []), misfiled, release("good", &[], LIVE)]
     {
-        assert!(matches!(board.apply(2, &foreign), Err(Unreadable::Foreign)));
+        assert!(matches!(state.apply(2, &foreign), Err(DecodeError::Foreign)));
     }
-    assert_eq!(ids(&board), ["good", "good", ""]);
+    assert_eq!(ids(&state), ["good", "good", ""]);
 }

@@ -78,7 +78,7 @@ impl Machine {
         }
         // A pause has not taken its whole effect while calls are in flight.
         if !self.is_paused || self.calls_in_flight == 0 {
-            cursor.obeyed = state.last_order();
+            cursor.obeyed = state.last_command_offset();
         }
         self.control = Some(cursor);
         self.publish_new_flood_hold();

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::*;
-use crate::control::{ControlRecord, ControlState, OperatorCommand, Stamp};
+use crate::control::{Attribution, ControlRecord, ControlState, OperatorCommand};
 use crate::record::{
     Checkpoint, Class, ClassifiedFailure, Content, Failure, FinalAction, MemberRole, Origin, Output, ParkTarget,
     PartitionId, Record, RetryState, Verdict,
@@ -63,8 +63,8 @@ impl Rig {
     }
 
     fn command(&mut self, record: fn(OperatorCommand) -> ControlRecord, park: usize) {
-        let stamp = Stamp { at: self.now, by: "operator".into() };
-        let record = record(OperatorCommand { stamp, reason: None, park: [("me".into(), park)].into() });
+        let attribution = Attribution { at: self.now, by: "operator".into() };
+        let record = record(OperatorCommand { attribution, reason: None, park: [("me".into(), park)].into() });
         self.control.apply(self.control_offset, &record.encode()).unwrap();
         self.control_offset += 1;
         self.machine.sync_control(&self.control);

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::FailedRecord;
-use super::envelope::Summary;
+use super::envelope::FailureFields;
 use super::event::VERSION;
 use super::evidence::{Details, json};
 use crate::record::{Class, Content, Millis, sha256};
@@ -20,7 +20,7 @@ struct Skip<'a> {
     at: Millis,
     principal: Option<&'a str>,
     #[serde(flatten)]
-    summary: Summary<'a>,
+    summary: FailureFields<'a>,
     redrives: u32,
     class: Class,
     owner: Option<&'a str>,

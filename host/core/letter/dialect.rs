@@ -11,20 +11,20 @@ pub struct Dialect {
     pub partition: &'static str,
     pub offset: &'static str,
     pub timestamp: Option<&'static str>,
-    /// In each list, the first that a letter has counts.
+    /// In each list of names, the first header that a dead letter has is used.
     pub group: Names,
     pub error_type: Names,
     pub message: Names,
     pub stack: Names,
     pub attempts: Names,
-    /// Which copy of a repeated header has the origin, and which the newest failure.
-    pub picks: [Pick; 2],
-    /// What a redrive removes. A name that ends in `-` or `.` is a prefix.
+    /// These say which copy of a repeated header has the origin, and which has the newest failure.
+    pub occurrences: [Occurrence; 2],
+    /// A redrive removes these headers. A name that ends in `-` or `.` is a prefix.
     evidence: Names,
 }
 
 #[derive(Clone, Copy)]
-pub enum Pick {
+pub enum Occurrence {
     First,
     Last,
 }
@@ -43,11 +43,11 @@ const BLANK: Dialect = Dialect {
     message: &[],
     stack: &[],
     attempts: &[],
-    picks: [Pick::Last; 2],
+    occurrences: [Occurrence::Last; 2],
     evidence: &[],
 };
 
-/// Also of nixie's own blocks.
+/// nixie's own blocks use this dialect too.
 pub const TEXT: Dialect = Dialect {
     name: "text",
     topic: block::ORIGINAL_TOPIC,
@@ -60,7 +60,7 @@ pub const TEXT: Dialect = Dialect {
     message: &[block::MESSAGE, "kafka_dlt-key-exception-message"],
     stack: &[block::BACKTRACE, "kafka_dlt-key-exception-stacktrace"],
     attempts: &[block::ATTEMPTS],
-    picks: [Pick::First, Pick::Last],
+    occurrences: [Occurrence::First, Occurrence::Last],
     evidence: &[
         "kafka_dlt-",
         "retry_topic-",
@@ -90,7 +90,7 @@ const ALL: [Dialect; 8] = [
         message: &["kafka_exception-message", "kafka_key-exception-message"],
         stack: &["kafka_exception-stacktrace", "kafka_key-exception-stacktrace"],
         attempts: &[],
-        picks: [Pick::First, Pick::Last],
+        occurrences: [Occurrence::First, Occurrence::Last],
         evidence: &["kafka_original-", "kafka_exception-", "kafka_key-exception-", "kafka_dlt-", "retry_topic-"],
     },
     Dialect {
@@ -134,7 +134,7 @@ const ALL: [Dialect; 8] = [
         offset: "dead-letter-offset",
         error_type: &["dead-letter-cause-class-name", "dead-letter-exception-class-name"],
         message: &["dead-letter-reason", "dead-letter-cause"],
-        picks: [Pick::First; 2],
+        occurrences: [Occurrence::First; 2],
         evidence: &["dead-letter-", "delayed-retry-"],
         ..BLANK
     },
@@ -156,7 +156,7 @@ const ALL: [Dialect; 8] = [
         ],
         ..BLANK
     },
-    // Before 2.5. Arroyo has the same names, and no topic.
+    // Karafka used these names before 2.5. Arroyo uses them too, but writes no topic.
     Dialect {
         name: "karafka",
         topic: "original_topic",
@@ -177,12 +177,12 @@ const ALL: [Dialect; 8] = [
 ];
 
 impl Dialect {
-    /// Of the system that wrote last, since a record may have passed through several.
+    /// Returns the dialect of the system that wrote last, since a record may have passed through several.
     pub fn of(headers: &[Header]) -> Option<&'static Self> {
         headers.iter().rev().find_map(|header| {
             ALL.iter().find(|dialect| {
-                let mut telling = dialect.error_type.iter().chain([&dialect.offset, &dialect.topic]);
-                telling.any(|name| name.as_bytes() == header.name)
+                let mut distinctive = dialect.error_type.iter().chain([&dialect.offset, &dialect.topic]);
+                distinctive.any(|name| name.as_bytes() == header.name)
             })
         })
     }
@@ -195,8 +195,8 @@ impl Dialect {
     }
 }
 
-impl Pick {
-    /// `None` if it is absent, null or empty.
+impl Occurrence {
+    /// Returns `None` if the header is absent, null or empty.
     #[inline(always)]
     pub fn value<'a>(self, headers: &[Header<'a>], name: &str) -> Option<&'a [u8]> {
         let mut copies = headers.iter().filter(|header| header.name == name.as_bytes());
@@ -208,7 +208,7 @@ impl Pick {
     }
 }
 
-/// Decimal text, or Spring's big-endian bytes, which start with a zero for any number that Kafka reaches.
+/// Parses decimal text, or Spring's big-endian bytes, which start with a zero for any number that Kafka reaches.
 pub fn number(bytes: &[u8]) -> Option<i64> {
     match bytes {
         [0, ..] if matches!(bytes.len(), 4 | 8) => Some(big_endian(bytes)),

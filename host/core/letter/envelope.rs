@@ -9,13 +9,13 @@ use super::FailedRecord;
 use super::evidence::json;
 use crate::record::Millis;
 
-/// The fields that envelopes and audit events share.
+/// Envelopes and audit events share these fields.
 #[derive(Serialize)]
-pub(super) struct Summary<'a> {
+pub(super) struct FailureFields<'a> {
     original_topic: &'a str,
     original_partition: i32,
     original_offset: i64,
-    /// Lossy: the letter's own key is the exact one.
+    /// This key is lossy UTF-8. The dead letter's own key is the exact one.
     pub original_key: Option<Cow<'a, str>>,
     original_timestamp: Option<Millis>,
     error_type: &'a str,
@@ -28,7 +28,7 @@ pub(super) struct Summary<'a> {
 #[derive(Serialize)]
 struct Envelope<'a> {
     #[serde(flatten)]
-    summary: Summary<'a>,
+    summary: FailureFields<'a>,
     payload_base64: Option<String>,
 }
 
@@ -38,9 +38,10 @@ impl FailedRecord<'_> {
         json(&Envelope { summary: self.summary(), payload_base64 })
     }
 
-    pub(super) fn summary(&self) -> Summary<'_> {
-        let (origin, failure) = (&self.record.origin, &self.evidence.classified.failure);
-        Summary {
+    pub(super) fn summary(&self) -> FailureFields<'_> {
+        let origin = &self.record.origin;
+        let failure = &self.evidence.classified.failure;
+        FailureFields {
             original_topic: &origin.topic,
             original_partition: origin.partition,
             original_offset: origin.offset,

@@ -1,4 +1,4 @@
-//! What `{dlt}.audit` holds besides skips: each action on a letter, and the opening of each batch.
+//! What `{dlt}.audit` holds besides skips: each action on a dead letter, and the opening of each batch.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::LetterMetadata;
 use super::audit::{KEY_BYTES, VALUE_BYTES};
 use super::evidence::json;
-use super::facts::Text;
+use super::metadata::Text;
 use crate::record::{Content, Millis, sha256};
 
 pub const VERSION: u32 = 1;
@@ -17,9 +17,9 @@ const TEXT_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum LetterState {
     Open,
-    /// It was about to be sent, and nothing says whether it was.
+    /// The dead letter was about to be sent, and nothing says whether it was.
     Uncertain,
     Redriven,
     Discarded,
@@ -27,7 +27,7 @@ pub enum State {
     Skipped,
 }
 
-impl State {
+impl LetterState {
     pub const ALL: [Self; 6] =
         [Self::Open, Self::Uncertain, Self::Redriven, Self::Discarded, Self::Quarantined, Self::Skipped];
 
@@ -35,7 +35,7 @@ impl State {
         ["open", "uncertain", "redriven", "discarded", "quarantined", "skipped"][self as usize]
     }
 
-    /// Somebody has yet to deal with it.
+    /// Returns whether somebody has yet to deal with the dead letter.
     pub fn is_pending(self) -> bool {
         matches!(self, Self::Open | Self::Uncertain)
     }
@@ -43,7 +43,7 @@ impl State {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub enum AuditAction {
     #[default]
     Redrive,
     Discard,
@@ -52,47 +52,53 @@ pub enum Action {
     Batch,
 }
 
-impl Action {
+impl AuditAction {
     pub fn name(self) -> &'static str {
         ["redrive", "discard", "quarantine", "skip", "batch"][self as usize]
     }
 
-    /// What it makes of a letter.
-    pub fn state(self) -> State {
-        [State::Redriven, State::Discarded, State::Quarantined, State::Skipped, State::Open][self as usize]
+    /// Returns the state in which the action leaves a dead letter.
+    pub fn state(self) -> LetterState {
+        [
+            LetterState::Redriven,
+            LetterState::Discarded,
+            LetterState::Quarantined,
+            LetterState::Skipped,
+            LetterState::Open,
+        ][self as usize]
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Step {
+pub enum AuditStep {
     Intent,
     Done,
-    /// Nothing was sent after all, and the letter is as it was.
+    /// Nothing was sent after all, and the dead letter is as it was.
     Undone,
 }
 
-/// It reads skips too, which share the names of their fields.
+/// An audit event records one action on a dead letter. Skips have the same field names, and parse as events too.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Event {
+pub struct AuditEvent {
     pub version: u32,
-    pub action: Action,
-    pub step: Option<Step>,
+    pub action: AuditAction,
+    pub step: Option<AuditStep>,
     pub at: Millis,
     pub operator: Option<String>,
     pub principal: Option<String>,
     pub reason: Option<String>,
     pub batch: Option<String>,
-    /// The letter's place and parking time.
+    /// The id and the parking time identify the dead letter.
     pub id: Option<String>,
     pub parked_at: Option<Millis>,
-    /// The offset of the letter's last event, as the writer knew it. The event is void if another came between.
+    /// This is the offset of the previous event that the writer knew of. The event is void if another came between.
     pub after: Option<i64>,
-    pub state: Option<State>,
+    pub state: Option<LetterState>,
     pub new_id: Option<String>,
     pub fix: Option<String>,
-    /// Why it was undone.
+    /// The cause says why the action was undone.
     pub cause: Option<String>,
     pub consumer_group: Option<String>,
     pub original_topic: Option<String>,
@@ -112,67 +118,68 @@ pub struct Event {
     pub traceparent: Option<String>,
     pub trace_ids: Vec<String>,
     pub value_sha256_before: Option<String>,
-    /// With the two below: the value that was sent, or skipped.
+    /// This field and the next two describe the value that was sent or skipped.
     pub value_sha256: Option<String>,
     pub value_length: Option<usize>,
     pub value_base64: Option<String>,
 }
 
-/// All that decides a letter's state, for reading many events.
+/// These fields of an event decide a dead letter's state. They parse faster than a whole event.
 #[derive(Deserialize)]
-pub struct Mark {
+pub struct StateChange {
     pub version: u32,
-    pub action: Action,
-    pub step: Option<Step>,
+    pub action: AuditAction,
+    pub step: Option<AuditStep>,
     pub at: Millis,
     pub batch: Option<String>,
     pub parked_at: Option<Millis>,
     pub after: Option<i64>,
-    pub state: Option<State>,
+    pub state: Option<LetterState>,
 }
 
-/// It fixes a batch's selection, for a run that resumes it.
+/// A batch's first record pins its selection, for a run that resumes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Opening {
+pub struct BatchStart {
     pub version: u32,
-    pub action: Action,
+    pub action: AuditAction,
     pub at: Millis,
     pub operator: String,
     pub batch: String,
-    /// Of the filters, the fix and the target.
+    /// The fingerprint is a hash of the filters, the fix and the target.
     pub fingerprint: String,
-    /// Where each topic's partitions ended.
+    /// These were the end offsets of each topic's partitions.
     pub ends: BTreeMap<String, Vec<i64>>,
 }
 
-impl Event {
-    pub fn about(self, facts: &LetterMetadata, with_values: bool) -> Self {
+impl AuditEvent {
+    pub fn about(self, metadata: &LetterMetadata, with_values: bool) -> Self {
         let capped = |text: &Text| text.as_deref().map(|text| text[..text.floor_char_boundary(TEXT_BYTES)].to_owned());
-        let key = facts.key.as_deref().filter(|_| with_values);
+        let key = metadata.key.as_deref().filter(|_| with_values);
         Self {
-            consumer_group: capped(&facts.group),
-            original_topic: capped(&facts.topic),
-            original_partition: facts.partition,
-            original_offset: facts.offset,
+            consumer_group: capped(&metadata.group),
+            original_topic: capped(&metadata.topic),
+            original_partition: metadata.partition,
+            original_offset: metadata.offset,
             original_key: key.map(|key| String::from_utf8_lossy(&key[..key.len().min(KEY_BYTES)]).into()),
-            original_timestamp: facts.timestamp.map(|timestamp| timestamp.millis),
-            class: capped(&facts.class),
-            error_type: capped(&facts.error_type),
-            error_message: capped(&facts.message),
-            retry_count: facts.attempts,
-            first_fail_ts: facts.first_failure_at,
-            redrives: facts.redrives,
-            owner: capped(&facts.owner),
-            processor: capped(&facts.processor),
-            classifier: capped(&facts.classifier),
-            traceparent: capped(&facts.traceparent),
+            original_timestamp: metadata.timestamp.map(|timestamp| timestamp.millis),
+            class: capped(&metadata.class),
+            error_type: capped(&metadata.error_type),
+            error_message: capped(&metadata.message),
+            retry_count: metadata.attempts,
+            first_fail_ts: metadata.first_failure_at,
+            redrives: metadata.redrives,
+            owner: capped(&metadata.owner),
+            processor: capped(&metadata.processor),
+            classifier: capped(&metadata.classifier),
+            traceparent: capped(&metadata.traceparent),
             ..self
         }
     }
 
-    /// The new value itself is kept only if it differs, since the letter has the old one.
+    /// The new value itself is kept only if it differs, since the dead letter has the old one.
     pub fn with_change(self, before: Option<&[u8]>, after: Option<&[u8]>, with_values: bool) -> Self {
-        let (value_sha256_before, is_changed) = (before.map(sha256), before != after);
+        let value_sha256_before = before.map(sha256);
+        let is_changed = before != after;
         let kept = after.filter(|_| is_changed && with_values);
         Self {
             value_sha256: if is_changed { after.map(sha256) } else { value_sha256_before.clone() },
@@ -188,7 +195,7 @@ impl Event {
     }
 }
 
-impl Opening {
+impl BatchStart {
     pub fn record(&self) -> Content {
         Content::new(Some(format!("batch/{}", self.batch).as_bytes()), Some(&json(self)), [])
     }

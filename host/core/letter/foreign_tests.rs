@@ -11,11 +11,19 @@ fn letter(key: Option<&[u8]>, value: Option<&[u8]>, evidence: &[(&str, &[u8])]) 
     Content::new(key, value, headers.map(|(name, value)| Header { name: name.as_bytes(), value: Some(value) }))
 }
 
-fn summary(facts: &LetterMetadata) -> String {
+fn summary(metadata: &LetterMetadata) -> String {
     let number = |number: Option<i64>| number.map(|number| number.to_string().into());
-    let numbers = [facts.partition.map(i64::from), facts.offset, facts.attempts.map(i64::from)].map(number);
-    let parts = [&facts.topic, &numbers[0], &numbers[1], &facts.group, &facts.error_type, &facts.message, &numbers[2]];
-    format!("{} {}", facts.format, parts.map(|part| part.as_deref().unwrap_or("-")).join(" "))
+    let numbers = [metadata.partition.map(i64::from), metadata.offset, metadata.attempts.map(i64::from)].map(number);
+    let parts = [
+        &metadata.topic,
+        &numbers[0],
+        &numbers[1],
+        &metadata.group,
+        &metadata.error_type,
+        &metadata.message,
+        &numbers[2],
+    ];
+    format!("{} {}", metadata.format, parts.map(|part| part.as_deref().unwrap_or("-")).join(" "))
 }
 
 /// `name=value` pairs, each name after the prefix.
@@ -32,9 +40,9 @@ fn assert_reads(prefix: &str, pairs: &str, wanted: &str) {
         Some(b"v"),
         &Vec::from_iter(pairs.iter().map(|(name, value)| (name.as_str(), value.as_bytes()))),
     );
-    let facts = LetterMetadata::read("dlq", &stored);
-    assert_eq!((summary(&facts).as_str(), facts.flaw), (wanted, None));
-    assert_eq!(restored(&facts), letter(Some(b"k"), Some(b"v"), &[]));
+    let metadata = LetterMetadata::read("dlq", &stored);
+    assert_eq!((summary(&metadata).as_str(), metadata.defect), (wanted, None));
+    assert_eq!(restored(&metadata), letter(Some(b"k"), Some(b"v"), &[]));
 }
 
 #[test]
@@ -85,9 +93,9 @@ fn spring_has_the_true_origin_first_and_counts_the_next_delivery() {
         ("retry_topic-attempts", &[4]),
     ];
     let stored = letter(None, None, &evidence);
-    let facts = LetterMetadata::read("in-dlt", &stored);
+    let metadata = LetterMetadata::read("in-dlt", &stored);
     assert_eq!(
-        (summary(&facts).as_str(), restored(&facts)),
+        (summary(&metadata).as_str(), restored(&metadata)),
         ("spring-retry in 1 300 - E - 3", letter(None, None, &[]))
     );
 }
@@ -96,14 +104,14 @@ fn spring_has_the_true_origin_first_and_counts_the_next_delivery() {
 fn an_envelope_needs_no_block() {
     let value = br#"{"original_topic": "in", "original_partition": 2, "original_offset": 34, "original_key": "k", "error_type": "E", "payload_base64": "dg=="}"#;
     let stored = letter(None, Some(value), &[("dlq_reason", b"E"), ("dlq_src_offset", b"34")]);
-    let facts = LetterMetadata::read("dlq", &stored);
+    let metadata = LetterMetadata::read("dlq", &stored);
     assert_eq!(
-        (summary(&facts).as_str(), restored(&facts)),
+        (summary(&metadata).as_str(), restored(&metadata)),
         ("envelope in 2 34 - E - -", letter(Some(b"k"), Some(b"v"), &[]))
     );
 
     let broken = letter(None, Some(br#"{"original_topic": "in", "payload_base64": "%"}"#), &[]);
-    assert!(LetterMetadata::read("dlq", &broken).flaw.is_some());
+    assert!(LetterMetadata::read("dlq", &broken).defect.is_some());
     let lookalike = letter(None, Some(br#"{"original_topic": "in"}"#), &[]);
     assert_eq!(restored(&LetterMetadata::read("dlq", &lookalike)), lookalike);
 }
@@ -118,9 +126,9 @@ fn a_negative_place_in_an_envelope_is_unknown() {
 fn uforwarders_key_is_unwrapped_and_a_users_protobuf_key_is_not() {
     let wrapped = b"\x08\x03\x12\x02in\x18\x02\x20\x22\x28\x80\xd0\x95\xff\xbc\x31\x32\x01k";
     let stored = letter(Some(wrapped), Some(b"v"), &[]);
-    let facts = LetterMetadata::read("dlq", &stored);
+    let metadata = LetterMetadata::read("dlq", &stored);
     assert_eq!(
-        (summary(&facts).as_str(), restored(&facts)),
+        (summary(&metadata).as_str(), restored(&metadata)),
         ("uforwarder in 2 34 - - - 3", letter(Some(b"k"), Some(b"v"), &[]))
     );
 
@@ -140,18 +148,19 @@ fn a_record_that_another_system_parks_again_keeps_its_origin_and_its_count() {
         ]
     };
     let first = letter(Some(b"k"), Some(b"v"), &failure(b"34"));
-    let facts = LetterMetadata::read("dlq", &first);
+    let metadata = LetterMetadata::read("dlq", &first);
     let back =
         redrive::RedriveHeaders { topic: "in", is_addressed: false, batch: "b", operator: "o", traceparent: None };
-    let (sent, evidence) = (back.record(&facts, &restored(&facts)), letter(None, None, &failure(b"99")));
+    let sent = back.record(&metadata, &restored(&metadata));
+    let evidence = letter(None, None, &failure(b"99"));
     let second = Content::new(sent.key(), sent.value(), sent.headers().chain(evidence.headers().skip(1)));
     let again = LetterMetadata::read("dlq", &second);
     assert_eq!(
         (summary(&again).as_str(), again.redrives, restored(&again)),
-        ("streams in 2 34 - - - -", 1, restored(&facts))
+        ("streams in 2 34 - - - -", 1, restored(&metadata))
     );
     let at = Origin { topic: "dlq".into(), partition: 0, offset: 0, timestamp: None };
-    assert_ne!(again.identity(&at), facts.identity(&at));
+    assert_ne!(again.identity(&at), metadata.identity(&at));
 
     let downstream = letter(None, None, &[("__streams.errors.topic", b"out"), failure(b"")[1], failure(b"7")[2]]);
     let derived = Content::new(sent.key(), Some(b"w"), sent.headers().chain(downstream.headers().skip(1)));
@@ -164,10 +173,10 @@ fn a_share_groups_record_carries_its_count_in_one_block() {
     let pointer: [(&str, &[u8]); 3] =
         [("__dlq.errors.topic", b"in"), ("__dlq.errors.partition", b"2"), ("__dlq.errors.offset", b"34")];
     let pointer = letter(None, None, &pointer);
-    let facts = LetterMetadata::read("dlq", &pointer);
+    let metadata = LetterMetadata::read("dlq", &pointer);
     let back =
         redrive::RedriveHeaders { topic: "in", is_addressed: false, batch: "b", operator: "o", traceparent: None };
-    let once = back.record(&facts, &letter(Some(b"k"), Some(b"v"), &[]));
-    let twice = back.record(&facts, &once);
-    assert_eq!((redrive::count(&facts, &twice), twice.headers().count()), (2, once.headers().count()));
+    let once = back.record(&metadata, &letter(Some(b"k"), Some(b"v"), &[]));
+    let twice = back.record(&metadata, &once);
+    assert_eq!((redrive::count(&metadata, &twice), twice.headers().count()), (2, once.headers().count()));
 }

@@ -2,11 +2,11 @@
 
 use integer_encoding::VarInt;
 
-/// In milliseconds or any finer unit. With the topic's name, it tells the message from a key of the user's.
+/// A real timestamp is above this in milliseconds or any finer unit. That tells the protobuf from a user's key.
 const EARLIEST_TIMESTAMP: u64 = 1_000_000_000_000;
 
 #[derive(Default)]
-pub struct Metadata<'a> {
+pub struct ForwarderKey<'a> {
     pub retries: u64,
     pub topic: &'a str,
     pub partition: u64,
@@ -14,8 +14,9 @@ pub struct Metadata<'a> {
     pub key: Option<&'a [u8]>,
 }
 
-pub fn read(mut rest: &[u8]) -> Option<Metadata<'_>> {
-    let (mut found, mut timestamp) = (Metadata::default(), 0);
+pub fn read(mut rest: &[u8]) -> Option<ForwarderKey<'_>> {
+    let mut found = ForwarderKey::default();
+    let mut timestamp = 0;
     while let Some(tag) = rest.split_off_first() {
         let (number, used) = u64::decode_var(rest)?;
         rest = &rest[used..];

@@ -6,24 +6,25 @@ mod dialect;
 mod envelope;
 pub mod event;
 mod evidence;
-mod facts;
+
 #[cfg(test)]
 mod foreign_tests;
 mod forwarder;
-mod opened;
+mod metadata;
 pub mod overflow;
 mod read;
 pub mod redrive;
+mod restore;
 #[cfg(test)]
 mod tests;
 
 use serde::Deserialize;
 
-pub use event::{Action, Event, State};
+pub use event::{AuditAction, AuditEvent, LetterState};
 pub use evidence::FailedRecord;
-pub use facts::{LetterMetadata, PayloadLocation};
-pub use opened::Opened;
+pub use metadata::{LetterMetadata, PayloadLocation};
 pub use read::{ReadContext, read};
+pub use restore::RestoredFailure;
 
 use crate::record::{Content, Millis};
 use block::BlockKind;

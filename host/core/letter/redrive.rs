@@ -1,4 +1,4 @@
-//! A record on its way back from a letter.
+//! A record on its way back from a dead letter.
 
 use super::block::{self, BlockBuilder, BlockKind, ParsedBlock};
 use super::{LetterMetadata, PayloadLocation};
@@ -6,7 +6,7 @@ use crate::record::{Content, Millis};
 
 pub struct RedriveHeaders<'a> {
     pub topic: &'a str,
-    /// Only the group that parked it is meant. Without this, every route that reads the topic takes it.
+    /// The record is only for the group that parked it. Otherwise every route that reads the topic takes it.
     pub is_addressed: bool,
     pub batch: &'a str,
     pub operator: &'a str,
@@ -14,41 +14,42 @@ pub struct RedriveHeaders<'a> {
 }
 
 impl RedriveHeaders<'_> {
-    pub fn record(&self, facts: &LetterMetadata, original: &Content) -> Content {
+    pub fn record(&self, metadata: &LetterMetadata, original: &Content) -> Content {
         let mut block = BlockBuilder::new(BlockKind::Redrive, self.topic);
-        if let Some(origin) = facts.origin() {
+        if let Some(origin) = metadata.origin() {
             block.push_origin(&origin, false);
         }
-        block.push_if_some(block::GROUP, facts.group.as_ref().filter(|_| self.is_addressed));
+        block.push_if_some(block::GROUP, metadata.group.as_ref().filter(|_| self.is_addressed));
         block.push_if_some(block::TRACEPARENT, self.traceparent);
-        block.push(block::REDRIVE, count(facts, original).saturating_add(1));
+        block.push(block::REDRIVE, count(metadata, original).saturating_add(1));
         block.push(block::REDRIVE_BATCH, self.batch);
         block.push(block::REDRIVE_OPERATOR, self.operator);
-        match earlier_block(facts, original) {
+        match earlier_block(metadata, original) {
             Some(earlier) => block.appended_to(original.key(), original.value(), earlier.others(original)),
             None => block.appended_to(original.key(), original.value(), original.headers()),
         }
     }
 }
 
-/// What tells one sending of a letter from any other.
+/// This key tells one redrive of a dead letter from any other.
 #[derive(PartialEq, Eq, Hash)]
 pub struct RedriveKey {
     pub batch: String,
     pub origin: String,
-    /// It tells apart the records of a source that was recreated.
+    /// The timestamp tells apart the records of a source that was recreated.
     pub produced_at: Option<Millis>,
     pub count: u32,
 }
 
 impl RedriveKey {
-    /// Of a record that was redriven to that topic, with the group that it is for.
+    /// Reads the key of a record that was redriven to `topic`, and the group that the record is for.
     pub fn of<'a>(topic: &str, record: &'a Content) -> Option<(Self, Option<&'a str>)> {
         let found =
             ParsedBlock::last_in(record).filter(|found| (found.kind, found.topic) == (BlockKind::Redrive, topic))?;
         let origin = [block::ORIGINAL_TOPIC, block::ORIGINAL_PARTITION, block::ORIGINAL_OFFSET];
         let origin = origin.map(|name| found.text(name).unwrap_or_default()).join(":");
-        let (batch, count) = (found.text(block::REDRIVE_BATCH)?.into(), found.number(block::REDRIVE)?);
+        let batch = found.text(block::REDRIVE_BATCH)?.into();
+        let count = found.number(block::REDRIVE)?;
         Some((
             Self { batch, origin, produced_at: found.number(block::ORIGINAL_TIMESTAMP), count },
             found.text(block::GROUP),
@@ -56,18 +57,18 @@ impl RedriveKey {
     }
 }
 
-/// How often the record has been redriven.
-pub fn count(facts: &LetterMetadata, original: &Content) -> u32 {
-    earlier_block(facts, original).and_then(|found| found.number(block::REDRIVE)).unwrap_or(facts.redrives)
+/// Returns how often the record has been redriven.
+pub fn count(metadata: &LetterMetadata, original: &Content) -> u32 {
+    earlier_block(metadata, original).and_then(|found| found.number(block::REDRIVE)).unwrap_or(metadata.redrives)
 }
 
-/// A letter that only points to its source has no block, but the record there may.
-fn earlier_block<'a>(facts: &LetterMetadata, original: &'a Content) -> Option<ParsedBlock<'a>> {
-    let source = facts.topic.as_deref().filter(|_| matches!(facts.elsewhere, PayloadLocation::Source))?;
+/// A dead letter that only points to its source has no block, but the record there may.
+fn earlier_block<'a>(metadata: &LetterMetadata, original: &'a Content) -> Option<ParsedBlock<'a>> {
+    let source = metadata.topic.as_deref().filter(|_| matches!(metadata.payload_location, PayloadLocation::Source))?;
     ParsedBlock::last_in(original).filter(|found| (found.kind, found.topic) == (BlockKind::Redrive, source))
 }
 
-/// For a redriven record, the offset at which it was first read.
+/// Returns the offset at which a redriven record was first read.
 pub fn first_offset(content: &Content) -> Option<i64> {
     ParsedBlock::last_in(content).filter(|found| found.kind == BlockKind::Redrive)?.number(block::ORIGINAL_OFFSET)
 }

@@ -56,8 +56,8 @@ fn case<'a>(record: &'a Record, evidence: &'a Evidence) -> FailedRecord<'a> {
     FailedRecord { record, evidence, group: "billing", owner: Some("payments"), traceparent: TRACEPARENT.into() }
 }
 
-pub(super) fn restored(facts: &LetterMetadata) -> Content {
-    Content::new(facts.key.as_deref(), facts.value.as_deref(), facts.own_headers())
+pub(super) fn restored(metadata: &LetterMetadata) -> Content {
+    Content::new(metadata.key.as_deref(), metadata.value.as_deref(), metadata.own_headers())
 }
 
 /// One line for each field: its name, a tab, and its bytes, both percent-encoded where they are not plain.
@@ -97,15 +97,17 @@ const RETRY_SAMPLE: &str = include_str!("samples/v1-retry.txt");
 
 #[test]
 fn version_1_is_frozen() {
-    let (record, evidence) = (record(), evidence());
+    let record = record();
+    let evidence = evidence();
     let case = case(&record, &evidence);
-    let spilled = |offset, bytes: &[u8]| OverflowPointer {
+    let pointer = |offset, bytes: &[u8]| OverflowPointer {
         at: format!("orders.DLT.overflow:0:{offset}"),
         length: bytes.len(),
         sha256: sha256(bytes),
     };
     let head = record.content.encoded_key_and_headers();
-    let (value_at, head_at) = (spilled(7, b"v\xfe"), spilled(8, &head));
+    let value_at = pointer(7, b"v\xfe");
+    let head_at = pointer(8, &head);
     for (written, sample) in [
         (case.retry("orders.retry.1", 1_700_000_009_000), RETRY_SAMPLE),
         (case.letter("orders.DLT", Format::Text), include_str!("samples/v1-text.txt")),
@@ -128,8 +130,8 @@ fn version_1_is_frozen() {
 
 #[test]
 fn a_frozen_retry_opens_as_the_original_with_its_past() {
-    let (found, original) =
-        (read(origin("orders.retry.1", 0, 9), from_sample(RETRY_SAMPLE), &CONTEXT).unwrap(), record());
+    let found = read(origin("orders.retry.1", 0, 9), from_sample(RETRY_SAMPLE), &CONTEXT).unwrap();
+    let original = record();
     assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
     assert_eq!(found.retry_state, RetryState { attempts: 3, retry_tier: 1, first_failure_at: Some(1_700_000_001_000) });
     assert_eq!((found.offset, found.due_at), (9, Some(1_700_000_009_000)));
@@ -142,7 +144,9 @@ fn a_frozen_retry_opens_as_the_original_with_its_past() {
 
 #[test]
 fn fifty_hops_leave_one_block_and_the_first_origin() {
-    let (mut travelling, evidence, mut sizes) = (record(), evidence(), Vec::new());
+    let mut travelling = record();
+    let evidence = evidence();
+    let mut sizes = Vec::new();
     for hop in 0..50 {
         let written = case(&travelling, &evidence).retry("orders.retry.1", 0);
         sizes.push(written.size());
@@ -216,10 +220,11 @@ fn a_frozen_letter_of_each_format_opens_as_the_original_with_its_judgement() {
         include_str!("samples/v1-envelope.txt"),
     ];
     for sample in samples.map(from_sample) {
-        let facts = LetterMetadata::read("orders.DLT", &sample);
-        let (Opened { record: found, classified, attempts, .. }, original) =
-            (facts.open(restored(&facts)).unwrap(), record());
-        assert_eq!(facts.identity(&origin("orders.DLT", 0, 0)), "billing:orders:5:258:1:1700000000000");
+        let metadata = LetterMetadata::read("orders.DLT", &sample);
+        let RestoredFailure { record: found, classified, attempts, .. } =
+            metadata.restore(restored(&metadata)).unwrap();
+        let original = record();
+        assert_eq!(metadata.identity(&origin("orders.DLT", 0, 0)), "billing:orders:5:258:1:1700000000000");
         assert_eq!((found.redrives(), found.content, found.origin), (1, original.content, original.origin));
         let written = evidence().classified;
         assert_eq!((classified.failure, classified.verdict, attempts), (written.failure, written.verdict, 3));
@@ -229,7 +234,7 @@ fn a_frozen_letter_of_each_format_opens_as_the_original_with_its_judgement() {
 #[test]
 fn a_redrive_of_version_1_is_frozen_and_its_route_reads_it() {
     let letter = from_sample(include_str!("samples/v1-envelope.txt"));
-    let facts = LetterMetadata::read("orders.DLT", &letter);
+    let metadata = LetterMetadata::read("orders.DLT", &letter);
     let back = |is_addressed| redrive::RedriveHeaders {
         topic: "orders",
         is_addressed,
@@ -238,53 +243,62 @@ fn a_redrive_of_version_1_is_frozen_and_its_route_reads_it() {
         traceparent: Some(TRACEPARENT),
     };
     let sample = include_str!("samples/v1-redrive.txt");
-    assert_eq!(to_sample(&back(true).record(&facts, &restored(&facts))), sample);
+    assert_eq!(to_sample(&back(true).record(&metadata, &restored(&metadata))), sample);
 
-    let (here, other) = (origin("orders", 5, 300), ReadContext { group: "other", ..CONTEXT });
+    let here = origin("orders", 5, 300);
+    let other = ReadContext { group: "other", ..CONTEXT };
     let found = read(here.clone(), from_sample(sample), &CONTEXT).unwrap();
     assert_eq!((found.redrives(), found.content, found.origin), (2, record().content, record().origin));
     assert!(read(here.clone(), from_sample(sample), &other).is_none());
-    assert_eq!(read(here, back(false).record(&facts, &restored(&facts)), &other).unwrap().redrives(), 2);
+    assert_eq!(read(here, back(false).record(&metadata, &restored(&metadata)), &other).unwrap().redrives(), 2);
 }
 
 #[test]
 fn the_audit_events_of_version_1_are_frozen() {
     let letter = from_sample(include_str!("samples/v1-text.txt"));
-    let (facts, text) = (LetterMetadata::read("orders.DLT", &letter), |text: &str| Some(text.to_owned()));
-    let event = Event {
+    let metadata = LetterMetadata::read("orders.DLT", &letter);
+    let text = |text: &str| Some(text.to_owned());
+    let event = AuditEvent {
         version: 1,
-        step: Some(event::Step::Done),
+        step: Some(event::AuditStep::Done),
         at: 1_700_000_004_000,
         operator: text("night"),
         batch: text("fix-2"),
         id: text("orders.DLT:0:9"),
         parked_at: Some(1_700_000_002_000),
         after: Some(7),
-        state: Some(State::Redriven),
+        state: Some(LetterState::Redriven),
         new_id: text("orders:5:300"),
-        ..Event::default()
+        ..AuditEvent::default()
     };
-    let event = event.about(&facts, true).with_change(facts.value.as_deref(), Some(b"v2"), true);
+    let event = event.about(&metadata, true).with_change(metadata.value.as_deref(), Some(b"v2"), true);
     let ends = [("orders.DLT".into(), vec![10])].into();
     let [operator, batch, fingerprint] = ["night", "fix-2", "0123456789abcdef"].map(String::from);
-    let opening =
-        event::Opening { version: 1, action: Action::Batch, at: 1_700_000_003_000, operator, batch, fingerprint, ends };
+    let opening = event::BatchStart {
+        version: 1,
+        action: AuditAction::Batch,
+        at: 1_700_000_003_000,
+        operator,
+        batch,
+        fingerprint,
+        ends,
+    };
     let samples = [
         include_str!("samples/v1-event.txt"),
         include_str!("samples/v1-opening.txt"),
         include_str!("samples/v1-skip.txt"),
     ];
     assert_eq!(
-        [event.record(&facts.identity(&record().origin)), opening.record()].map(|it| to_sample(&it)),
+        [event.record(&metadata.identity(&record().origin)), opening.record()].map(|it| to_sample(&it)),
         samples[..2]
     );
 
     let [stored_event, stored_opening, skip] = samples.map(|sample| from_sample(sample).value().unwrap().to_vec());
-    assert_eq!(serde_json::from_slice::<Event>(&stored_event).unwrap(), event);
-    assert_eq!(serde_json::from_slice::<event::Opening>(&stored_opening).unwrap(), opening);
-    let skip = serde_json::from_slice::<Event>(&skip).unwrap();
+    assert_eq!(serde_json::from_slice::<AuditEvent>(&stored_event).unwrap(), event);
+    assert_eq!(serde_json::from_slice::<event::BatchStart>(&stored_opening).unwrap(), opening);
+    let skip = serde_json::from_slice::<AuditEvent>(&skip).unwrap();
     let skipped = LetterMetadata::of_event(&skip);
-    assert_eq!((skip.action, skipped.origin(), skipped.value), (Action::Skip, facts.origin(), facts.value));
+    assert_eq!((skip.action, skipped.origin(), skipped.value), (AuditAction::Skip, metadata.origin(), metadata.value));
 }
 
 #[test]
@@ -303,13 +317,13 @@ fn garbage_in_a_letter_is_read_without_a_panic_and_never_changes_the_users_heade
             .enumerate()
             .map(|(at, it)| if at == broken { Header { value: Some(&garbage), ..it } } else { it });
         let letter = Content::new(sample.key(), sample.value(), headers);
-        let facts = LetterMetadata::read("orders.DLT", &letter);
+        let metadata = LetterMetadata::read("orders.DLT", &letter);
         assert!(
-            facts.flaw.is_some()
-                || Content::new(None, None, facts.own_headers())
+            metadata.defect.is_some()
+                || Content::new(None, None, metadata.own_headers())
                     == Content::new(None, None, record().content.headers())
         );
-        assert!(facts.identity(&record().origin).len() < 600);
+        assert!(metadata.identity(&record().origin).len() < 600);
     }
 }
 
@@ -318,11 +332,12 @@ fn chunks_come_together_despite_repeats_and_never_with_a_gap_or_a_changed_byte()
     let bytes = Vec::from_iter(0..=255);
     let cut = |bytes, size| Vec::from_iter(chunks(bytes, size, |_| String::new()));
     let join = |chunks: &[Content]| {
-        let mut pieces = overflow::Pieces::new(bytes.len());
+        let mut pieces = overflow::ChunkAssembler::new(bytes.len());
         let _ = chunks.iter().try_for_each(|chunk| pieces.add(chunk));
-        pieces.whole(&sha256(&bytes))
+        pieces.finish(&sha256(&bytes))
     };
-    let (whole, other) = (cut(&bytes, 100), [7; 256]);
+    let whole = cut(&bytes, 100);
+    let other = [7; 256];
     assert_eq!(join(&[&whole[..2], &cut(&bytes, 30)].concat()), Ok(bytes.clone()));
     assert_eq!(join(&[&whole[..1], &whole[2..]].concat()).unwrap_err(), "its chunks are missing from byte 100 of 256");
     assert_eq!(join(&[&whole[..2], &cut(&other, 100)].concat()).unwrap_err(), "its chunks do not match its digest");
@@ -330,14 +345,15 @@ fn chunks_come_together_despite_repeats_and_never_with_a_gap_or_a_changed_byte()
 
 #[test]
 fn a_damaged_overflow_pointer_is_a_flaw_and_no_tombstone() {
-    let (value, head) = (include_str!("samples/v1-overflow.txt"), include_str!("samples/v1-overflow-head.txt"));
+    let value = include_str!("samples/v1-overflow.txt");
+    let head = include_str!("samples/v1-overflow-head.txt");
     for damaged in [
         value.replace("x-overflow-length\t2", "x-overflow-length\t-2"),
         head.replace("x-overflow-sha256", "x-other"),
         head.replace("orders.DLT.overflow:0:8", "(null)"),
     ] {
         assert_eq!(
-            LetterMetadata::read("orders.DLT", &from_sample(&damaged)).flaw,
+            LetterMetadata::read("orders.DLT", &from_sample(&damaged)).defect,
             Some("its overflow pointer is damaged")
         );
     }
@@ -346,7 +362,8 @@ fn a_damaged_overflow_pointer_is_a_flaw_and_no_tombstone() {
 #[test]
 fn a_block_with_a_negative_origin_is_the_users() {
     for damaged in [RETRY_SAMPLE.replace("partition\t5", "partition\t-5"), RETRY_SAMPLE.replace("\t258", "\t-1")] {
-        let (here, content) = (origin("orders.retry.1", 0, 9), from_sample(&damaged));
+        let here = origin("orders.retry.1", 0, 9);
+        let content = from_sample(&damaged);
         let found = read(here.clone(), content.clone(), &CONTEXT).unwrap();
         assert_eq!((found.origin, found.content), (here, content));
     }

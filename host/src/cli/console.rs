@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::net::TcpListener;
+use tokio::task::block_in_place;
 
-use super::dlt::Scope;
+use super::dlt::ScopeOptions;
 use super::{Misconfigured, print};
 use crate::config::{Admin, Config, Listen};
-use crate::console::{Backend, Console, Station};
+use crate::console::{Backend, Console, RouteHandle};
+use crate::dlt::Scanner;
 use crate::signals::Signals;
 use crate::telemetry::{Phase, Telemetry};
 use crate::{admin, fleet};
@@ -21,24 +23,28 @@ pub struct Options {
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeOptions,
 }
 
 pub async fn console(path: &Path, Options { listen, scope }: Options) -> Result<()> {
-    let (desk, config) = scope.open_with_config(path)?;
+    let (dlt, config) = scope.open_with_config(path)?;
     let admin = if config.is_some() { Config::load(path).map(|whole| whole.admin) } else { Admin::from_environment() };
     // `console = false` is for the instances that share the config.
     let admin = Admin { console: true, ..admin.map_err(Misconfigured)? };
-    let telemetry = Telemetry::start(&desk.tracing, true, None).await.map_err(Misconfigured)?;
+    let telemetry = Telemetry::start(&dlt.tracing, true, None).await.map_err(Misconfigured)?;
     let (console, address) = serve(&admin, listen, &telemetry).await?;
 
-    // So that a wrong broker or topic is an error now, and not on the first page.
-    desk.bounds()?;
-    let mut controls = fleet::connect(&desk.cluster, &Vec::from_iter(desk.routes().map(|route| &**route))).await?;
-    let stations = Vec::from_iter(desk.routes().filter_map(|route| {
-        Some(Station { route: route.clone(), control: controls.remove(&route.name)?.map(Arc::new), configured: None })
+    // A wrong broker or topic is then an error now, and not on the first page.
+    block_in_place(|| Scanner::new(&dlt).bounds())?;
+    let mut controls = fleet::connect(&dlt.cluster, &Vec::from_iter(dlt.topics.routes().map(|route| &**route))).await?;
+    let handles = Vec::from_iter(dlt.topics.routes().filter_map(|route| {
+        Some(RouteHandle {
+            route: route.clone(),
+            control: controls.remove(&route.name)?.map(Arc::new),
+            configured: None,
+        })
     }));
-    console.open(Backend::new(desk, config.map(Arc::new), stations, &telemetry));
+    console.open(Backend::new(dlt, config.map(Arc::new), handles, &telemetry));
     let mut signals = Signals::listen()?;
     telemetry.health.enter(Phase::Running);
     print(format_args!("The console is at http://{address}/"))?;
@@ -50,7 +56,7 @@ pub async fn console(path: &Path, Options { listen, scope }: Options) -> Result<
     Ok(())
 }
 
-/// For a command that is of no use without its console. With no address named, any free port will do.
+/// Serves the console for a command that is of no use without it. With no address named, any free port will do.
 pub async fn serve(
     admin: &Admin,
     listen: Option<SocketAddr>,

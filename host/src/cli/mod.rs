@@ -97,9 +97,7 @@ impl Arguments {
             _ => Level::WARN,
         };
         telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
-        if matches!(self.command, Command::Dlt(_) | Command::Plugin(_)) {
-            crate::desk::show_progress();
-        }
+
         let path = &self.config;
         match self.command {
             Command::Demo(options) => demo::demo(options).await?,

@@ -13,7 +13,7 @@ use crate::record::sha256;
 
 pub struct Access {
     hosts: Vec<String>,
-    /// By their pass. With none, whoever reaches the listener is this process's user.
+    /// Callers are keyed by their session key's hash. With none, whoever reaches the listener is this process's user.
     callers: BTreeMap<String, Caller>,
 }
 
@@ -29,7 +29,7 @@ impl Access {
         let mut callers = BTreeMap::new();
         for (tokens, may_act) in [(&admin.readers, false), (&admin.operators, true)] {
             for (name, token) in tokens {
-                callers.insert(key(&pass(&token.0)), Caller { name: name.clone(), may_act, has_token: true });
+                callers.insert(key(&session_key(&token.0)), Caller { name: name.clone(), may_act, has_token: true });
             }
         }
         // A name is for a proxy, through which others reach loopback too.
@@ -56,20 +56,21 @@ impl Access {
         if self.callers.is_empty() {
             return Some(Caller { name: local_operator(), may_act: true, has_token: false });
         }
-        let pass = match text(headers, AUTHORIZATION.as_str()).and_then(|value| value.split_once(' ')) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => pass(token),
+        let session_key = match text(headers, AUTHORIZATION.as_str()).and_then(|value| value.split_once(' ')) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => session_key(token),
             _ => {
-                let (wanted, cookies) = (cookie_name(headers), headers.get_all(COOKIE).into_iter());
+                let wanted = cookie_name(headers);
+                let cookies = headers.get_all(COOKIE).into_iter();
                 let mut cookies = cookies.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(';'));
                 cookies.find_map(|cookie| cookie.trim().strip_prefix(&wanted)?.strip_prefix('='))?.into()
             }
         };
-        self.callers.get(&key(&pass)).cloned()
+        self.callers.get(&key(&session_key)).cloned()
     }
 
-    /// What a browser keeps in place of the token. Every instance with that token takes it.
-    pub fn pass_for(&self, token: &str) -> Option<String> {
-        Some(pass(token)).filter(|pass| self.callers.contains_key(&key(pass)))
+    /// Returns what a browser keeps in place of the token. Every instance with that token accepts it.
+    pub fn session_key_for(&self, token: &str) -> Option<String> {
+        Some(session_key(token)).filter(|session_key| self.callers.contains_key(&key(session_key)))
     }
 }
 
@@ -82,7 +83,7 @@ pub fn is_from_another_site(headers: &HeaderMap) -> bool {
     headers.contains_key(ORIGIN) && origin() != host(headers)
 }
 
-/// With the port, since browsers share cookies among a host's ports.
+/// The name includes the port, since browsers share cookies among a host's ports.
 pub fn cookie_name(headers: &HeaderMap) -> String {
     format!("nixie{}", host(headers).and_then(|it| it.port_u16()).map(|port| format!("-{port}")).unwrap_or_default())
 }
@@ -95,13 +96,13 @@ fn host(headers: &HeaderMap) -> Option<Authority> {
     text(headers, HOST.as_str())?.parse().ok()
 }
 
-fn pass(token: &str) -> String {
+fn session_key(token: &str) -> String {
     sha256(format!("nixie console {}", token.trim()).as_bytes())
 }
 
-/// Passes are looked up by their hash, so the time that it takes tells nothing of them.
-fn key(pass: &str) -> String {
-    sha256(pass.as_bytes())
+/// Session keys are looked up by their hash, so the time that it takes tells nothing of them.
+fn key(session_key: &str) -> String {
+    sha256(session_key.as_bytes())
 }
 
 #[cfg(test)]

@@ -2,90 +2,97 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use axum::{Extension, Json};
 use serde::Serialize;
 use serde_json::{Value, json};
+
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::access::Caller;
+use super::advice::{describe_error, describe_risk};
 use super::backend::{Backend, Ready};
-use super::order::Order;
-use super::refusal::{Answer, Refusal, answer};
-use crate::desk::dry_run::{Forecast, Preview};
-use crate::desk::errand::{Errand, Prepared};
-use crate::desk::page::Brief;
-use crate::desk::prediction::{Oracle, Prediction};
-use crate::desk::warnings::Warning;
-use crate::desk::{Desk, Snapshot};
+use super::batch_body::BatchBody;
+use super::error::{ApiError, ApiResult, json_response};
+use crate::dlt::batch::{
+    BatchRequest, DryRunSnapshot, DryRunSummary, DryRunner, Prediction, PreparedBatch, RedrivePreview, Warning,
+};
+use crate::dlt::view::LetterSummary;
+use crate::dlt::{CancelToken, DltError};
 use crate::plugin::Runtime;
 use crate::telemetry::Telemetry;
 
-/// Of each outcome that is predicted.
+/// The answer has at most this many examples of each predicted outcome.
 const EXAMPLES: usize = 20;
 /// No further example is added beyond this.
 const EXAMPLE_BYTES: usize = 8 << 20;
 pub const MAX_WARNINGS: usize = 100;
 
 #[derive(Serialize)]
-struct DryRun {
+struct DryRunReport {
     batch: String,
-    snapshot: Snapshot,
+    snapshot: DryRunSnapshot,
     #[serde(flatten)]
-    forecast: Forecast,
+    summary: DryRunSummary,
     examples: Vec<Value>,
-    warnings: Vec<Warning>,
-    /// Why the batch would be refused.
+    warnings: Vec<Warning<String>>,
+    /// The obstacle says why the batch would be refused.
     obstacle: Option<String>,
 }
 
-pub async fn dry_run(Ready(backend): Ready, Extension(caller): Extension<Caller>, Json(order): Json<Order>) -> Answer {
-    let busy = |_| Refusal::conflict("another dry run is at work here; try again shortly");
-    let turn = backend.rehearsing.clone().try_lock_owned().map_err(busy)?;
-    let (desk, _asker) = backend.prototype.twin().for_asker();
+pub async fn dry_run(
+    Ready(backend): Ready,
+    Extension(caller): Extension<Caller>,
+    Json(body): Json<BatchBody>,
+) -> ApiResult {
+    let busy = |_| ApiError::conflict("another dry run is at work here; try again shortly");
+    let turn = backend.dry_run_lock.clone().try_lock_owned().map_err(busy)?;
+    let cancel = CancelToken::default();
+    let _cancel_on_hangup = cancel.cancel_on_drop();
+    // The blocking task outlives a caller who hangs up, so it takes the lock with it.
     spawn_blocking(move || {
-        let (_turn, errand) = (turn, order.errand(&backend, caller)?);
-        answer(Handle::current().block_on(rehearse(&backend, desk, errand)).map_err(Refusal::failed)?)
+        let _turn = turn;
+        let request = body.into_request(&backend, caller)?;
+        json_response(report(&backend, request, &cancel).map_err(ApiError::batch_failed)?)
     })
     .await?
 }
 
-async fn rehearse(backend: &Backend, mut desk: Desk, errand: Errand) -> Result<DryRun> {
-    let prepared = desk.prepare(errand).await?;
-    let (forecast, examples) = match prepared.errand.deed.redrive() {
-        None => {
-            let letters = prepared.plan.moves.iter().take(EXAMPLES).map(|it| desk.chosen(&it.chosen));
-            (prepared.counts(), letters.map(|letter| json!(Brief::new(&desk, &letter))).collect())
-        }
-        Some(redrive) => {
-            let (oracle, mut examples) = (oracle(backend, &desk, &prepared).await?, Examples::default());
-            let forecast = prepared.forecast(&desk, redrive, &oracle, |preview| {
-                examples.offer(preview);
-                Ok(())
-            });
-            (forecast.await?, examples.by_outcome.concat())
-        }
+fn report(backend: &Backend, request: BatchRequest, cancel: &CancelToken) -> Result<DryRunReport, DltError> {
+    let prepared = PreparedBatch::prepare(&backend.dlt, request, cancel)?;
+    let (summary, examples) = if prepared.request.action.redrive().is_some() {
+        let runner = Handle::current().block_on(load_runner(backend, &prepared))?;
+        let mut examples = Examples::default();
+        let summary = runner.run(&prepared, cancel, |preview| {
+            examples.offer(preview);
+            Ok(())
+        })?;
+        (summary, examples.by_outcome.concat())
+    } else {
+        let examples = prepared.letters().take(EXAMPLES).map(|letter| json!(LetterSummary::new(&letter)));
+        (DryRunSummary::without_predictions(&prepared), examples.collect())
     };
-    Ok(DryRun {
-        batch: prepared.batch().into(),
-        snapshot: prepared.choice.snapshot(),
-        forecast,
+    let warnings = prepared.warnings(cancel).into_iter().take(MAX_WARNINGS);
+    Ok(DryRunReport {
+        batch: prepared.name().into(),
+        snapshot: prepared.selection.snapshot(),
+        summary,
         examples,
-        warnings: prepared.warnings(&desk).into_iter().take(MAX_WARNINGS).collect(),
-        obstacle: prepared.require_safe().err().map(|error| format!("{error:#}")),
+        warnings: warnings.map(|warning| warning.worded(describe_risk)).collect(),
+        obstacle: prepared.require_safe().err().map(|error| describe_error(&error)),
     })
 }
 
-async fn oracle(backend: &Backend, desk: &Desk, prepared: &Prepared) -> Result<Oracle> {
-    let (runtime, mut live) = (Runtime::new(&Telemetry::silent(&desk.tracing)?)?, BTreeMap::new());
-    for route in prepared.routes(desk) {
-        live.insert(route.name.clone(), backend.stations[&route.name].plugins_to_try(&runtime).await);
+async fn load_runner(backend: &Backend, prepared: &PreparedBatch) -> anyhow::Result<DryRunner> {
+    let runtime = Runtime::new(&Telemetry::silent(&backend.dlt.tracing)?)?;
+    let mut live = BTreeMap::new();
+    for route in prepared.routes() {
+        live.insert(route.name.clone(), backend.routes[&route.name].plugins_to_try(&runtime).await);
     }
-    Ok(Oracle::new(live))
+    Ok(DryRunner::new(live))
 }
 
-/// Failures first, so that a few among thousands are seen.
+/// Failures come first, so that a few among thousands are seen.
 #[derive(Default)]
 struct Examples {
     by_outcome: [Vec<Value>; 3],
@@ -93,14 +100,14 @@ struct Examples {
 }
 
 impl Examples {
-    fn offer(&mut self, preview: &Preview) {
+    fn offer(&mut self, preview: &RedrivePreview) {
         let examples = &mut self.by_outcome[match preview.prediction {
             Prediction::Fails { .. } => 0,
             Prediction::Unknown { .. } => 1,
             Prediction::Succeeds => 2,
         }];
         if examples.len() < EXAMPLES && self.bytes < EXAMPLE_BYTES {
-            self.bytes += preview.parcel.original.size() + preview.parcel.content().size();
+            self.bytes += preview.outgoing.original.size() + preview.outgoing.content().size();
             examples.push(preview.json());
         }
     }

@@ -12,22 +12,22 @@ use hyper::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::access::{self, Access};
-use super::refusal::{Answer, Refusal};
+use super::error::{ApiError, ApiResult};
 use super::{Console, pages};
 
-/// For the body of a request from somebody who is not known yet.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Somebody who is not signed in yet has this long to send the form.
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(10);
 const SIGN_IN: &str = include_str!("../../console/sign-in.html");
 /// Trusted types make the browser refuse any text that a script would put into a page as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
-/// That page has no script, and can load nothing.
+/// The sign-in page has no script, and can load nothing.
 const SIGN_IN_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'";
 
 #[derive(Deserialize)]
 struct SignIn {
-    /// With none it signs out.
+    /// A form with no token signs out.
     token: Option<String>,
 }
 
@@ -44,10 +44,11 @@ pub async fn guard(State(console): State<Arc<Console>>, request: Request, next: 
     response
 }
 
-async fn admit(console: &Console, mut request: Request, next: Next) -> Answer {
-    let forbidden = |cause: &str| Err(Refusal::new(StatusCode::FORBIDDEN, cause));
-    let access = console.access.as_ref().map_err(Refusal::unknown)?;
-    let (headers, is_page) = (request.headers(), pages::is_page(request.uri().path()));
+async fn admit(console: &Console, mut request: Request, next: Next) -> ApiResult {
+    let forbidden = |cause: &str| Err(ApiError::new(StatusCode::FORBIDDEN, cause));
+    let access = console.access.as_ref().map_err(ApiError::unknown)?;
+    let headers = request.headers();
+    let is_page = pages::is_page(request.uri().path());
     let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
     if !access.is_own_host(headers) {
         return forbidden("nixie does not know the name in the Host header; add it to `admin.hosts`");
@@ -62,8 +63,8 @@ async fn admit(console: &Console, mut request: Request, next: Next) -> Answer {
     }
     let Some(caller) = access.caller(headers) else {
         let cause = "this needs a token from `admin.readers` or `admin.operators`; send `Authorization: Bearer TOKEN`";
-        let refusal = Refusal::new(StatusCode::UNAUTHORIZED, cause);
-        let asked = if is_page { sign_in_page("") } else { refusal.into_response() };
+        let error = ApiError::new(StatusCode::UNAUTHORIZED, cause);
+        let asked = if is_page { sign_in_page("") } else { error.into_response() };
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], asked).into_response());
     };
     if !only_reads && !caller.may_act {
@@ -74,26 +75,26 @@ async fn admit(console: &Console, mut request: Request, next: Next) -> Answer {
 }
 
 /// The form is posted to the page that was asked for, so that a pasted link survives it.
-async fn sign_in(access: &Access, request: Request) -> Answer {
+async fn sign_in(access: &Access, request: Request) -> ApiResult {
     let page = request.uri().path_and_query().map_or("/", |it| it.as_str()).to_owned();
     let headers = request.headers().clone();
-    let form = tokio::time::timeout(PATIENCE, Form::<SignIn>::from_request(request, &())).await;
-    let Ok(Ok(Form(SignIn { token }))) = form else { return Err(Refusal::malformed("post the form with a `token`")) };
-    let pass = match token.map(|token| access.pass_for(&token)) {
+    let form = tokio::time::timeout(SIGN_IN_TIMEOUT, Form::<SignIn>::from_request(request, &())).await;
+    let Ok(Ok(Form(SignIn { token }))) = form else { return Err(ApiError::malformed("post the form with a `token`")) };
+    let session_key = match token.map(|token| access.session_key_for(&token)) {
         Some(None) => return Ok(sign_in_page("nixie does not know that token.")),
-        pass => pass.flatten(),
+        session_key => session_key.flatten(),
     };
-    Ok(([(header::SET_COOKIE, cookie(&headers, pass))], Redirect::to(&page)).into_response())
+    Ok(([(header::SET_COOKIE, cookie(&headers, session_key))], Redirect::to(&page)).into_response())
 }
 
-fn cookie(headers: &HeaderMap, pass: Option<String>) -> String {
+fn cookie(headers: &HeaderMap, session_key: Option<String>) -> String {
     let is_secure = access::text(headers, "origin").is_some_and(|origin| origin.starts_with("https:"));
     format!(
         "{}={}; Path=/; HttpOnly; SameSite=Lax{}{}",
         access::cookie_name(headers),
-        pass.as_deref().unwrap_or_default(),
+        session_key.as_deref().unwrap_or_default(),
         if is_secure { "; Secure" } else { "" },
-        if pass.is_none() { "; Max-Age=0" } else { "" },
+        if session_key.is_none() { "; Max-Age=0" } else { "" },
     )
 }
 

@@ -1,19 +1,20 @@
-//! The console: its JSON API, and the pages that use it. The work itself is `desk`'s and `fleet`'s.
+//! The console: its JSON API, and the pages that use it. The work itself is `dlt`'s and `fleet`'s.
 
 mod access;
+mod advice;
 mod backend;
+mod batch_body;
 mod batches;
 mod dry_runs;
+mod error;
 mod gate;
+mod idle_cache;
 mod letters;
-mod order;
 mod overview;
 mod pages;
 mod query;
-mod refusal;
-mod resting;
+mod routes;
 mod session;
-mod steering;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -24,16 +25,16 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use hyper::StatusCode;
 
-pub use backend::{Backend, Station};
+pub use backend::{Backend, RouteHandle};
 
 use crate::config::Admin;
 use access::Access;
-use refusal::Refusal;
+use error::ApiError;
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
 pub struct Console {
-    /// Or why it is not served.
+    /// The error says why the console is not served.
     access: Result<Access, &'static str>,
     /// The listener answers probes before Kafka has been reached.
     backend: OnceLock<Arc<Backend>>,
@@ -52,10 +53,10 @@ impl Console {
         self.backend.get_or_init(|| Arc::new(backend));
     }
 
-    /// Lets a batch finish the letters that it has claimed, so that none is left uncertain.
+    /// Lets a batch finish the dead letters that it has claimed, so that none is left uncertain.
     pub async fn close(&self) {
         if let Some(backend) = self.backend.get() {
-            backend.batches.wind_down().await;
+            backend.batches.shut_down().await;
         }
     }
 
@@ -63,11 +64,11 @@ impl Console {
         let api = Router::new()
             .route("/session", get(session::session))
             .route("/routes", get(overview::overview))
-            .route("/routes/{route}/plugins", get(steering::plugins))
-            .route("/routes/{route}/promote", post(steering::promote))
-            .route("/routes/{route}/rollback", post(steering::rollback))
-            .route("/routes/{route}/pause", post(steering::pause))
-            .route("/routes/{route}/resume", post(steering::resume))
+            .route("/routes/{route}/plugins", get(routes::plugins))
+            .route("/routes/{route}/promote", post(routes::promote))
+            .route("/routes/{route}/rollback", post(routes::rollback))
+            .route("/routes/{route}/pause", post(routes::pause))
+            .route("/routes/{route}/resume", post(routes::resume))
             .route("/letters", get(letters::list))
             .route("/letters/{id}", get(letters::one))
             .route("/stats", get(letters::stats))
@@ -80,10 +81,10 @@ impl Console {
         let unfit = "this path does not take that method; /api/v1/openapi.yaml lists the API";
         pages::router()
             .nest("/api/v1", api)
-            .fallback(async move || Refusal::new(StatusCode::NOT_FOUND, unknown))
-            .method_not_allowed_fallback(async move || Refusal::new(StatusCode::METHOD_NOT_ALLOWED, unfit))
+            .fallback(async move || ApiError::new(StatusCode::NOT_FOUND, unknown))
+            .method_not_allowed_fallback(async move || ApiError::new(StatusCode::METHOD_NOT_ALLOWED, unfit))
             .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-            .layer(map_response(refusal::as_json))
+            .layer(map_response(error::as_json))
             .layer(from_fn_with_state(self.clone(), gate::guard))
             .with_state(self)
     }

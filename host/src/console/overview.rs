@@ -8,61 +8,63 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use super::backend::{Backend, Ready, Station};
-use super::refusal::{Answer, answer};
+use super::advice::describe_error;
+use super::backend::{Backend, Ready, RouteHandle};
+use super::error::{ApiResult, json_response};
 use crate::clock::now;
-use crate::desk::{Backlog, Desk};
+use crate::dlt::{Backlog, DltContext, DltTopics, LetterStates};
 use crate::fleet::RouteStatus;
+use crate::kafka::Cluster;
 use crate::record::Millis;
 use crate::setup::ClusterSnapshot;
 
-/// So that many viewers cost Kafka no more than one.
+/// An overview is reused for this long, so that many viewers cost Kafka no more than one.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-const SURVEY_FRESH_FOR: Duration = Duration::from_secs(60);
+const SNAPSHOT_FRESH_FOR: Duration = Duration::from_secs(60);
 const RATE_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Lookout {
-    survey: Option<(ClusterSnapshot, Instant)>,
-    watches: BTreeMap<String, Watch>,
+pub struct OverviewCache {
+    snapshot: Option<(ClusterSnapshot, Instant)>,
+    monitors: BTreeMap<String, RouteMonitor>,
     last: Option<(Value, Instant)>,
-    /// Each route's last pause or resume. Whoever gave a new one wants to see it at once.
-    orders: Vec<Option<i64>>,
+    /// This has each route's last pause or resume. Whoever gave a new one wants to see it at once.
+    last_commands: Vec<Option<i64>>,
 }
 
-struct Watch {
-    desk: Desk,
+struct RouteMonitor {
+    states: LetterStates,
     backlog: Backlog,
-    /// By topic, the oldest first.
-    samples: BTreeMap<String, VecDeque<Sample>>,
+    /// Each topic has its samples here, oldest first.
+    samples: BTreeMap<String, VecDeque<OffsetSample>>,
 }
 
 #[derive(Clone, Copy)]
-struct Sample {
+struct OffsetSample {
     at: Instant,
     written: i64,
     settled: i64,
 }
 
 #[derive(Serialize)]
-struct Overview<'a> {
+struct RouteOverview<'a> {
     #[serde(flatten)]
     status: RouteStatus<'a>,
     owner: Option<&'a str>,
     flow: Vec<TopicFlow>,
-    /// Why the sources and retry topics are not known.
+    /// This says why the lag of the sources and retry topics is not known.
     lag_problem: Option<String>,
-    /// Why the open letters are not known.
+    /// This says why the open dead letters are not known.
     letters_problem: Option<String>,
 }
 
-/// One of a route's topics.
+/// A flow describes one of a route's topics.
 #[derive(Default, Serialize)]
 struct TopicFlow {
     topic: String,
     kind: &'static str,
     delay_ms: Option<Millis>,
-    /// Offsets a second.
+    /// The rates are in offsets a second.
     written_rate: Option<f64>,
     settled_rate: Option<f64>,
     lag: Option<i64>,
@@ -70,15 +72,19 @@ struct TopicFlow {
     oldest_letter_at: Option<Millis>,
 }
 
-pub async fn overview(Ready(backend): Ready) -> Answer {
+pub async fn overview(Ready(backend): Ready) -> ApiResult {
     let shared = backend.clone();
-    backend.lookout.with(Lookout::default, move |lookout| answer(lookout.look(&shared)?)).await
+    backend
+        .overview_cache
+        .with(OverviewCache::default, move |overview_cache| json_response(overview_cache.refresh(&shared)?))
+        .await
 }
 
-impl Lookout {
-    fn look(&mut self, backend: &Backend) -> Result<&Value> {
-        let orders = Vec::from_iter(backend.stations.values().map(|station| station.board().last_order()));
-        let has_news = std::mem::replace(&mut self.orders, orders.clone()) != orders;
+impl OverviewCache {
+    fn refresh(&mut self, backend: &Backend) -> Result<&Value> {
+        let last_commands =
+            Vec::from_iter(backend.routes.values().map(|route_handle| route_handle.state().last_command_offset()));
+        let has_news = std::mem::replace(&mut self.last_commands, last_commands.clone()) != last_commands;
         let last = match self.last.take().filter(|(_, at)| at.elapsed() < FRESH_FOR && !has_news) {
             Some(last) => last,
             None => (json!({ "at": now(), "routes": self.routes(backend)? }), Instant::now()),
@@ -87,33 +93,42 @@ impl Lookout {
     }
 
     fn routes(&mut self, backend: &Backend) -> Result<Vec<Value>> {
-        let (Some(config), Desk { cluster, tracing, .. }) = (&backend.config, &backend.prototype) else {
+        let (Some(config), DltContext { cluster, tracing, .. }) = (&backend.config, &backend.dlt) else {
             return Ok(Vec::new());
         };
-        let survey = match self.survey.take().filter(|(_, at)| at.elapsed() < SURVEY_FRESH_FOR) {
-            Some(survey) => survey,
+        let snapshot = match self.snapshot.take().filter(|(_, at)| at.elapsed() < SNAPSHOT_FRESH_FOR) {
+            Some(snapshot) => snapshot,
             None => (Handle::current().block_on(ClusterSnapshot::take(cluster, config))?, Instant::now()),
         };
-        let (survey, _) = &*self.survey.insert(survey);
-        let look = |(name, station @ Station { route, .. }): (&String, &Station)| {
-            let watch = self.watches.entry(name.clone()).or_insert_with(|| Watch {
-                desk: Desk::of_routes(cluster, std::slice::from_ref(route), tracing),
+        let (snapshot, _) = &*self.snapshot.insert(snapshot);
+        let refresh = |(name, route_handle @ RouteHandle { route, .. }): (&String, &RouteHandle)| {
+            let monitor = self.monitors.entry(name.clone()).or_insert_with(|| RouteMonitor {
+                states: LetterStates::new(&DltContext::new(
+                    cluster,
+                    DltTopics::of_routes(std::slice::from_ref(route)),
+                    tracing,
+                )),
                 backlog: Backlog::new(route.group()),
                 samples: BTreeMap::new(),
             });
-            watch.look(station, survey)
+            monitor.refresh(cluster, route_handle, snapshot)
         };
-        Ok(backend.stations.iter().map(look).collect())
+        Ok(backend.routes.iter().map(refresh).collect())
     }
 }
 
-impl Watch {
-    fn look(&mut self, station @ Station { route, .. }: &Station, survey: &ClusterSnapshot) -> Value {
-        let board = station.board();
-        let status = RouteStatus::ask(&self.desk.cluster, survey, route, &board, station.problem());
+impl RouteMonitor {
+    fn refresh(
+        &mut self,
+        cluster: &Cluster,
+        route_handle @ RouteHandle { route, .. }: &RouteHandle,
+        snapshot: &ClusterSnapshot,
+    ) -> Value {
+        let state = route_handle.state();
+        let status = RouteStatus::fetch(cluster, snapshot, route, &state, route_handle.problem());
         // A partition with no leader is when the instances' own reports are needed most.
         let lag_problem = status.as_ref().err().map(|error| format!("{error:#}"));
-        let status = status.unwrap_or_else(|_| RouteStatus::new(route, &board, Vec::new(), 0, station.problem()));
+        let status = status.unwrap_or_else(|_| RouteStatus::new(route, &state, Vec::new(), 0, route_handle.problem()));
         let mut flow = Vec::new();
         for partitions in status.lags.chunk_by(|one, next| one.topic == next.topic) {
             let topic = &partitions[0].topic;
@@ -127,30 +142,37 @@ impl Watch {
                 kind,
                 delay_ms,
                 lag: Some(lag),
-                ..rated(&mut self.samples, topic, written, written - lag)
+                ..flow_with_rates(&mut self.samples, topic, written, written - lag)
             });
         }
-        let letters_problem = self.backlog.count(&mut self.desk).err().map(|error| format!("{error:#}"));
-        for (topic, pile) in self.backlog.piles().filter(|_| letters_problem.is_none()) {
+        let letters_problem = self.backlog.count(&mut self.states).err().map(|error| describe_error(&error));
+        for (topic, backlog) in self.backlog.topics().filter(|_| letters_problem.is_none()) {
             let kind = match &**topic {
                 topic if route.topics.iter().any(|it| route.dead_letter_topic(it) == topic) => "dead-letter",
                 topic if route.topics.iter().any(|it| route.quarantine_topic(it) == topic) => "quarantine",
                 _ => "compensation",
             };
-            let (open_letters, oldest_letter_at) = (Some(pile.count), pile.oldest);
-            let rated = rated(&mut self.samples, topic, pile.end, 0);
-            flow.push(TopicFlow { kind, open_letters, oldest_letter_at, settled_rate: None, ..rated });
+            let open_letters = Some(backlog.count);
+            let oldest_letter_at = backlog.oldest;
+            let rates = flow_with_rates(&mut self.samples, topic, backlog.end, 0);
+            flow.push(TopicFlow { kind, open_letters, oldest_letter_at, settled_rate: None, ..rates });
         }
-        json!(Overview { status, owner: route.owner.as_deref(), flow, lag_problem, letters_problem })
+        json!(RouteOverview { status, owner: route.owner.as_deref(), flow, lag_problem, letters_problem })
     }
 }
 
-/// With its rates since the oldest sample in the window. The first look has none.
-fn rated(samples: &mut BTreeMap<String, VecDeque<Sample>>, topic: &str, written: i64, settled: i64) -> TopicFlow {
-    let (samples, at) = (samples.entry(topic.into()).or_default(), Instant::now());
+/// Returns a topic's flow, with its rates since the oldest sample in the window. The first call has no rates.
+fn flow_with_rates(
+    samples: &mut BTreeMap<String, VecDeque<OffsetSample>>,
+    topic: &str,
+    written: i64,
+    settled: i64,
+) -> TopicFlow {
+    let samples = samples.entry(topic.into()).or_default();
+    let at = Instant::now();
     samples.retain(|sample| at - sample.at < RATE_WINDOW);
     let oldest = samples.front().copied();
-    samples.push_back(Sample { at, written, settled });
+    samples.push_back(OffsetSample { at, written, settled });
     let rate = |growth: i64, since: Instant| growth.max(0) as f64 / (at - since).as_secs_f64();
     TopicFlow {
         topic: topic.into(),

@@ -8,30 +8,30 @@ use hyper::http::request::Parts;
 use serde_json::{Map, Value};
 
 use super::backend::Backend;
-use super::refusal::Refusal;
+use super::error::ApiError;
 use crate::clock::now;
-use crate::desk::Filter;
-use crate::desk::page::Stretch;
-use crate::letter::State;
+use crate::dlt::Filter;
+use crate::dlt::view::PageRequest;
+use crate::letter::LetterState;
 use crate::record::Class;
 
-const USUAL_PAGE: usize = 50;
+const DEFAULT_PAGE: usize = 50;
 const MAX_PAGE: usize = 1000;
 
-/// Those that have yet to be taken.
+/// These are the parameters that have yet to be taken.
 pub struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
-    pub fn of_object(object: Map<String, Value>) -> Result<Self, Refusal> {
+    pub fn of_object(object: Map<String, Value>) -> Result<Self, ApiError> {
         let mut pairs = Vec::new();
         for (name, value) in object {
             let values = if let Value::Array(values) = value { values } else { vec![value] };
             let wrong = || {
-                Refusal::malformed(format_args!(
+                ApiError::malformed(format_args!(
                     "`filter.{name}`: write a text, or a list of one or more; only a key may be empty"
                 ))
             };
-            // A script that has found no ids, or has a variable unset, must not act on every letter.
+            // A script that has found no ids, or has a variable unset, must not act on every dead letter.
             if values.is_empty() {
                 return Err(wrong());
             }
@@ -43,24 +43,24 @@ impl Parameters {
         Ok(Self(pairs))
     }
 
-    pub fn one<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, Refusal> {
+    pub fn one<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, ApiError> {
         let mut values = self.all(name)?;
         match (values.pop(), values.is_empty()) {
             (value, true) => Ok(value),
-            _ => Err(Refusal::malformed(format_args!("`{name}` is given twice; keep one"))),
+            _ => Err(ApiError::malformed(format_args!("`{name}` is given twice; keep one"))),
         }
     }
 
-    pub fn stretch(&mut self) -> Result<Stretch, Refusal> {
-        match (self.one("before")?, self.one("size")?.unwrap_or(USUAL_PAGE)) {
-            (before, size @ 1..=MAX_PAGE) => Ok(Stretch { before, size }),
-            _ => Err(Refusal::malformed(format_args!("`size`: write a number from 1 to {MAX_PAGE}"))),
+    pub fn page(&mut self) -> Result<PageRequest, ApiError> {
+        match (self.one("before")?, self.one("size")?.unwrap_or(DEFAULT_PAGE)) {
+            (before, size @ 1..=MAX_PAGE) => Ok(PageRequest { before, size }),
+            _ => Err(ApiError::malformed(format_args!("`size`: write a number from 1 to {MAX_PAGE}"))),
         }
     }
 
-    /// Of all the rest. A name that it does not know is refused, since without it more letters would match.
-    pub fn filter(mut self, backend: &Backend, usual_state: Option<State>) -> Result<Filter, Refusal> {
-        let states = State::ALL.map(|state| (state.name(), Some(state))).into_iter().chain([("all", None)]);
+    /// Makes a filter of all remaining parameters. An unknown name is refused, since ignoring it would match too much.
+    pub fn filter(mut self, backend: &Backend, default_state: Option<LetterState>) -> Result<Filter, ApiError> {
+        let states = LetterState::ALL.map(|state| (state.name(), Some(state))).into_iter().chain([("all", None)]);
         let class = |text: String| among("class", &text, Class::ALL.map(|class| (class.name(), class.name().into())));
         let filter = Filter {
             ids: self.all("id")?.into_iter().collect(),
@@ -78,35 +78,35 @@ impl Parameters {
             since: self.one("since")?,
             until: self.one("until")?,
             now: now(),
-            state: self.one::<String>("state")?.map_or(Ok(usual_state), |text| among("state", &text, states))?,
+            state: self.one::<String>("state")?.map_or(Ok(default_state), |text| among("state", &text, states))?,
             limit: self.one("limit")?,
         };
-        filter.route.iter().try_for_each(|route| backend.station(route).map(drop))?;
+        filter.route.iter().try_for_each(|route| backend.route_handle(route).map(drop))?;
         match self.0.first() {
             Some((name, _)) => {
-                Err(Refusal::malformed(format_args!("there is no filter `{name}`; /api/v1/openapi.yaml lists them")))
+                Err(ApiError::malformed(format_args!("there is no filter `{name}`; /api/v1/openapi.yaml lists them")))
             }
             None => Ok(filter),
         }
     }
 
-    fn all<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Vec<T>, Refusal> {
+    fn all<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Vec<T>, ApiError> {
         let values = self.0.extract_if(.., |(given, _)| given == name).map(|(_, value)| value.parse());
-        values.collect::<Result<_, _>>().map_err(|mend| Refusal::malformed(format_args!("`{name}`: {mend}")))
+        values.collect::<Result<_, _>>().map_err(|fix| ApiError::malformed(format_args!("`{name}`: {fix}")))
     }
 }
 
 impl<S: Sync> FromRequestParts<S> for Parameters {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        Query::try_from_uri(&parts.uri).map(|Query(pairs)| Self(pairs)).map_err(Refusal::malformed)
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Query::try_from_uri(&parts.uri).map(|Query(pairs)| Self(pairs)).map_err(ApiError::malformed)
     }
 }
 
-fn among<T>(name: &str, text: &str, known: impl IntoIterator<Item = (&'static str, T)>) -> Result<T, Refusal> {
+fn among<T>(name: &str, text: &str, known: impl IntoIterator<Item = (&'static str, T)>) -> Result<T, ApiError> {
     let (names, values): (Vec<_>, Vec<_>) = known.into_iter().unzip();
     let found = names.iter().zip(values).find(|(known, _)| known.eq_ignore_ascii_case(text));
-    let unknown = || Refusal::malformed(format_args!("`{name}`: write one of {}", names.join(", ")));
+    let unknown = || ApiError::malformed(format_args!("`{name}`: write one of {}", names.join(", ")));
     found.map(|(_, value)| value).ok_or_else(unknown)
 }

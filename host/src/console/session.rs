@@ -4,18 +4,17 @@ use axum::Extension;
 use serde_json::json;
 
 use super::access::Caller;
-use super::backend::{Ready, Station};
-use super::refusal::{Answer, answer};
+use super::backend::{Ready, RouteHandle};
+use super::error::{ApiResult, json_response};
 
-pub async fn session(Ready(backend): Ready, Extension(caller): Extension<Caller>) -> Answer {
-    let route =
-        |Station { route, .. }: &Station| json!({ "name": route.name, "has_retry_topic": !route.delays().is_empty() });
-    answer(json!({
+pub async fn session(Ready(backend): Ready, Extension(caller): Extension<Caller>) -> ApiResult {
+    let route = |RouteHandle { route, .. }: &RouteHandle| json!({ "name": route.name, "has_retry_topic": !route.delays().is_empty() });
+    json_response(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "name": caller.name,
         "may_act": caller.may_act,
         "has_token": caller.has_token,
-        "routes": Vec::from_iter(backend.stations.values().map(route)),
-        "topics": Vec::from_iter(backend.prototype.topics()),
+        "routes": Vec::from_iter(backend.routes.values().map(route)),
+        "topics": Vec::from_iter(backend.dlt.topics.letter_topics()),
     }))
 }

@@ -17,9 +17,9 @@ pub use process::{RunOptions, run};
 pub use single_route::SingleRoute;
 
 use crate::config::{Config, Route};
-use crate::console::{Backend, Console, Station};
-use crate::control::LACKS;
-use crate::desk::Desk;
+use crate::console::{Backend, Console, RouteHandle};
+use crate::control::DEPENDENT_FEATURES;
+use crate::dlt::{DltContext, DltTopics};
 use crate::fleet::{self, ControlTopic};
 use crate::kafka::Cluster;
 use crate::plugin::Runtime;
@@ -47,27 +47,27 @@ impl Daemon {
     ) -> Result<Self> {
         let snapshot = topics::prepare(cluster, &config, creates_all_topics).await?;
         let mut routes = Vec::new();
-        let mut stations = Vec::new();
+        let mut handles = Vec::new();
         for (name, control) in fleet::connect(cluster, &Vec::from_iter(config.routes.values())).await? {
             let control = control.map(Arc::new).inspect_err(|cause| {
                 let route = &name;
-                let lacks = LACKS;
+                let lacks = DEPENDENT_FEATURES;
                 tracing::warn!(route, %cause, lacks, "route runs without its control topic, until a restart");
             });
             if let Ok(control) = control.clone() {
                 // If it fails, the next start or the next deployment does it.
-                tokio::spawn(async move { control.tidy().await });
+                tokio::spawn(async move { control.collect_garbage().await });
             }
             let route = Arc::new(config.routes[&name].clone());
             let releases = ReleaseManager::start(runtime, configured.subscribe(&name), control.clone().ok()).await;
             routes.push((route.clone(), releases.with_context(|| format!("route `{name}`"))?));
-            stations.push(Station { route, control, configured: Some(configured.subscribe(&name)) });
+            handles.push(RouteHandle { route, control, configured: Some(configured.subscribe(&name)) });
         }
         let served = Vec::from_iter(routes.iter().map(|(route, _)| route.clone()));
-        let desk = Desk::of_routes(cluster, &served, &config.tracing);
+        let dlt = DltContext::new(cluster, DltTopics::of_routes(&served), &config.tracing);
         let telemetry = runtime.telemetry.clone();
-        console.open(Backend::new(desk, Some(config), stations, &telemetry));
-        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), snapshot: snapshot, telemetry }, console })
+        console.open(Backend::new(dlt, Some(config), handles, &telemetry));
+        Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), snapshot, telemetry }, console })
     }
 
     pub fn control(&self, route: &str) -> Option<&Arc<ControlTopic>> {
@@ -77,7 +77,7 @@ impl Daemon {
     /// Runs the routes until a signal comes or one fails. `announce` is called once every route runs.
     pub async fn run(self, until_caught_up: bool, announce: impl FnOnce()) -> Result<()> {
         let Self { routes, context, console } = self;
-        let RouteContext { cluster, snapshot: snapshot, telemetry } = &context;
+        let RouteContext { cluster, snapshot, telemetry } = &context;
         let awaited = routes.iter().filter(|_| until_caught_up);
         let waits = awaited.map(|(route, _)| route::until_caught_up(cluster, snapshot, route));
         let caught_up = try_join_all(waits.collect::<Result<Vec<_>>>()?);

@@ -36,7 +36,7 @@ impl SingleRoute {
         let releases = ReleaseManager::start(&runtime, configured.subscribe(), None).await?;
         let versions = releases.versions();
         let snapshot = topics::prepare(cluster, config, true).await?;
-        let context = RouteContext { cluster: cluster.clone(), snapshot: snapshot, telemetry: telemetry.clone() };
+        let context = RouteContext { cluster: cluster.clone(), snapshot, telemetry: telemetry.clone() };
         let stop = watch::Sender::new(());
         let running = tokio::spawn(route::start(&context, route, releases, Some(observer), stop.subscribe())?);
         Ok(Self { runtime, configured, versions, stop, running })

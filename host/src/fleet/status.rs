@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::lag::{self, Lag};
+use super::lag::{self, PartitionLag};
 use crate::clock::now;
 use crate::config::Route;
-use crate::control::{ActiveReleases, Comparison, ControlState, InUse, InstanceReport, OperatorCommand, Problem};
+use crate::control::{
+    ActivePlugin, ActiveReleases, ControlState, InstanceReport, OperatorCommand, Problem, ShadowComparison,
+};
 use crate::kafka::Cluster;
 use crate::record::Millis;
 use crate::setup::ClusterSnapshot;
@@ -19,28 +21,28 @@ pub struct RouteStatus<'a> {
     pub group: &'a str,
     pub lag: i64,
     pub paused: Option<&'a OperatorCommand>,
-    pub instances: Vec<Instance<'a>>,
-    /// The partitions that no live instance reports.
-    pub unassigned: Vec<Lag>,
-    /// Members of the group beyond those that report.
+    pub instances: Vec<InstanceStatus<'a>>,
+    /// No live instance reports these partitions.
+    pub unassigned: Vec<PartitionLag>,
+    /// This many members of the group send no report.
     pub silent_members: usize,
-    pub shadow: Option<Comparison>,
-    /// Why no instance can report.
+    pub shadow: Option<ShadowComparison>,
+    /// The problem says why no instance can report.
     pub problem: Option<String>,
-    /// Of every partition.
+    /// This has the lag of every partition, assigned or not.
     #[serde(skip)]
-    pub lags: Vec<Lag>,
+    pub lags: Vec<PartitionLag>,
 }
 
 #[derive(Serialize)]
-pub struct Instance<'a> {
+pub struct InstanceStatus<'a> {
     pub id: &'a str,
     pub version: &'a str,
     pub started_at: Millis,
     pub reported_at: Millis,
     pub lag: i64,
-    pub partitions: Vec<Lag>,
-    pub plugins: &'a [InUse],
+    pub partitions: Vec<PartitionLag>,
+    pub plugins: &'a [ActivePlugin],
     pub releases: &'a ActiveReleases,
     pub refusals: &'a BTreeMap<String, String>,
     pub holds: &'a [String],
@@ -48,32 +50,33 @@ pub struct Instance<'a> {
 }
 
 impl<'a> RouteStatus<'a> {
-    /// Blocks. `problem` is why the route has no control topic.
-    pub fn ask(
+    /// Asks Kafka, and blocks. `problem` is why the route has no control topic.
+    pub fn fetch(
         cluster: &Cluster,
-        survey: &ClusterSnapshot,
+        snapshot: &ClusterSnapshot,
         route: &'a Route,
-        board: &'a ControlState,
+        state: &'a ControlState,
         problem: Option<String>,
     ) -> Result<Self> {
-        let (lags, members) = (lag::of(cluster, survey, route)?, cluster.members(route.group())?.len());
-        Ok(Self::new(route, board, lags, members, problem))
+        let lags = lag::of(cluster, snapshot, route)?;
+        let members = cluster.members(route.group())?.len();
+        Ok(Self::new(route, state, lags, members, problem))
     }
 
     pub fn new(
         route: &'a Route,
-        board: &'a ControlState,
-        lags: Vec<Lag>,
+        state: &'a ControlState,
+        lags: Vec<PartitionLag>,
         members: usize,
         problem: Option<String>,
     ) -> Self {
-        let has = |report: &InstanceReport, at: &Lag| {
+        let has = |report: &InstanceReport, at: &PartitionLag| {
             report.partitions.get(&at.topic).is_some_and(|it| it.contains(&at.partition))
         };
-        let reports = Vec::from_iter(board.live_reports(now()));
+        let reports = Vec::from_iter(state.live_reports(now()));
         let instance = |&report: &&'a InstanceReport| {
             let partitions = Vec::from_iter(lags.iter().filter(|lag| has(report, lag)).cloned());
-            Instance {
+            InstanceStatus {
                 id: &report.id,
                 version: &report.nixie,
                 started_at: report.started_at,
@@ -91,17 +94,17 @@ impl<'a> RouteStatus<'a> {
             route: &route.name,
             group: route.group(),
             lag: total(&lags),
-            paused: board.pause(),
+            paused: state.pause(),
             instances: reports.iter().map(instance).collect(),
             unassigned: lags.iter().filter(|lag| !reports.iter().any(|report| has(report, lag))).cloned().collect(),
             silent_members: members.saturating_sub(reports.len()),
-            shadow: board.comparison(now()),
+            shadow: state.comparison(now()),
             problem,
             lags,
         }
     }
 }
 
-fn total(lags: &[Lag]) -> i64 {
+fn total(lags: &[PartitionLag]) -> i64 {
     lags.iter().map(|lag| lag.lag).sum()
 }

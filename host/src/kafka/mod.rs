@@ -1,5 +1,6 @@
 //! The only user of rdkafka.
 
+mod blocking;
 mod cluster;
 mod consumer;
 mod embedded;

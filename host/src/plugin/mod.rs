@@ -4,6 +4,7 @@
 //! each set of settings and grants that it runs with, and an `Instance` for each call in flight.
 
 mod bindings;
+mod blocking;
 mod body;
 mod builtin;
 mod component;

@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::{Plugin, Plugins, VersionChain};
-use crate::control::Comparison;
+use crate::control::ShadowComparison;
 use crate::record::{ClassifiedFailure, Failure, Output, Record};
 use crate::telemetry::Throttle;
 
@@ -30,9 +30,9 @@ pub struct Shadow {
     plugins: Plugins,
     queue: Mutex<SampleQueue>,
     missed: AtomicU64,
-    comparison: Mutex<Comparison>,
+    comparison: Mutex<ShadowComparison>,
     /// A copy of the comparison, which the shadow's thread never locks.
-    last_reported: Mutex<Comparison>,
+    last_reported: Mutex<ShadowComparison>,
     throttle: Throttle,
 }
 
@@ -95,12 +95,12 @@ impl Shadow {
         queue.samples.push(ShadowSample { record: record.clone(), attempt, live });
     }
 
-    pub fn comparison(&self) -> Comparison {
+    pub fn comparison(&self) -> ShadowComparison {
         let mut reported = self.last_reported.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(so_far) = self.comparison.try_lock() {
             reported.clone_from(&so_far);
         }
-        Comparison { missed: self.missed.load(Relaxed), ..reported.clone() }
+        ShadowComparison { missed: self.missed.load(Relaxed), ..reported.clone() }
     }
 
     async fn compare(&self, ShadowSample { record, attempt, live }: ShadowSample) {

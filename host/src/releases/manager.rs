@@ -12,7 +12,7 @@ use super::selection::{self, CachedRelease, ReleaseCache, ReleaseKey, ReleaseSel
 use super::{ConfiguredPlugins, PluginOverrides, REFUSED, ROLLED_BACK, SWAPPED, StartedComponent, Version};
 use crate::clock::now;
 use crate::control::{ControlRecord, ControlState, Release, ReleaseEnd, Stage};
-use crate::fleet::{ControlTopic, Unfetched};
+use crate::fleet::{ControlTopic, DownloadError};
 use crate::plugin::{Component, DeniedHttp, Plugins, Runtime, Shadow};
 use crate::record::{Millis, Role};
 
@@ -41,7 +41,7 @@ impl ReleaseManager {
         control: Option<Arc<ControlTopic>>,
     ) -> Result<Self> {
         let control_state =
-            control.as_ref().map_or_else(|| watch::channel(ControlState::default()).1, |it| it.board.clone());
+            control.as_ref().map_or_else(|| watch::channel(ControlState::default()).1, |it| it.state.clone());
         let runtime = runtime.clone();
         let cache = ReleaseCache::new();
         let mut manager = Self { runtime, configured, control, control_state, cache, loading: None, current: None };
@@ -57,7 +57,7 @@ impl ReleaseManager {
                 return Ok(manager);
             };
             match manager.load(release).await? {
-                (release, _, Err(error)) if error.is::<Unfetched>() => {
+                (release, _, Err(error)) if error.is::<DownloadError>() => {
                     return Err(error.context(format!("cannot fetch the release {}", release.id)));
                 }
                 loaded => manager.store(loaded),
@@ -159,7 +159,7 @@ impl ReleaseManager {
                     tracing::warn!(route, release = release.id, plugin, cause, "release refused; the old one stays");
                     self.count(1, REFUSED);
                 }
-                let retry_at = error.is::<Unfetched>().then(|| now() + FETCH_AGAIN_AFTER);
+                let retry_at = error.is::<DownloadError>().then(|| now() + FETCH_AGAIN_AFTER);
                 CachedRelease { started: earlier, refusal: Some(cause), loaded_with, retry_at }
             }
         };
@@ -184,8 +184,8 @@ impl ReleaseManager {
                 CachedRelease { started: None, refusal: Some(cause.clone()), loaded_with, retry_at: None },
             );
             if let Some(control) = &self.control {
-                control.expect(control.post(&ControlRecord::Ended(ReleaseEnd {
-                    stamp: control.stamp(),
+                control.warn_on_failure(control.send(&ControlRecord::Ended(ReleaseEnd {
+                    attribution: control.attribution(),
                     release,
                     cause,
                 })));

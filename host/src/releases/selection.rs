@@ -104,12 +104,12 @@ impl ReleaseSelection {
 
 #[test]
 fn a_standby_on_probation_has_what_it_would_fall_back_on_loaded_too() {
-    use crate::control::{Chunks, ControlRecord, Stamp};
+    use crate::control::{Attribution, ChunkLocation, ControlRecord};
 
     let mut control_state = ControlState::default();
     for (offset, probation_until) in [0, 0, 100, 200].into_iter().enumerate() {
         let release = Release {
-            stamp: Stamp { at: 0, by: "on-call".into() },
+            attribution: Attribution { at: 0, by: "on-call".into() },
             id: offset.to_string(),
             name: "p.wasm".into(),
             sha256: "aa".into(),
@@ -117,7 +117,7 @@ fn a_standby_on_probation_has_what_it_would_fall_back_on_loaded_too() {
             roles: vec![Role::Processor],
             settings: None,
             stage: Stage::Live { probation_until },
-            chunks: Chunks::default(),
+            chunks: ChunkLocation::default(),
         };
         control_state.apply(offset as i64, &ControlRecord::Release(Box::new(release)).encode()).unwrap();
     }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::inputs::Input;
 use super::observers::Status;
 use crate::clock::now;
-use crate::control::{ControlRecord, ControlState, Flood, HEARTBEAT, InUse, InstanceReport};
+use crate::control::{ActivePlugin, ControlRecord, ControlState, FloodRecord, HEARTBEAT, InstanceReport};
 use crate::delivery::Machine;
 use crate::fleet::ControlTopic;
 use crate::kafka::DeliveryFuture;
@@ -32,7 +32,7 @@ pub struct ControlSync {
 
 impl ControlSync {
     pub fn join(control: &Arc<ControlTopic>, route: &str, machine: &mut Machine) -> Self {
-        machine.join_control_topic(&control.instance, &control.board.borrow());
+        machine.join_control_topic(&control.instance, &control.state.borrow());
         let last_report = InstanceReport {
             id: control.instance.to_string(),
             nixie: env!("CARGO_PKG_VERSION").into(),
@@ -44,25 +44,25 @@ impl ControlSync {
     }
 
     pub fn state(&self) -> watch::Ref<'_, ControlState> {
-        self.control.board.borrow()
+        self.control.state.borrow()
     }
 
     /// Returns whether a command has taken effect, which its operator waits to hear.
     pub fn sync(&self, machine: &mut Machine) -> bool {
         let obeyed_before = machine.last_obeyed_command();
         if let Some(resume) = machine.sync_control(&self.state()) {
-            tracing::info!(route = self.route, by = resume.stamp.by, "route resumed");
+            tracing::info!(route = self.route, by = resume.attribution.by, "route resumed");
         }
         machine.last_obeyed_command() != obeyed_before
     }
 
     pub fn publish_flood_hold(&self, plugins: String) {
-        let hold = Flood { stamp: self.control.stamp(), plugins };
-        self.control.expect(self.control.post(&ControlRecord::Flood(hold)));
+        let hold = FloodRecord { attribution: self.control.attribution(), plugins };
+        self.control.warn_on_failure(self.control.send(&ControlRecord::Flood(hold)));
     }
 
     pub fn erase_flood_hold(&self) {
-        self.control.expect(self.control.erase(ControlRecord::FLOOD_KEY));
+        self.control.warn_on_failure(self.control.delete(ControlRecord::FLOOD_KEY));
     }
 
     pub fn report(&mut self, status: &Status, machine: &Machine, version: &Version, inputs: &[Input]) {
@@ -83,7 +83,7 @@ impl ControlSync {
         let report = InstanceReport {
             partitions,
             plugins: in_use
-                .map(|(role, stage, it)| InUse { role, stage: stage.into(), plugin: it.label.to_string() })
+                .map(|(role, stage, it)| ActivePlugin { role, stage: stage.into(), plugin: it.label.to_string() })
                 .collect(),
             releases: version.releases.clone(),
             refusals: version.refusals.clone(),
@@ -100,12 +100,12 @@ impl ControlSync {
         if report != self.last_report || !is_fresh {
             self.last_report = InstanceReport { at: status.clock.wall, ..report };
             let record = ControlRecord::Instance(Box::new(self.last_report.clone()));
-            self.report_in_flight = Some(self.control.post(&record));
+            self.report_in_flight = Some(self.control.send(&record));
         }
     }
 
     /// Erases the instance's report. The acknowledgement also covers what was written before.
     pub fn leave(&self) -> DeliveryFuture {
-        self.control.erase(&self.last_report.key())
+        self.control.delete(&self.last_report.key())
     }
 }

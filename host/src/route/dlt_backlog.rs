@@ -9,7 +9,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::clock::now;
 use crate::config::{Route, Tracing};
-use crate::desk::{Backlog, Desk};
+use crate::dlt::{Backlog, DltContext, DltTopics, LetterStates};
 use crate::kafka::Cluster;
 use crate::record::Millis;
 use crate::telemetry::{Gauge, GaugeValue, Telemetry, route_labels};
@@ -47,8 +47,8 @@ impl BacklogTask {
 }
 
 async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: GaugePublisher) {
-    let desk = Desk::of_routes(&cluster, std::slice::from_ref(&route), &Tracing::default());
-    let (mut state, mut last_error) = ((desk, Backlog::new(route.group())), None);
+    let context = DltContext::new(&cluster, DltTopics::of_routes(std::slice::from_ref(&route)), &Tracing::default());
+    let (mut state, mut last_error) = ((LetterStates::new(&context), Backlog::new(route.group())), None);
     loop {
         let refresh = move || {
             let outcome = state.1.refresh(&mut state.0);
@@ -59,7 +59,7 @@ async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: Gauge
         let published = readings(&route, &cluster, &state.1)
             .await
             .map(|it| publisher.telemetry.metrics.publish(&publisher.name, it));
-        let error = outcome.and(published).err().map(|error| format!("{error:#}"));
+        let error = outcome.map_err(anyhow::Error::from).and(published).err().map(|error| format!("{error:#}"));
         if let Some(cause) = error.as_ref().filter(|_| last_error.is_none()) {
             tracing::warn!(
                 route = route.name,
@@ -73,11 +73,11 @@ async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: Gauge
 }
 
 async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result<Vec<GaugeValue>> {
-    let in_use = Vec::from_iter(backlog.piles().filter(|(_, pile)| pile.count > 0).map(|(topic, _)| &**topic));
+    let in_use = Vec::from_iter(backlog.topics().filter(|(_, pile)| pile.count > 0).map(|(topic, _)| &**topic));
     // The configs are read each time, so that the gauge follows a retention that was raised.
     let configs = cluster.configs(&in_use).await?;
     let mut readings = Vec::new();
-    for (topic, pile) in backlog.piles() {
+    for (topic, pile) in backlog.topics() {
         let reading = |gauge, value| GaugeValue {
             gauge,
             value,

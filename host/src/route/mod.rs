@@ -40,19 +40,19 @@ pub struct RouteContext {
 pub fn start(
     context: &RouteContext,
     route: &Arc<Route>,
-    keeper: ReleaseManager,
+    releases: ReleaseManager,
     extra_observer: Option<Box<dyn Observer>>,
     stop: watch::Receiver<()>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let name = format!("route `{}`", route.name);
-    let driver = Driver::new(context, route, keeper.versions(), keeper.control(), extra_observer);
+    let driver = Driver::new(context, route, releases.versions(), releases.control(), extra_observer);
     let driver = driver.context(name.clone())?;
     Ok(async move {
-        let mut keeping = JoinSet::new();
-        keeping.spawn(keeper.run());
+        let mut managing = JoinSet::new();
+        managing.spawn(releases.run());
         let outcome = tokio::select! {
             outcome = driver.run(stop) => outcome,
-            Some(Ok(Err(bug))) = keeping.join_next() => Err(bug),
+            Some(Ok(Err(bug))) = managing.join_next() => Err(bug),
         };
         outcome.context(name)
     })

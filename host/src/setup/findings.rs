@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{ClusterSnapshot, Purpose, RequiredTopic};
 use crate::config::{Config, Route, Start};
-use crate::control::LACKS;
+use crate::control::DEPENDENT_FEATURES;
 use crate::delivery::Ordering;
 use crate::kafka::{Cluster, OffsetGap, TopicConfig, TopicLookup};
 use crate::record::Millis;
@@ -112,13 +112,16 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot
             const GRANT: &str = "grant the ACLs that `nixie topics` lists";
             const DESCRIBE: &str = "grant DescribeConfigs on it";
             match snapshot.lookup(topic) {
-                TopicLookup::Forbidden if required.purpose == Purpose::Control => {
-                    add(Warning, "no-control-topic", &format!("may not be used, so it lacks {LACKS}"), GRANT)
-                }
+                TopicLookup::Forbidden if required.purpose == Purpose::Control => add(
+                    Warning,
+                    "no-control-topic",
+                    &format!("may not be used, so it lacks {DEPENDENT_FEATURES}"),
+                    GRANT,
+                ),
                 TopicLookup::Nothing if required.purpose == Purpose::Control && !will_create => add(
                     Warning,
                     "no-control-topic",
-                    &format!("does not exist, so it lacks {LACKS}"),
+                    &format!("does not exist, so it lacks {DEPENDENT_FEATURES}"),
                     "have it made as `nixie topics` says",
                 ),
                 TopicLookup::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),

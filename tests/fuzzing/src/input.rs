@@ -12,13 +12,14 @@ pub struct Field {
 pub fn fields(input: &[u8]) -> Vec<Field> {
     let field = |line: &[u8]| {
         let mut halves = line.splitn(2, |byte| *byte == b'\t');
-        let (name, value) = (halves.next().unwrap_or_default(), halves.next().filter(|value| value != b"(null)"));
+        let name = halves.next().unwrap_or_default();
+        let value = halves.next().filter(|value| value != b"(null)");
         Field { name: unescaped(name), value: value.map(unescaped) }
     };
     input.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).map(field).collect()
 }
 
-/// The key, the value, then the headers.
+/// The fields are the key, the value, and then the headers.
 pub fn content(fields: &[Field]) -> Content {
     let value = |index: usize| fields.get(index)?.value.as_deref();
     let headers = fields.iter().skip(2).map(|field| Header { name: &field.name, value: field.value.as_deref() });

@@ -20,7 +20,7 @@ pub fn encoded_headers() -> Seeds {
     letters().iter().map(|sample| input::content(&input::fields(sample)).encoded_key_and_headers()).collect()
 }
 
-/// The samples as the user's own records, each with a failure.
+/// Returns the samples as the user's own records, each with a failure.
 pub fn failures() -> Seeds {
     let failure = b"(timestamp)\t1700000000000\n(offset)\t258\n(attempts)\t3\n(text)\tno such member\n(choice)\t7\n";
     letters().into_iter().chain(foreign_letters()).map(|sample| [&sample[..], failure].concat()).collect()
@@ -93,7 +93,8 @@ pub fn chunks() -> Seeds {
 }
 
 pub fn trace_headers() -> Seeds {
-    let (trace, span) = ("0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
+    let trace = "0af7651916cd43dd8448eb211c80319c";
+    let span = "b7ad6b7169203331";
     let headers = [
         format!("traceparent\t00-{trace}-{span}-01\ntracestate\tcongo=t61r,a@b=c"),
         format!("TraceParent\t00-{trace}-{span}-00"),

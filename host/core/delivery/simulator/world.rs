@@ -9,7 +9,7 @@ use super::planted_bug::Bug;
 use super::record_checker::{RecordChecker, Serial};
 use super::scenario::{FAULTS_END, RecordKind, Scenario, pick};
 use super::violation::{Checked, Violation};
-use crate::control::{ControlRecord, OperatorCommand, Stamp};
+use crate::control::{Attribution, ControlRecord, OperatorCommand};
 use crate::record::{ClockReading, Content, Millis, MonotonicTime, PartitionId};
 
 const WALL_CLOCK_START: Millis = 1_700_000_000_000;
@@ -60,8 +60,8 @@ impl Environment {
 
     fn command(&mut self, event: &'static str, record: fn(OperatorCommand) -> ControlRecord) {
         self.count(event);
-        let stamp = Stamp { at: self.wall(), by: "operator".into() };
-        self.write_control(record(OperatorCommand { stamp, reason: None, park: BTreeMap::new() }).encode());
+        let attribution = Attribution { at: self.wall(), by: "operator".into() };
+        self.write_control(record(OperatorCommand { attribution, reason: None, park: BTreeMap::new() }).encode());
     }
 
     fn produce(&mut self, kind: RecordKind) {

@@ -8,11 +8,10 @@ use tokio::task::JoinSet;
 
 use super::traffic;
 use crate::cli::{console, print};
-use crate::clock::now;
 use crate::config::Config;
-use crate::control::{Stage, Stamp};
+use crate::control::Stage;
 use crate::daemon::Daemon;
-use crate::fleet::{ControlTopic, new_release};
+use crate::fleet::{ControlTopic, RouteOperator, new_release};
 use crate::kafka::{Cluster, Producer};
 use crate::plugin::{Component, ComponentSource, Runtime};
 use crate::releases::ConfiguredRoutes;
@@ -36,7 +35,7 @@ pub async fn serve(
     let configured = ConfiguredRoutes::load(&runtime, &config).await?;
     let daemon = Daemon::start(Arc::new(config), &runtime, &cluster, &configured, console, true).await?;
     // An earlier demo on a real cluster may have left its release there.
-    if let Some(control) = daemon.control("inventory").filter(|it| it.board.borrow().current().next().is_none()) {
+    if let Some(control) = daemon.control("inventory").filter(|it| it.state.borrow().current().next().is_none()) {
         deploy_shadow(&runtime, control).await?;
     }
     let mut traffic = JoinSet::new();
@@ -50,9 +49,11 @@ pub async fn serve(
 async fn deploy_shadow(runtime: &Runtime, control: &ControlTopic) -> Result<()> {
     let source = ComponentSource::read(SHADOW)?;
     let component = Component::compile(runtime, &source)?;
-    let stamp = Stamp { at: now(), by: "demo".into() };
+    let operator = RouteOperator { route: "inventory", control, name: "demo".into() };
+    let attribution = operator.attribution();
     let mut release =
-        new_release(&component, &source, Some(Default::default()), Stage::Shadow { allow_http: false }, stamp);
+        new_release(&component, &source, Some(Default::default()), Stage::Shadow { allow_http: false }, attribution);
     control.upload(&mut release, &source.bytes).await?;
-    control.enact(&release).await.map(drop)
+    operator.activate(release).await?;
+    Ok(())
 }

@@ -4,14 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Selection;
+use super::SelectionOptions;
 use crate::cli::output::{counted, excerpt, print, print_json, table, time};
-use crate::desk::Audited;
-use crate::letter::Event;
-use crate::letter::event::Step;
+use crate::dlt::Scanner;
+use crate::dlt::audit::{AuditRow, each_event};
+use crate::letter::AuditEvent;
+use crate::letter::event::AuditStep;
 
 pub const HEAD: [&str; 7] = ["AT", "ACTION", "LETTER", "RESULT", "BY", "BATCH", "REASON"];
-const USUAL_ROWS: usize = 100;
+const DEFAULT_ROWS: usize = 100;
 const MAX_ROWS: usize = 100_000;
 const TEXT_CHARS: usize = 60;
 const DIGEST_DIGITS: usize = 8;
@@ -25,17 +26,19 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Result<()> {
-    let (mut desk, filter) = (selection.scope.open(config)?, selection.filter(None));
-    let (mut rows, mut count) = (Vec::new(), 0);
-    desk.each_event(&filter, batch.as_deref(), |at, event| {
+    let mut scanner = Scanner::new(&selection.scope.open(config)?);
+    let filter = selection.filter(None);
+    let mut rows = Vec::new();
+    let mut count = 0;
+    each_event(&mut scanner, &filter, batch.as_deref(), |at, event| {
         count += 1;
         if *json {
-            print_json(&Audited::new(at, event))?;
-        } else if rows.len() < filter.limit.map_or(USUAL_ROWS, |limit| limit.min(MAX_ROWS)) {
+            print_json(&AuditRow::new(at, event))?;
+        } else if rows.len() < filter.limit.map_or(DEFAULT_ROWS, |limit| limit.min(MAX_ROWS)) {
             rows.push(cells(event));
         }
         Ok(())
@@ -53,14 +56,14 @@ pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Res
     }
 }
 
-pub fn cells(event: &Event) -> [String; 7] {
+pub fn cells(event: &AuditEvent) -> [String; 7] {
     let text = |text: &Option<String>| excerpt(text.as_deref().unwrap_or_default(), TEXT_CHARS);
     let digest = |digest: &Option<String>| {
         digest.as_ref().map_or("null".into(), |it| String::from_iter(it.chars().take(DIGEST_DIGITS)))
     };
     let outcome = match (event.step, &event.new_id) {
-        (Some(Step::Intent), _) => "uncertain".into(),
-        (Some(Step::Undone), _) => format!("not sent: {}", text(&event.cause)),
+        (Some(AuditStep::Intent), _) => "uncertain".into(),
+        (Some(AuditStep::Undone), _) => format!("not sent: {}", text(&event.cause)),
         (_, Some(new_id)) => format!("to {new_id}"),
         (None, _) => text(&event.error_type),
         _ => "done".into(),

@@ -4,23 +4,25 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tokio::task::block_in_place;
 
-use super::execute::{Execution, Line, SHOWN};
+use super::execute::{ExecutionOptions, JsonLine, SHOWN};
 use super::selection::topic_name;
-use super::{Selection, list};
+use super::{SelectionOptions, list};
 use crate::cli::output::{counted, print, print_json, table};
-use crate::desk::errand::{self, Deed};
-use crate::letter::State;
+use crate::dlt::CancelToken;
+use crate::dlt::batch::{BatchAction, PreparedBatch, parse_reason};
+use crate::letter::LetterState;
 
 #[derive(clap::Args)]
 pub struct DiscardOptions {
     /// Why, for the audit
-    #[arg(long, value_name = "TEXT", value_parser = errand::reason)]
+    #[arg(long, value_name = "TEXT", value_parser = parse_reason)]
     reason: String,
     #[command(flatten)]
-    execution: Execution,
+    execution: ExecutionOptions,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 #[derive(clap::Args)]
@@ -32,32 +34,33 @@ pub struct QuarantineOptions {
     pub common: DiscardOptions,
 }
 
-pub async fn close(config: &Path, deed: Deed, options: &DiscardOptions) -> Result<ExitCode> {
+pub async fn close(config: &Path, action: BatchAction, options: &DiscardOptions) -> Result<ExitCode> {
     let DiscardOptions { reason, execution, selection } = options;
-    let (mut desk, action) = (selection.scope.open(config)?, deed.action());
-    let errand = execution.errand(deed, selection.filter(Some(State::Open)), Some(reason.clone()));
-    let prepared = desk.prepare(errand).await?;
+    let context = selection.scope.open(config)?;
+    let verb = action.audit_action().name();
+    let request = execution.request(action, selection.filter(Some(LetterState::Open)), Some(reason.clone()));
+    let prepared = block_in_place(|| PreparedBatch::prepare(&context, request, &CancelToken::default()))?;
     if execution.execute {
-        return execution.run(&mut desk, &prepared).await;
+        return execution.run(&context, prepared).await;
     }
 
-    let plan = &prepared.plan;
-    let (letters, count) = (plan.moves.iter().map(|it| desk.chosen(&it.chosen)), plan.moves.len());
+    let letters = prepared.letters();
+    let count = prepared.plan.letters.len();
     if execution.json {
         for letter in letters {
             let fields = serde_json::json!({ "id": letter.at.to_string(), "state": letter.state });
-            print_json(&Line { kind: "letter", fields })?;
+            print_json(&JsonLine { kind: "letter", fields })?;
         }
     } else if count > 0 {
         print(table(["ID", "ERROR"], letters.take(SHOWN).map(|letter| [letter.at.to_string(), list::error(&letter)])))?;
         print(if count > SHOWN { format!(" and {} more\n", count - SHOWN) } else { String::new() })?;
     }
-    execution.print_warnings(&prepared.warnings(&desk))?;
+    execution.print_warnings(prepared.warnings(&CancelToken::default()))?;
     match execution.json {
         true => {
-            print_json(&Line { kind: "summary", fields: serde_json::json!({ "dry_run": true, "letters": count }) })?
+            print_json(&JsonLine { kind: "summary", fields: serde_json::json!({ "dry_run": true, "letters": count }) })?
         }
-        false => print(format_args!("Dry run: --execute would {} {}.", action.name(), counted(count, "letter")))?,
+        false => print(format_args!("Dry run: --execute would {verb} {}.", counted(count, "dead letter")))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,63 +1,67 @@
 //! What `redrive`, `discard` and `quarantine` share: their flags, the real run and its report.
 
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use serde::Serialize;
+use tokio::task::block_in_place;
 
+use super::advice::{describe_error, describe_risk};
 use crate::cli::Misconfigured;
 use crate::cli::output::{counted, print, print_json};
-use crate::desk::errand::{self, Deed, Errand, Outcome, Prepared};
-use crate::desk::warnings::Warning;
-use crate::desk::{Desk, Filter};
+use crate::dlt::batch::{BatchAction, BatchExecutor, BatchOutcome, BatchRequest, PreparedBatch, Warning, parse_name};
+use crate::dlt::{CancelToken, DltContext, Filter};
 use crate::fleet::local_operator;
-use crate::letter::event::Step;
-use crate::letter::{Action, Event};
+use crate::letter::event::AuditStep;
+use crate::letter::{AuditAction, AuditEvent};
 use crate::signals::Signals;
 use crate::telemetry::Telemetry;
 
-/// Results beyond these are in the audit.
+/// Only this many results are printed. The audit has the rest.
 pub const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Execution {
+pub struct ExecutionOptions {
     /// Really do it
     #[arg(long)]
     pub execute: bool,
     /// A name for the audit; running the command again with it resumes the batch [default: from the time]
-    #[arg(long, value_name = "NAME", value_parser = errand::name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     batch: Option<String>,
     /// Who does it [default: USER@HOST]
-    #[arg(long, value_name = "NAME", value_parser = errand::name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     operator: Option<String>,
-    /// Print each letter, each warning and the summary as a line of JSON
+    /// Print each dead letter, each warning and the summary as a line of JSON
     #[arg(long)]
     pub json: bool,
 }
 
-/// A line of `--json`.
+/// This is one line of `--json` output.
 #[derive(Serialize)]
-pub struct Line<T> {
+pub struct JsonLine<T> {
     pub kind: &'static str,
     #[serde(flatten)]
     pub fields: T,
 }
 
-impl Execution {
-    pub fn errand(&self, deed: Deed, filter: Filter, reason: Option<String>) -> Errand {
+impl ExecutionOptions {
+    pub fn request(&self, action: BatchAction, filter: Filter, reason: Option<String>) -> BatchRequest {
         let operator = self.operator.clone().unwrap_or_else(local_operator);
-        Errand { deed, filter, batch: self.batch.clone(), operator, reason, snapshot: None }
+        BatchRequest { action, filter, batch: self.batch.clone(), operator, reason, snapshot: None }
     }
 
-    pub fn print_warnings(&self, warnings: &[Warning]) -> Result<()> {
+    pub fn print_warnings(&self, warnings: Vec<Warning>) -> Result<()> {
+        let warnings = Vec::from_iter(warnings.into_iter().map(|warning| warning.worded(describe_risk)));
         if self.json {
-            return warnings.iter().try_for_each(|fields| print_json(&Line { kind: "warning", fields }));
+            return warnings.iter().try_for_each(|fields| print_json(&JsonLine { kind: "warning", fields }));
         }
         for Warning { problem, letters, examples, .. } in warnings.iter().take(SHOWN) {
             let more = if *letters > examples.len() { ", …" } else { "" };
-            print(format_args!("warning: {} ({}{more}): {problem}", counted(*letters, "letter"), examples.join(", ")))?;
+            print(format_args!(
+                "warning: {} ({}{more}): {problem}",
+                counted(*letters, "dead letter"),
+                examples.join(", ")
+            ))?;
         }
         match warnings.len().saturating_sub(SHOWN) {
             0 => Ok(()),
@@ -65,41 +69,44 @@ impl Execution {
         }
     }
 
-    pub async fn run(&self, desk: &mut Desk, prepared: &Prepared) -> Result<ExitCode> {
-        let (action, batch, letters) = (prepared.errand.deed.action(), prepared.batch(), prepared.plan.moves.len());
+    pub async fn run(&self, context: &DltContext, mut prepared: PreparedBatch) -> Result<ExitCode> {
+        let action = prepared.request.action.audit_action();
+        let batch = prepared.name().to_owned();
+        let letters = prepared.plan.letters.len();
         prepared.require_safe()?;
-        self.print_warnings(&prepared.omissions())?;
+        self.print_warnings(prepared.omissions())?;
         if !self.json && letters > 0 {
-            print(format_args!("Batch {batch}: {} to {}.", counted(letters, "letter"), action.name()))?;
+            print(format_args!("Batch {batch}: {} to {}.", counted(letters, "dead letter"), action.name()))?;
         }
-        let telemetry = Telemetry::start(&desk.tracing, false, None).await.map_err(Misconfigured)?;
-        let mut told = 0;
-        let mut tell = |event: &Event| {
-            told += 1;
-            self.print_result(event, told <= SHOWN)
+        let telemetry = Telemetry::start(&context.tracing, false, None).await.map_err(Misconfigured)?;
+        let mut results = 0;
+        let mut on_result = |event: &AuditEvent| {
+            results += 1;
+            Ok(self.print_result(event, results <= SHOWN)?)
         };
-        let outcome = desk.perform(prepared, &telemetry.tracer, &*interruption()?, &mut tell).await;
+        let executor = BatchExecutor { tracer: &telemetry.tracer, cancel: &cancel_on_signal()? };
+        let outcome = block_in_place(|| executor.execute(&mut prepared, &mut on_result));
         telemetry.stop().await;
-        let outcome = outcome?;
-        if told > SHOWN && !self.json && action != Action::Discard {
-            print(format_args!("And {} more; `nixie dlt audit --batch {batch}` has them all.", told - SHOWN))?;
+        let outcome = outcome?.worded(describe_error);
+        if results > SHOWN && !self.json && action != AuditAction::Discard {
+            print(format_args!("And {} more; `nixie dlt audit --batch {batch}` has them all.", results - SHOWN))?;
         }
         match self.json {
-            true => print_json(&Line { kind: "summary", fields: &outcome })?,
+            true => print_json(&JsonLine { kind: "summary", fields: &outcome })?,
             false => print_outcome(action, &outcome)?,
         }
-        Ok(if outcome.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if outcome.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn print_result(&self, event: &Event, is_shown: bool) -> Result<()> {
-        let Event { id, state, new_id, cause, .. } = event;
+    fn print_result(&self, event: &AuditEvent, is_shown: bool) -> Result<()> {
+        let AuditEvent { id, state, new_id, cause, .. } = event;
         if self.json {
             let fields = serde_json::json!({ "id": id, "state": state, "new_id": new_id, "cause": cause });
-            return print_json(&Line { kind: "letter", fields });
+            return print_json(&JsonLine { kind: "letter", fields });
         }
         let id = id.as_deref().unwrap_or_default();
         match (event.step, new_id) {
-            (Some(Step::Undone), _) => {
+            (Some(AuditStep::Undone), _) => {
                 print(format_args!("{id} was not sent: {}", cause.as_deref().unwrap_or_default()))
             }
             (_, Some(new_id)) if is_shown => print(format_args!("{id} -> {new_id}")),
@@ -108,36 +115,42 @@ impl Execution {
     }
 }
 
-/// Set at the first signal, so that the window in hand is finished. The second ends the process.
-fn interruption() -> Result<Arc<AtomicBool>> {
-    let (mut signals, is_interrupted) = (Signals::listen()?, Arc::new(AtomicBool::new(false)));
-    let flag = is_interrupted.clone();
+/// The first signal cancels the token, so that the current window is finished. The second ends the process.
+fn cancel_on_signal() -> Result<CancelToken> {
+    let mut signals = Signals::listen()?;
+    let cancel = CancelToken::default();
+    let on_signal = cancel.clone();
     tokio::spawn(async move {
         signals.next().await;
-        flag.store(true, Ordering::Relaxed);
+        on_signal.cancel();
         signals.next().await;
         std::process::exit(1);
     });
-    Ok(is_interrupted)
+    Ok(cancel)
 }
 
-fn print_outcome(action: Action, Outcome { batch, done_before, left_out, tally }: &Outcome) -> Result<()> {
+fn print_outcome(
+    action: AuditAction,
+    BatchOutcome { batch, done_before, left_out, counts, stopped }: &BatchOutcome<String>,
+) -> Result<()> {
     let others = [
         (*done_before, "done by an earlier run of the batch"),
-        (tally.taken, "taken by another run"),
-        (tally.parked_again, "parked again so far"),
-        (tally.refused, "refused by Kafka"),
-        (tally.uncertain, "uncertain"),
-        (tally.held_back, "held back behind an earlier letter of the same key"),
+        (counts.taken, "taken by another run"),
+        (counts.parked_again, "parked again so far"),
+        (counts.refused, "refused by Kafka"),
+        (counts.uncertain, "uncertain"),
+        (counts.held_back, "held back behind an earlier dead letter of the same key"),
         (*left_out, "left out"),
-        (tally.not_reached, "not reached"),
+        (counts.not_reached, "not reached"),
     ];
     let others = String::from_iter(
         others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {count} {what}")),
     );
-    print(format_args!("{} {}{others}.", counted(tally.done, "letter"), action.state().name()))?;
-    tally.stopped.iter().try_for_each(|cause| print(format_args!("It stopped early: {cause}.")))?;
-    if tally.not_reached + tally.held_back > 0 {
+    print(format_args!("{} {}{others}.", counted(counts.done, "dead letter"), action.state().name()))?;
+    if let Some(cause) = stopped {
+        print(format_args!("It stopped early: {cause}."))?;
+    }
+    if counts.not_reached + counts.held_back > 0 {
         print(format_args!("To resume, run the same command with --batch {batch}"))?;
     }
     Ok(())

@@ -1,9 +1,11 @@
-//! `nixie dlt`: find, explain, repair, redrive and archive letters.
+//! `nixie dlt`: find, explain, repair, redrive and archive dead letters.
 
+pub mod advice;
 pub mod audit;
 mod close;
 mod execute;
 mod list;
+mod progress;
 mod redrive;
 mod selection;
 mod show;
@@ -13,31 +15,34 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tokio::task::block_in_place;
 
 use super::output::{counted, print, print_json};
-use crate::desk::errand::Deed;
-use selection::Selection;
-pub use selection::{Scope, topic_name};
+use crate::dlt::batch::BatchAction;
+use crate::dlt::{self, Scanner};
+pub use progress::ProgressBars;
+use selection::SelectionOptions;
+pub use selection::{ScopeOptions, topic_name};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List letters
+    /// List dead letters
     List(list::Options),
-    /// Show one letter: its origin, failure, trace, history, headers and value
+    /// Show one dead letter: its origin, failure, trace, history, headers and value
     Show(show::Options),
-    /// Count letters by error type or another field, and over time
+    /// Count dead letters by error type or another field, and over time
     Stats(stats::Options),
-    /// Write letters as JSON Lines, to edit for `redrive --from`
-    Export(Selection),
-    /// List what was done to letters, by whom and why
+    /// Write dead letters as JSON Lines, to edit for `redrive --from`
+    Export(SelectionOptions),
+    /// List what was done to dead letters, by whom and why
     Audit(audit::Options),
-    /// Send letters back, with a fix if they need one; a dry run without --execute
+    /// Send dead letters back, with a fix if they need one; a dry run without --execute
     Redrive(redrive::Options),
-    /// Close letters that need no more work; a dry run without --execute
+    /// Close dead letters that need no more work; a dry run without --execute
     Discard(close::DiscardOptions),
-    /// Set letters aside on the quarantine topic; a dry run without --execute
+    /// Set dead letters aside on the quarantine topic; a dry run without --execute
     Quarantine(close::QuarantineOptions),
-    /// Copy letters to Parquet files; a rerun adds what is new
+    /// Copy dead letters to Parquet files; a rerun adds what is new
     Archive(ArchiveOptions),
 }
 
@@ -50,30 +55,32 @@ pub struct ArchiveOptions {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 impl Command {
     pub async fn run(self, config: &Path) -> Result<ExitCode> {
-        match self {
-            Self::List(options) => list::list(config, &options)?,
-            Self::Show(options) => show::show(config, &options)?,
-            Self::Stats(options) => stats::stats(config, &options)?,
-            Self::Export(selection) => list::export(config, &selection)?,
-            Self::Audit(options) => audit::audit(config, &options)?,
-            Self::Redrive(options) => return redrive::redrive(config, &options).await,
-            Self::Discard(options) => return close::close(config, Deed::Discard, &options).await,
+        let read = |command: &dyn Fn() -> Result<()>| block_in_place(command).map(|()| ExitCode::SUCCESS);
+        let outcome = match self {
+            Self::List(options) => read(&|| list::list(config, &options)),
+            Self::Show(options) => read(&|| show::show(config, &options)),
+            Self::Stats(options) => read(&|| stats::stats(config, &options)),
+            Self::Export(selection) => read(&|| list::export(config, &selection)),
+            Self::Audit(options) => read(&|| audit::audit(config, &options)),
+            Self::Archive(options) => read(&|| archive(config, &options)),
+            Self::Redrive(options) => redrive::redrive(config, &options).await,
+            Self::Discard(options) => close::close(config, BatchAction::Discard, &options).await,
             Self::Quarantine(options) => {
-                return close::close(config, Deed::Quarantine(options.to_topic), &options.common).await;
+                close::close(config, BatchAction::Quarantine(options.to_topic), &options.common).await
             }
-            Self::Archive(options) => archive(config, &options)?,
-        }
-        Ok(ExitCode::SUCCESS)
+        };
+        outcome.map_err(advice::advise)
     }
 }
 
 fn archive(config: &Path, ArchiveOptions { folder, json, selection }: &ArchiveOptions) -> Result<()> {
-    let archived = selection.scope.open(config)?.archive(&selection.filter(None), folder)?;
+    let mut scanner = Scanner::new(&selection.scope.open(config)?);
+    let archived = dlt::archive::archive(&mut scanner, &selection.filter(None), folder)?;
     if archived.incomplete > 0 {
         tracing::warn!(
             letters = archived.incomplete,
@@ -83,7 +90,8 @@ fn archive(config: &Path, ArchiveOptions { folder, json, selection }: &ArchiveOp
     if *json {
         return print_json(&archived);
     }
-    let (added, files) = (counted(archived.added, "letter"), counted(archived.files.len(), "file"));
+    let added = counted(archived.added, "dead letter");
+    let files = counted(archived.files.len(), "file");
     print(format_args!(
         "Archived {added} in {files} under {}. It had {} of them already.",
         folder.display(),

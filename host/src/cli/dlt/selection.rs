@@ -1,4 +1,4 @@
-//! The flags that say where letters are, and which of them are meant.
+//! The flags that say where dead letters are, and which of them are meant.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,17 +6,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 
+use super::ProgressBars;
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::clock::now;
 use crate::config::{Config, Kafka, Route, Tracing};
-use crate::desk::{Desk, Filter, Id, Moment};
+use crate::dlt::{DltContext, DltTopics, Filter, RecordId, TimeBound};
 use crate::kafka::{Cluster, Settings};
-use crate::letter::State;
+use crate::letter::LetterState;
 use crate::record::{Class, is_topic_name};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Where the letters are")]
-pub struct Scope {
+#[command(next_help_heading = "Where the dead letters are")]
+pub struct ScopeOptions {
     /// Only this route's; the default is every route of the config
     #[arg(long, value_name = "NAME", conflicts_with = "topic")]
     route: Option<String>,
@@ -29,20 +30,20 @@ pub struct Scope {
     /// A librdkafka property for --brokers; it may be repeated
     #[arg(short = 'X', value_name = "PROPERTY=VALUE", requires = "brokers")]
     properties: Vec<String>,
-    /// Where the states of --topic's letters are kept [default: the config's, or TOPIC.audit]
+    /// Where the states of --topic's dead letters are kept [default: the config's, or TOPIC.audit]
     #[arg(long, value_name = "TOPIC", requires = "topic", value_parser = topic_name)]
     audit_topic: Option<String>,
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Which letters")]
-pub struct Selection {
+#[command(next_help_heading = "Which dead letters")]
+pub struct SelectionOptions {
     /// As topic:partition:offset; it may be repeated
-    #[arg(long, value_name = "ID")]
-    id: Vec<Id>,
+    #[arg(long, value_name = "ID", value_parser = record_id)]
+    id: Vec<RecordId>,
     /// The source record, as logs name it: topic:partition:offset; it may be repeated
-    #[arg(long, value_name = "ID")]
-    origin: Vec<Id>,
+    #[arg(long, value_name = "ID", value_parser = record_id)]
+    origin: Vec<RecordId>,
     /// It may be repeated
     #[arg(long, ignore_case = true, value_parser = Class::ALL.map(Class::name))]
     class: Vec<String>,
@@ -66,22 +67,22 @@ pub struct Selection {
     plugin: Option<String>,
     /// A time such as 2026-03-01T14:00, in UTC unless it has an offset; or an age such as 2h
     #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
+    since: Option<TimeBound>,
     /// Likewise, and not including it
     #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
+    until: Option<TimeBound>,
     /// [default: open; for `audit` and `archive`, all]
     #[arg(long, ignore_case = true)]
-    state: Option<Wanted>,
+    state: Option<StateFlag>,
     /// At most so many; an action takes the lowest offsets of the source
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
-    pub scope: Scope,
+    pub scope: ScopeOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Wanted {
+enum StateFlag {
     Open,
     Uncertain,
     Redriven,
@@ -95,19 +96,23 @@ pub fn topic_name(text: &str) -> Result<String, &'static str> {
     is_topic_name(text).then(|| text.into()).ok_or("a topic's name has only letters, digits, `.`, `_` and `-`")
 }
 
-/// If the route parks letters on that topic.
+pub fn record_id(text: &str) -> Result<RecordId, String> {
+    text.parse().map_err(|error| format!("{error}, as `nixie dlt list` shows it"))
+}
+
+/// Returns the route's audit topic, if the route parks dead letters on `topic`.
 fn audit_topic_beside(route: &Route, topic: &str) -> Option<String> {
     let is_its = |source: &&String| route.dead_letter_topic(source) == topic || route.quarantine_topic(source) == topic;
     route.topics.iter().find(is_its).map(|source| route.audit_topic(source))
 }
 
-impl Scope {
-    pub fn open(&self, config: &Path) -> Result<Desk> {
-        Ok(self.open_with_config(config)?.0)
+impl ScopeOptions {
+    pub fn open(&self, config: &Path) -> Result<DltContext> {
+        Ok(self.open_with_config(config)?.0.with_progress(ProgressBars))
     }
 
     /// `--brokers` reads no config.
-    pub fn open_with_config(&self, config: &Path) -> Result<(Desk, Option<Config>)> {
+    pub fn open_with_config(&self, config: &Path) -> Result<(DltContext, Option<Config>)> {
         let Some(topic) = &self.topic else {
             let (config, settings) = load(config)?;
             let routes = match &self.route {
@@ -115,7 +120,8 @@ impl Scope {
                 None => config.routes.values().collect(),
             };
             let routes = Vec::from_iter(routes.into_iter().cloned().map(Arc::new));
-            return Ok((Desk::of_routes(&Arc::new(Cluster::new(settings)?), &routes, &config.tracing), Some(config)));
+            let cluster = Arc::new(Cluster::new(settings)?);
+            return Ok((DltContext::new(&cluster, DltTopics::of_routes(&routes), &config.tracing), Some(config)));
         };
         let (config, settings) = match &self.brokers {
             Some(brokers) => (None, self.settings(brokers).map_err(Misconfigured)?),
@@ -124,10 +130,11 @@ impl Scope {
         let configured = config.iter().flat_map(|it| it.routes.values()).find_map(|it| audit_topic_beside(it, topic));
         let audit_topic = self.audit_topic.clone().or(configured).unwrap_or_else(|| format!("{topic}.audit"));
         let tracing = config.as_ref().map_or_else(Tracing::default, |config| config.tracing.clone());
-        Ok((Desk::of_topic(&Arc::new(Cluster::new(settings)?), topic, &audit_topic, &tracing), config))
+        let cluster = Arc::new(Cluster::new(settings)?);
+        Ok((DltContext::new(&cluster, DltTopics::of_topic(topic, &audit_topic), &tracing), config))
     }
 
-    /// Not parsed by clap, whose error would repeat a secret.
+    /// `-X` is not parsed by clap, whose error would repeat a secret.
     fn settings(&self, brokers: &str) -> Result<Settings> {
         let pairs =
             self.properties.iter().map(|text| text.split_once('=').map(|(name, value)| (name.into(), value.into())));
@@ -137,16 +144,16 @@ impl Scope {
     }
 }
 
-impl Selection {
-    pub fn filter(&self, usual_state: Option<State>) -> Filter {
-        let state = self.state.map_or(usual_state, |wanted| match wanted {
-            Wanted::Open => Some(State::Open),
-            Wanted::Uncertain => Some(State::Uncertain),
-            Wanted::Redriven => Some(State::Redriven),
-            Wanted::Discarded => Some(State::Discarded),
-            Wanted::Quarantined => Some(State::Quarantined),
-            Wanted::Skipped => Some(State::Skipped),
-            Wanted::All => None,
+impl SelectionOptions {
+    pub fn filter(&self, default_state: Option<LetterState>) -> Filter {
+        let state = self.state.map_or(default_state, |wanted| match wanted {
+            StateFlag::Open => Some(LetterState::Open),
+            StateFlag::Uncertain => Some(LetterState::Uncertain),
+            StateFlag::Redriven => Some(LetterState::Redriven),
+            StateFlag::Discarded => Some(LetterState::Discarded),
+            StateFlag::Quarantined => Some(LetterState::Quarantined),
+            StateFlag::Skipped => Some(LetterState::Skipped),
+            StateFlag::All => None,
         });
         Filter {
             ids: self.id.iter().cloned().collect(),

@@ -2,72 +2,74 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::audit;
-use super::selection::Scope;
+use super::selection::{ScopeOptions, record_id};
 use crate::cli::output::{print, print_json, quoted, table, time};
-use crate::desk::{Dossier, Id, Letter, Row};
-use crate::letter::State;
+use crate::dlt::view::{LetterDetail, LetterRow, with_detail};
+use crate::dlt::{Letter, RecordId, Scanner};
+use crate::letter::LetterState;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// As topic:partition:offset
-    id: Id,
+    #[arg(value_parser = record_id)]
+    id: RecordId,
     /// Print it as JSON: the line of an export, with `trace_url`, `stack`, `details` and `history`
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeOptions,
 }
 
 pub fn show(config: &Path, Options { id, json, scope }: &Options) -> Result<()> {
-    let mut desk = scope.open(config)?;
-    let shown = desk.dossier(id, |letter, row, dossier| match json {
-        true => print_json(dossier),
-        false => print_text(letter, row, dossier),
+    let mut scanner = Scanner::new(&scope.open(config)?);
+    with_detail(&mut scanner, id, |letter, row, detail| {
+        Ok(if *json { print_json(detail) } else { print_text(letter, row, detail) }?)
     })?;
-    shown.with_context(|| desk.no_such_letter(id))
+    Ok(())
 }
 
-fn print_text(letter @ Letter { facts, .. }: &Letter, row: &Row, shown: &Dossier) -> Result<()> {
+fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail: &LetterDetail) -> Result<()> {
     let text = |text: &Option<std::borrow::Cow<str>>| text.as_deref().map(String::from);
     let known = |part: Option<String>| part.unwrap_or_else(|| "?".into());
-    let origin = [text(&facts.topic), facts.partition.map(|it| it.to_string()), facts.offset.map(|it| it.to_string())];
-    let is_cut = letter.state == State::Skipped;
+    let origin =
+        [text(&metadata.topic), metadata.partition.map(|it| it.to_string()), metadata.offset.map(|it| it.to_string())];
+    let is_cut = letter.state == LetterState::Skipped;
     let fields = [
         ("State", Some(letter.state.name().into())),
         ("Problem", row.problem.map(String::from)),
         ("Route", letter.route.map(|route| route.name.clone())),
-        ("Group", text(&facts.group)),
-        ("Owner", text(&facts.owner)),
+        ("Group", text(&metadata.group)),
+        ("Owner", text(&metadata.owner)),
         ("Origin", origin.iter().any(Option::is_some).then(|| origin.map(known).join(":"))),
-        ("Produced", facts.timestamp.map(|timestamp| time(timestamp.millis))),
-        ("First failed", facts.first_failure_at.map(time)),
+        ("Produced", metadata.timestamp.map(|timestamp| time(timestamp.millis))),
+        ("First failed", metadata.first_failure_at.map(time)),
         ("Parked", letter.parked_at().map(time)),
-        ("Attempts", facts.attempts.map(|attempts| attempts.to_string())),
-        ("Redrives", (facts.redrives > 0).then(|| facts.redrives.to_string())),
-        ("Class", text(&facts.class)),
-        ("Error type", text(&facts.error_type)),
-        ("Message", text(&facts.message)),
-        ("Details", shown.details.as_ref().map(|details| details.to_string())),
-        ("Processor", text(&facts.processor)),
-        ("Classifier", text(&facts.classifier)),
-        ("Trace", shown.trace_url.clone().or(row.trace_id.clone())),
+        ("Attempts", metadata.attempts.map(|attempts| attempts.to_string())),
+        ("Redrives", (metadata.redrives > 0).then(|| metadata.redrives.to_string())),
+        ("Class", text(&metadata.class)),
+        ("Error type", text(&metadata.error_type)),
+        ("Message", text(&metadata.message)),
+        ("Details", detail.details.as_ref().map(|details| details.to_string())),
+        ("Processor", text(&metadata.processor)),
+        ("Classifier", text(&metadata.classifier)),
+        ("Trace", detail.trace_url.clone().or(row.trace_id.clone())),
         ("Format", Some(row.format.into())),
         ("Key", Some(bytes(row.record.key()))),
     ];
     print(table(["Letter", &row.id], fields.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))))?;
-    // Not as a table, which would pad each of thousands to the longest.
+    // Headers are not printed as a table, which would pad each of thousands to the longest.
     let headers =
         Vec::from_iter(row.record.headers().map(|it| format!("{}: {}", bytes(Some(it.name)), bytes(it.value))));
     if !headers.is_empty() {
         print(format_args!("\nHeaders:\n{}", indented(&headers.join("\n"))))?;
     }
-    if !shown.history.is_empty() {
-        print(format_args!("\n{}", table(audit::HEAD, shown.history.iter().map(audit::cells))))?;
+    if !detail.history.is_empty() {
+        print(format_args!("\n{}", table(audit::HEAD, detail.history.iter().map(audit::cells))))?;
     }
-    if let Some(stack) = &shown.stack {
+    if let Some(stack) = &detail.stack {
         print(format_args!("\nStack:\n{}", indented(&stack.replace('\t', "  "))))?;
     }
     match row.record.value() {
@@ -84,7 +86,7 @@ fn bytes(bytes: Option<&[u8]>) -> String {
     bytes.map_or("(null)".into(), |bytes| quoted(bytes, usize::MAX))
 }
 
-/// So that no line of a record can pass for one of nixie's.
+/// Indenting keeps a line of a record from passing for one of nixie's.
 fn indented(text: &str) -> String {
     Vec::from_iter(text.lines().map(|line| format!("  {line}"))).join("\n")
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Selection;
+use super::SelectionOptions;
 use crate::cli::output::{counted, excerpt, print, print_json, short_label, table, time};
-use crate::desk::stats::{Bar, Dimension, Group, Redrives, Spread, Stats};
-use crate::letter::State;
+use crate::dlt::Scanner;
+use crate::dlt::stats::{Bar, Dimension, LetterStats, Percentiles, RedriveStats, StatsGroup};
+use crate::letter::LetterState;
 
-/// `--json` has them all.
+/// The table has this many groups. `--json` has them all.
 const GROUPS: usize = 48;
 const CLUSTERS: usize = 5;
 const TEXT_CHARS: usize = 100;
@@ -26,19 +27,20 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 pub fn stats(config: &Path, Options { by, json, selection }: &Options) -> Result<()> {
-    let stats = selection.scope.open(config)?.stats(&selection.filter(Some(State::Open)), by, BARS)?;
+    let mut scanner = Scanner::new(&selection.scope.open(config)?);
+    let stats = LetterStats::collect(&mut scanner, &selection.filter(Some(LetterState::Open)), by, BARS)?;
     if *json {
         return print_json(&stats);
     }
     let states = Vec::from_iter(stats.states.iter().map(|(state, count)| format!("{count} {}", state.name())));
     if stats.letters == 0 {
-        print("No letter matches.")?;
+        print("No dead letter matches.")?;
     } else {
-        print(format_args!("{}: {}.\n", counted(stats.letters, "letter"), states.join(", ")))?;
+        print(format_args!("{}: {}.\n", counted(stats.letters, "dead letter"), states.join(", ")))?;
         print_groups(&stats, by)?;
         print_histogram(&stats.histogram)?;
     }
@@ -46,7 +48,7 @@ pub fn stats(config: &Path, Options { by, json, selection }: &Options) -> Result
         let rounded = if millis < 10_000 { millis } else { millis / 1000 * 1000 };
         humantime::format_duration(Duration::from_millis(rounded.into()))
     };
-    if let Some(Spread { median, p99, max }) = stats.time_to_park_ms {
+    if let Some(Percentiles { median, p99, max }) = stats.time_to_park_ms {
         print(format_args!(
             "\nFrom first failure to parking: median {}, p99 {}, longest {}.",
             span(median),
@@ -54,16 +56,16 @@ pub fn stats(config: &Path, Options { by, json, selection }: &Options) -> Result
             span(max)
         ))?;
     }
-    if let Some(Redrives { redriven, parked_again, success_rate }) = stats.redrives {
+    if let Some(RedriveStats { redriven, parked_again, success_rate }) = stats.redrives {
         let percent = success_rate * 100.0;
         print(format_args!("Redrive success rate: {percent:.1}%; of {redriven} redriven, {parked_again} came back."))?;
     }
     Ok(())
 }
 
-fn print_groups(stats: &Stats, by: &Dimension) -> Result<()> {
+fn print_groups(stats: &LetterStats, by: &Dimension) -> Result<()> {
     let share = |letters: usize| format!("{:.1}%", letters as f64 * 100.0 / stats.letters as f64);
-    let rows = |Group { value, letters, sample_id, clusters }: &Group| {
+    let rows = |StatsGroup { value, letters, sample_id, clusters }: &StatsGroup| {
         let value = if *by == Dimension::Plugin {
             Vec::from_iter(value.split(' ').map(short_label)).join(" ")
         } else {
@@ -88,7 +90,7 @@ fn print_groups(stats: &Stats, by: &Dimension) -> Result<()> {
         });
         Vec::from_iter([own].into_iter().chain(shown).chain(rest))
     };
-    // Of hours, the newest.
+    // When grouping by hour, the newest are shown.
     let hidden = stats.groups.len().saturating_sub(GROUPS);
     let shown = stats.groups.iter().skip(if *by == Dimension::Hour { hidden } else { 0 }).take(GROUPS);
     let head = if let Dimension::Header(name) = by { name.clone() } else { stats.by.replace('-', " ").to_uppercase() };

@@ -10,7 +10,7 @@ use crate::clock::now;
 use crate::config::ConfigDuration;
 use crate::control::{ControlState, InstanceReport};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Wait {
@@ -19,36 +19,39 @@ pub struct Wait {
     wait: Option<ConfigDuration>,
 }
 
-pub enum Answer {
+pub enum Confirmation {
     Done,
     NotYet,
     Refused(String),
 }
 
-impl From<bool> for Answer {
+impl From<bool> for Confirmation {
     fn from(is_done: bool) -> Self {
         if is_done { Self::Done } else { Self::NotYet }
     }
 }
 
 impl Fleet {
-    /// The instances that have confirmed; `None` without `--wait`. An error from `answer` ends the wait.
+    /// Returns the instances that have confirmed, or `None` without `--wait`. An error from `answer` ends the wait.
     pub async fn confirmations(
         &self,
         wait: &Wait,
-        answer: impl Fn(&ControlState, &InstanceReport) -> Result<Answer>,
+        answer: impl Fn(&ControlState, &InstanceReport) -> Result<Confirmation>,
     ) -> Result<Option<Vec<String>>> {
-        let Some(ConfigDuration(patience)) = wait.wait else { return Ok(None) };
-        let deadline = Instant::now() + patience;
+        let Some(ConfigDuration(timeout)) = wait.wait else { return Ok(None) };
+        let deadline = Instant::now() + timeout;
         loop {
             // The group knows of instances that cannot report.
-            let (members, board) = (self.cluster.members(self.route.group())?.len(), self.board());
-            let (mut done, mut awaited, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
-            for report in board.live_reports(now()) {
-                match answer(&board, report)? {
-                    Answer::Done => done.push(report.id.clone()),
-                    Answer::NotYet => awaited.push(report.id.clone()),
-                    Answer::Refused(cause) => refusals.push(format!("\n  {}: {cause}", report.id)),
+            let members = self.cluster.members(self.route.group())?.len();
+            let state = self.state();
+            let mut done = Vec::new();
+            let mut awaited = Vec::new();
+            let mut refusals = Vec::new();
+            for report in state.live_reports(now()) {
+                match answer(&state, report)? {
+                    Confirmation::Done => done.push(report.id.clone()),
+                    Confirmation::NotYet => awaited.push(report.id.clone()),
+                    Confirmation::Refused(cause) => refusals.push(format!("\n  {}: {cause}", report.id)),
                 }
             }
             let reporting = done.len() + awaited.len() + refusals.len();
@@ -68,15 +71,16 @@ impl Fleet {
             if awaited.is_empty() {
                 return Ok(Some(done));
             }
-            let (awaited, patience) = (awaited.join(", "), humantime::format_duration(patience));
-            ensure!(!is_late, "not confirmed within {patience} by {awaited}; it still holds, so see `nixie status`");
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            let awaited = awaited.join(", ");
+            let timeout = humantime::format_duration(timeout);
+            ensure!(!is_late, "not confirmed within {timeout} by {awaited}; it still holds, so see `nixie status`");
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
 impl Wait {
-    /// The last line of a command's result.
+    /// Returns the last line of a command's result.
     pub fn summary(confirmed: Option<&[String]>) -> String {
         confirmed.map_or(
             "This holds for every instance, also one that starts later; `nixie status` shows how far they are.".into(),

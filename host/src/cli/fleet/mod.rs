@@ -1,26 +1,26 @@
 //! Commands that ask or steer all instances of a route, through its control topic.
 
 mod confirm;
+mod pause;
 mod status;
-mod steer;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
-pub use confirm::{Answer, Wait};
+pub use confirm::{Confirmation, Wait};
+pub use pause::{PauseOptions, ResumeOptions, pause, resume};
 pub use status::{Options as StatusOptions, print_comparison, status};
-pub use steer::{PauseOptions, ResumeOptions, pause, resume};
 
 use super::{choose_route, load};
-use crate::clock::now;
+
 use crate::config::Route;
-use crate::control::{ControlState, Stamp};
-use crate::fleet::{self, ControlTopic};
+use crate::control::ControlState;
+use crate::fleet::{self, ControlTopic, OperatorError, RouteOperator};
 use crate::kafka::Cluster;
 
-/// One route's instances.
+/// A fleet is all instances of one route.
 pub struct Fleet {
     pub route: Arc<Route>,
     pub control: ControlTopic,
@@ -36,12 +36,23 @@ impl Fleet {
         Ok(Self { route, control: control?, cluster })
     }
 
-    /// A copy, since the topic is not followed while the board is borrowed.
-    pub fn board(&self) -> ControlState {
-        self.control.board.borrow().clone()
+    /// Returns a copy, since the topic is not followed while the state is borrowed.
+    pub fn state(&self) -> ControlState {
+        self.control.state.borrow().clone()
+    }
+
+    /// Acts in the name of this process's user.
+    pub fn operator(&self) -> RouteOperator<'_> {
+        RouteOperator { route: &self.route.name, control: &self.control, name: fleet::local_operator() }
     }
 }
 
-pub fn operator_stamp() -> Stamp {
-    Stamp { at: now(), by: fleet::local_operator() }
+/// Adds the command line's advice to an error.
+pub fn advise(error: OperatorError) -> anyhow::Error {
+    match error {
+        OperatorError::NothingToPark { .. } => anyhow!("{error}; leave out --park"),
+        OperatorError::NoCandidate => anyhow!("{error}; `nixie plugin list` shows its releases"),
+        OperatorError::NoSuchRelease { .. } => anyhow!("{error}; `nixie plugin list` shows those that do"),
+        _ => error.into(),
+    }
 }

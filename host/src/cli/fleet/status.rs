@@ -8,13 +8,13 @@ use crate::cli::choose_route;
 use crate::cli::output::{age, counted, print, print_json, short_label, table};
 use crate::clock::now;
 use crate::config::Config;
-use crate::control::{Comparison, ControlState, InUse, OperatorCommand, Problem, Release, ReleaseEnd};
-use crate::fleet::{self, Instance, Lag, RouteStatus};
+use crate::control::{ActivePlugin, ControlState, OperatorCommand, Problem, Release, ReleaseEnd, ShadowComparison};
+use crate::fleet::{self, InstanceStatus, PartitionLag, RouteStatus};
 use crate::kafka::{Cluster, Settings};
 use crate::record::Millis;
 use crate::setup::ClusterSnapshot;
 
-const LATELY: Millis = 3_600_000;
+const RECENT: Millis = 3_600_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,12 +32,13 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         None => config.routes.values().collect(),
     };
     let cluster = Arc::new(Cluster::new(settings)?);
-    let survey = ClusterSnapshot::take(&cluster, &config).await?;
+    let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
     for (index, (name, control)) in fleet::connect(&cluster, &routes).await?.into_iter().enumerate() {
-        let (route, board) = (&config.routes[&name], control.as_ref().map(|it| it.board.borrow().clone()));
-        let problem = board.as_ref().err().map(ToString::to_string);
-        let board = board.unwrap_or_default();
-        let status = RouteStatus::ask(&cluster, &survey, route, &board, problem)?;
+        let route = &config.routes[&name];
+        let state = control.as_ref().map(|it| it.state.borrow().clone());
+        let problem = state.as_ref().err().map(ToString::to_string);
+        let state = state.unwrap_or_default();
+        let status = RouteStatus::fetch(&cluster, &snapshot, route, &state, problem)?;
         if options.json {
             print_json(&status)?;
             continue;
@@ -45,20 +46,22 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         if index > 0 {
             print("")?;
         }
-        print_status(&status, &board)?;
+        print_status(&status, &state)?;
     }
     Ok(())
 }
 
-fn print_status(status: &RouteStatus, board: &ControlState) -> Result<()> {
+fn print_status(status: &RouteStatus, state: &ControlState) -> Result<()> {
     let RouteStatus { route, group, lag, instances, .. } = status;
     print(format_args!("Route {route}, group {group}: {}, lag {lag}", counted(instances.len(), "instance")))?;
-    status.problem.iter().try_for_each(|problem| print(format_args!("No instance can report: {problem}")))?;
-    if let Some(OperatorCommand { stamp, reason, .. }) = status.paused {
-        let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        print(format_args!("Paused {} ago by {}{reason}", age(stamp.at), stamp.by))?;
+    if let Some(problem) = &status.problem {
+        print(format_args!("No instance can report: {problem}"))?;
     }
-    board.releases().into_iter().filter_map(|release| news_of(board, release)).try_for_each(print)?;
+    if let Some(OperatorCommand { attribution, reason, .. }) = status.paused {
+        let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        print(format_args!("Paused {} ago by {}{reason}", age(attribution.at), attribution.by))?;
+    }
+    state.releases().into_iter().filter_map(|release| describe_release(state, release)).try_for_each(print)?;
     if status.silent_members > 0 {
         let members = counted(status.silent_members, "member");
         print(format_args!("No report from {members} of the group: killed, cut off, or not nixie"))?;
@@ -71,8 +74,8 @@ fn print_status(status: &RouteStatus, board: &ControlState) -> Result<()> {
     if !status.unassigned.is_empty() {
         print(format_args!("\nWith no instance:\n{}", by_topic(&status.unassigned)))?;
     }
-    for Instance { id, troubles, refusals, .. } in instances {
-        // The pause has been told once.
+    for InstanceStatus { id, troubles, refusals, .. } in instances {
+        // The pause has been printed above.
         for Problem { problem, record, cause } in troubles.iter().filter(|it| it.problem != Problem::PAUSED) {
             let record = record.as_ref().map(|record| format!(" at {record}")).unwrap_or_default();
             print(format_args!("\n{id}: {problem}{record}\n  {cause}"))?;
@@ -84,7 +87,7 @@ fn print_status(status: &RouteStatus, board: &ControlState) -> Result<()> {
     status.shadow.iter().try_for_each(print_comparison)
 }
 
-fn row(instance: &Instance) -> [String; 6] {
+fn row(instance: &InstanceStatus) -> [String; 6] {
     let hold = |hold: &String| match hold.as_str() {
         "breaker" => "breaker open".into(),
         "flood" => "flood hold".into(),
@@ -92,7 +95,9 @@ fn row(instance: &Instance) -> [String; 6] {
     };
     let mut states = Vec::from_iter(instance.holds.iter().map(hold));
     states.extend(instance.troubles.iter().any(|trouble| trouble.record.is_some()).then(|| "blocked".into()));
-    let plugin = |InUse { role, stage, plugin }: &InUse| format!("{stage} {} {}", role.name(), short_label(plugin));
+    let plugin = |ActivePlugin { role, stage, plugin }: &ActivePlugin| {
+        format!("{stage} {} {}", role.name(), short_label(plugin))
+    };
     [
         instance.id.into(),
         age(instance.started_at),
@@ -103,18 +108,19 @@ fn row(instance: &Instance) -> [String; 6] {
     ]
 }
 
-/// If it serves, or has been withdrawn lately.
-fn news_of(board: &ControlState, release: &Release) -> Option<String> {
+/// Describes a release that serves, or was withdrawn recently.
+fn describe_release(state: &ControlState, release: &Release) -> Option<String> {
     let title = format!("Release {} ({})", release.id, short_label(&release.label()));
-    match board.ending(&release.id) {
-        Some(ReleaseEnd { stamp, cause, .. }) => (now().saturating_sub(stamp.at) < LATELY)
-            .then(|| format!("{title} was withdrawn {} ago by {}: {cause}", age(stamp.at), stamp.by)),
-        None => board.lineup().has(&release.id).then(|| format!("{title}: {}", release.stage)),
+    match state.ending(&release.id) {
+        Some(ReleaseEnd { attribution, cause, .. }) => (now().saturating_sub(attribution.at) < RECENT)
+            .then(|| format!("{title} was withdrawn {} ago by {}: {cause}", age(attribution.at), attribution.by)),
+        None => state.active_releases().has(&release.id).then(|| format!("{title}: {}", release.stage)),
     }
 }
 
-pub fn print_comparison(comparison: &Comparison) -> Result<()> {
-    let (Comparison { agreed, missed, disagreements }, disagreed) = (comparison, comparison.disagreed());
+pub fn print_comparison(comparison: &ShadowComparison) -> Result<()> {
+    let ShadowComparison { agreed, missed, disagreements } = comparison;
+    let disagreed = comparison.disagreed();
     print(format_args!(
         "\nThe shadow's attempts: {agreed} agreed, {disagreed} disagreed, {missed} missed while it was busy"
     ))?;
@@ -127,9 +133,9 @@ pub fn print_comparison(comparison: &Comparison) -> Result<()> {
     print(table(["LIVE", "SHADOW", "ATTEMPTS", "FOR EXAMPLE"], rows))
 }
 
-/// A line for each topic.
-fn by_topic(partitions: &[Lag]) -> String {
-    let line = |same: &[Lag]| {
+/// Returns a line for each topic.
+fn by_topic(partitions: &[PartitionLag]) -> String {
+    let line = |same: &[PartitionLag]| {
         format!("{} {}", same[0].topic, Vec::from_iter(same.iter().map(|it| it.partition.to_string())).join(","))
     };
     Vec::from_iter(partitions.chunk_by(|one, next| one.topic == next.topic).map(line)).join("\n")

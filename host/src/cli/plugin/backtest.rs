@@ -10,27 +10,28 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::offline_runner::{self, OfflineRunner};
+use crate::cli::dlt::ProgressBars;
 use crate::cli::output::{counted, excerpt, print, print_json, short_label, table};
 use crate::cli::{choose_route, load};
 use crate::delivery::Policy;
-use crate::desk::{Desk, Filter, Originals, Sieve};
+use crate::dlt::{DltContext, DltTopics, Filter, Matcher, OriginalFetcher, Scanner};
 use crate::kafka::Cluster;
-use crate::letter::Opened;
+use crate::letter::RestoredFailure;
 use crate::record::{Origin, Role};
 
 const EXAMPLES: usize = 3;
 const MESSAGE_CHARS: usize = 60;
-/// A plugin may give each letter a wait of its own. Beyond this, rows tell only the class.
+/// A plugin may give each dead letter a wait of its own. Beyond this, rows tell only the class.
 const MAX_DETAILED_ROWS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     runner: offline_runner::Options,
-    /// Whose letters; not needed if the config has one route
+    /// Whose dead letters; not needed if the config has one route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
-    /// How many of the newest records to read, on each partition that takes letters
+    /// How many of the newest records to read, on each partition that takes dead letters
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(i64).range(1..=10_000_000))]
     limit: i64,
     /// Print each row as a line of JSON
@@ -39,11 +40,11 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct BacktestRow {
     old: String,
     new: String,
     changed: bool,
-    /// Where the new ruling leads.
+    /// This says what the route would do after the new ruling.
     then: String,
     letters: usize,
     examples: Vec<Example>,
@@ -56,9 +57,9 @@ struct Example {
     message: String,
 }
 
-/// By the old ruling and the new.
+/// The rows are keyed by the old ruling and the new one.
 #[derive(Default)]
-struct Tally(BTreeMap<(String, String), Row>);
+struct BacktestResults(BTreeMap<(String, String), BacktestRow>);
 
 pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let (config, settings) = load(config)?;
@@ -70,47 +71,54 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
         runner.fill_role(Role::Classifier, super::live_plugins(&runtime, &cluster, &route).await?.classifier.live());
     }
 
-    let (policy, (sender, mut letters)) = (route.policy(), mpsc::channel(16));
-    let desk = Desk::of_routes(&cluster, &[route], &config.tracing);
-    let reading = tokio::task::spawn_blocking(move || read(desk, options.limit, &sender));
-    let mut tally = Tally::default();
+    let policy = route.policy();
+    let (sender, mut letters) = mpsc::channel(16);
+    let context =
+        DltContext::new(&cluster, DltTopics::of_routes(&[route]), &config.tracing).with_progress(ProgressBars);
+    let reading = tokio::task::spawn_blocking(move || read(&context, options.limit, &sender));
+    let mut results = BacktestResults::default();
     while let Some((id, letter)) = letters.recv().await {
-        tally.replay(&runner, &policy, &id, letter).await;
+        results.replay(&runner, &policy, &id, letter).await;
     }
     reading.await??;
 
-    let mut rows = Vec::from_iter(tally.0.into_values());
+    let mut rows = Vec::from_iter(results.0.into_values());
     rows.sort_by_key(|row| (!row.changed, Reverse(row.letters)));
     if options.json { rows.iter().try_for_each(print_json) } else { print_table(&runner.label, &rows) }
 }
 
-/// In every state, from the `last` records of each partition.
-fn read(mut desk: Desk, last: i64, letters: &mpsc::Sender<(Origin, Opened)>) -> Result<()> {
-    desk.read_ledgers()?;
-    let (mut bounds, mut originals, all) = (desk.bounds()?, Originals::new(&desk), Filter::default());
-    let (older, mut foreign, mut sieve) = (bounds.keep_last(last), 0, Sieve::new(&all, &desk.tracing));
-    let _ = desk.scan(&bounds, |letter| {
-        if sieve.admits(letter) {
-            match originals.of(letter)?.map(|original| letter.facts.open(original)) {
-                Ok(Some(opened)) => drop(letters.blocking_send((letter.at.clone(), opened))),
+/// Reads the dead letters of every state among the `last` records of each partition.
+fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, RestoredFailure)>) -> Result<()> {
+    let mut scanner = Scanner::new(context);
+    scanner.catch_up()?;
+    let mut bounds = scanner.bounds()?;
+    let mut originals = OriginalFetcher::new(context);
+    let all = Filter::default();
+    let older = bounds.keep_last(last);
+    let mut foreign = 0;
+    let mut matcher = Matcher::new(&all);
+    let _ = scanner.scan(&bounds, |letter| {
+        if matcher.accept(letter) {
+            match originals.fetch(letter)?.map(|original| letter.metadata.restore(original)) {
+                Ok(Some(restored)) => drop(letters.blocking_send((letter.at.clone(), restored))),
                 Ok(None) => foreign += 1,
-                Err(cause) => tracing::warn!(letter = %letter.at, cause, "letter passed over"),
+                Err(cause) => tracing::warn!(letter = %letter.at, cause, "dead letter passed over"),
             }
         }
-        Ok(sieve.flow())
+        Ok(matcher.flow())
     })?;
     if older > 0 {
         tracing::warn!(records = older, "older records were not read; raise --limit to take them in");
     }
     if foreign > 0 {
-        tracing::warn!(records = foreign, "records that are no letters of nixie's were passed over");
+        tracing::warn!(records = foreign, "records that are no dead letters of nixie's were passed over");
     }
     Ok(())
 }
 
-impl Tally {
-    async fn replay(&mut self, runner: &OfflineRunner, policy: &Policy, id: &Origin, letter: Opened) {
-        let Opened { record, attempts, classified: old } = letter;
+impl BacktestResults {
+    async fn replay(&mut self, runner: &OfflineRunner, policy: &Policy, id: &Origin, letter: RestoredFailure) {
+        let RestoredFailure { record, attempts, classified: old } = letter;
         let failure = (!runner.has(Role::Processor)).then(|| old.failure.clone());
         let new = runner.run(&Arc::new(record), attempts, failure).await.err();
         let changed = new.as_ref().is_none_or(|new| new.describe_verdict() != old.describe_verdict());
@@ -121,7 +129,8 @@ impl Tally {
                 (format!("{} …", old.class().name()), format!("{new}{}", if changed { " … (changed)" } else { " …" }));
         }
         let then = new.as_ref().map(|new| policy.describe_steps(new)).unwrap_or_default();
-        let empty = Row { old: key.0.clone(), new: key.1.clone(), changed, then, letters: 0, examples: Vec::new() };
+        let empty =
+            BacktestRow { old: key.0.clone(), new: key.1.clone(), changed, then, letters: 0, examples: Vec::new() };
         let row = self.0.entry(key).or_insert(empty);
         row.letters += 1;
         if row.examples.len() < EXAMPLES {
@@ -131,16 +140,20 @@ impl Tally {
     }
 }
 
-fn print_table(label: &str, rows: &[Row]) -> Result<()> {
+fn print_table(label: &str, rows: &[BacktestRow]) -> Result<()> {
     let all: usize = rows.iter().map(|row| row.letters).sum();
     if all == 0 {
-        return print("The route has no letters to replay.");
+        return print("The route has no dead letters to replay.");
     }
     let changed: usize = rows.iter().filter(|row| row.changed).map(|row| row.letters).sum();
-    print(format_args!("{} would route {changed} of {} differently.\n", short_label(label), counted(all, "letter")))?;
+    print(format_args!(
+        "{} would route {changed} of {} differently.\n",
+        short_label(label),
+        counted(all, "dead letter")
+    ))?;
     let example =
         |it: &Example| format!("{} {}", it.id, excerpt(&format!("{}: {}", it.error_type, it.message), MESSAGE_CHARS));
-    let cells = |row: &Row| {
+    let cells = |row: &BacktestRow| {
         let examples = row.examples.iter().take(if row.changed { EXAMPLES } else { 1 }).map(example);
         let new = if row.changed { &row.new } else { "the same" };
         [row.old.clone(), new.into(), row.then.clone(), row.letters.to_string(), Vec::from_iter(examples).join("\n")]

@@ -8,7 +8,7 @@ use crate::cli::choose_route;
 use crate::cli::fleet::print_comparison;
 use crate::cli::output::{age, print, print_json, short_label, table};
 use crate::config::Config;
-use crate::fleet::{self, Listed};
+use crate::fleet::{self, ReleaseSummary};
 use crate::kafka::{Cluster, Settings};
 
 #[derive(clap::Args)]
@@ -28,14 +28,15 @@ pub async fn list((config, settings): (Config, Settings), options: Options) -> R
     };
     let cluster = Arc::new(Cluster::new(settings)?);
     for (index, (name, control)) in fleet::connect(&cluster, &routes).await?.into_iter().enumerate() {
-        let (route, board) = (&config.routes[&name], control?.board.borrow().clone());
-        let rows = Listed::all(route, &board);
+        let route = &config.routes[&name];
+        let control_state = control?.state.borrow().clone();
+        let rows = ReleaseSummary::all(route, &control_state);
         if options.json {
             rows.iter().try_for_each(print_json)?;
             continue;
         }
         let configured = route.plugins().map(|(role, table)| {
-            let state = if board.live_for(role).next().is_some() { "standby" } else { "live" };
+            let state = if control_state.live_for(role).next().is_some() { "standby" } else { "live" };
             ["configured", state, role.name(), &table.plugin, "", "", "", ""].map(String::from)
         });
         let head = ["RELEASE", "STATE", "ROLES", "PLUGIN", "INSTANCES", "AGE", "BY", "NOTE"];
@@ -46,7 +47,7 @@ pub async fn list((config, settings): (Config, Settings), options: Options) -> R
     Ok(())
 }
 
-fn cells(row: &Listed) -> [String; 8] {
+fn cells(row: &ReleaseSummary) -> [String; 8] {
     let refusals = row.refusals.iter().filter(|_| row.cause.is_none()).map(|cause| format!("refused: {cause}"));
     let notes = [
         row.percent.map(|percent| format!("{percent}% of keys")),
@@ -59,8 +60,8 @@ fn cells(row: &Listed) -> [String; 8] {
         Vec::from_iter(row.roles.iter().map(|role| role.name())).join(", "),
         short_label(&row.plugin),
         row.instances.to_string(),
-        age(row.stamp.at),
-        row.stamp.by.clone(),
+        age(row.attribution.at),
+        row.attribution.by.clone(),
         Vec::from_iter(notes.into_iter().flatten().chain(refusals)).join("\n"),
     ]
 }

@@ -42,7 +42,7 @@ struct PartitionCounts {
 impl RouteMetrics {
     pub fn new(route: &Arc<Route>, inputs: &Arc<[Input]>, telemetry: &Arc<Telemetry>, cluster: &Arc<Cluster>) -> Self {
         let seconds = |role| telemetry.metrics.plugin_call.bind(&route_labels(route, [KeyValue::new("role", role)]));
-        let mut meters = Self {
+        let mut metrics = Self {
             route: route.clone(),
             inputs: inputs.clone(),
             telemetry: telemetry.clone(),
@@ -54,14 +54,14 @@ impl RouteMetrics {
         };
         // A series that appears with its first record shows no increase.
         for source in inputs.iter().filter(|input| input.retry_tier == 0) {
-            meters.count_processed(0, &source.topic);
+            metrics.count_processed(0, &source.topic);
             for (outcome, class) in OUTCOMES_OF_FAILURE.into_iter().flat_map(|it| Class::ALL.map(|class| (it, class))) {
-                meters.failures.count_outcome(0, &source.topic, class, outcome);
+                metrics.failures.count_outcome(0, &source.topic, class, outcome);
             }
         }
         let endings = OUTCOMES_OF_FAILURE.into_iter().filter(|outcome| *outcome != "retried");
-        endings.chain(["processed"]).for_each(|outcome| meters.count_redriven(0, outcome));
-        meters
+        endings.chain(["processed"]).for_each(|outcome| metrics.count_redriven(0, outcome));
+        metrics
     }
 
     fn count_redriven(&self, records: u64, outcome: &'static str) {
@@ -164,8 +164,8 @@ impl RouteMetrics {
 
 impl Observer for RouteMetrics {
     fn call_finished(&mut self, FinishedCall { job, took, result, .. }: &FinishedCall) {
-        let judging = result.as_ref().map_or_else(|classified| classified.took, |_| Duration::ZERO);
-        self.processor_seconds.record(took.saturating_sub(judging).as_secs_f64());
+        let classifying = result.as_ref().map_or_else(|classified| classified.took, |_| Duration::ZERO);
+        self.processor_seconds.record(took.saturating_sub(classifying).as_secs_f64());
         match result {
             Ok(outputs) if outputs.is_empty() => self.processed(job),
             Ok(_) => {}

@@ -1,27 +1,29 @@
-//! A value on the audit topic, in the three ways that the desk reads it.
+//! A value on the audit topic, in the three ways that `dlt` reads it.
 
-use nixie_core::letter::event::{Mark, Opening};
-use nixie_core::letter::{Event, LetterMetadata};
+use nixie_core::letter::event::{BatchStart, StateChange};
+use nixie_core::letter::{AuditEvent, LetterMetadata};
 
 use crate::input::place;
 
 pub fn check(input: &[u8]) {
-    if let Ok(opening) = serde_json::from_slice::<Opening>(input) {
-        assert_eq!(serde_json::from_slice::<Opening>(opening.record().value().unwrap()).unwrap(), opening);
+    if let Ok(opening) = serde_json::from_slice::<BatchStart>(input) {
+        assert_eq!(serde_json::from_slice::<BatchStart>(opening.record().value().unwrap()).unwrap(), opening);
     }
-    let Ok(event) = serde_json::from_slice::<Event>(input) else { return };
-    let facts = LetterMetadata::of_event(&event);
-    let written = event.record(&facts.identity(&place("audit")));
-    assert_eq!(serde_json::from_slice::<Event>(written.value().unwrap()).unwrap(), event);
+    let Ok(event) = serde_json::from_slice::<AuditEvent>(input) else { return };
+    let metadata = LetterMetadata::of_event(&event);
+    let written = event.record(&metadata.identity(&place("audit")));
+    assert_eq!(serde_json::from_slice::<AuditEvent>(written.value().unwrap()).unwrap(), event);
 
     // A letter's state comes from marks, and its history from events.
-    let rewritten: Mark = serde_json::from_slice(written.value().unwrap()).unwrap();
+    let rewritten: StateChange = serde_json::from_slice(written.value().unwrap()).unwrap();
     let original = serde_json::from_slice(input).ok().filter(|_| input.starts_with(b"{"));
-    for Mark { version, action, step, at, batch, parked_at, after, state } in original.into_iter().chain([rewritten]) {
-        assert_eq!(Event { version, action, step, at, batch, parked_at, after, state, ..event.clone() }, event);
+    for StateChange { version, action, step, at, batch, parked_at, after, state } in
+        original.into_iter().chain([rewritten])
+    {
+        assert_eq!(AuditEvent { version, action, step, at, batch, parked_at, after, state, ..event.clone() }, event);
     }
 
-    let next = Event::default().about(&facts, false);
+    let next = AuditEvent::default().about(&metadata, false);
     assert_eq!((LetterMetadata::of_event(&next).offset, next.redrives), (event.original_offset, event.redrives));
     assert_eq!(next.original_key, None);
     for (kept, whole) in [(&next.error_message, &event.error_message), (&next.original_topic, &event.original_topic)] {

@@ -1,6 +1,6 @@
 //! Reassembly gives the exact bytes or an error.
 
-use nixie_core::letter::overflow::{Pieces, chunks};
+use nixie_core::letter::overflow::{ChunkAssembler, chunks};
 use nixie_core::record::{Content, Header, sha256};
 
 use crate::input;
@@ -15,9 +15,9 @@ pub fn check(input: &[u8]) {
     }));
     let digest = sha256(whole);
     let join = |length, chunks: &[Content]| {
-        let mut pieces = Pieces::new(length);
+        let mut pieces = ChunkAssembler::new(length);
         let _ = chunks.iter().try_for_each(|chunk| pieces.add(chunk));
-        pieces.whole(&digest).ok()
+        pieces.finish(&digest).ok()
     };
     assert!(join(whole.len(), &strays).is_none_or(|bytes| bytes == whole));
     for claimed in [whole.len() + 1, 256 << 20, usize::MAX] {
@@ -25,7 +25,8 @@ pub fn check(input: &[u8]) {
     }
 
     let cut = |size| Vec::from_iter(chunks(whole, size, |_| String::new()));
-    let (run, rerun) = (cut(first.name.len() + 1), cut(others.len() + 1));
+    let run = cut(first.name.len() + 1);
+    let rerun = cut(others.len() + 1);
     let broken_off = input.len() % run.len();
     assert_eq!(join(whole.len(), &[&run[..], &strays].concat()).as_deref(), Some(whole));
     assert_eq!(join(whole.len(), &[&run[..broken_off], &rerun].concat()).as_deref(), Some(whole));

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nixie_core::record::Checkpoint;
 
-/// As the metadata, and as its runs: few changes to base64 leave it valid.
+/// The input is tried as the metadata and as its decoded runs, since few changes to base64 leave it valid.
 pub fn check(input: &[u8]) {
     for offset in [0, 7, i64::MAX - 300] {
         check_commit(offset, input);

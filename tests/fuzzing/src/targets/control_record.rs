@@ -8,11 +8,11 @@ use crate::input;
 
 pub fn check(input: &[u8]) {
     let Some(record) = records(input).into_iter().next() else { return };
-    let mut board = ControlState::default();
-    if board.apply(0, &record).is_err() {
+    let mut state = ControlState::default();
+    if state.apply(0, &record).is_err() {
         return;
     }
-    let Some(entry) = only_entry(&board, &record) else { return };
+    let Some(entry) = only_entry(&state, &record) else { return };
     let written = entry.encode();
     assert_eq!(written.key(), record.key());
     assert!(json(&record)["version"].as_u64().unwrap() <= 1);
@@ -22,20 +22,20 @@ pub fn check(input: &[u8]) {
     assert!(is_alike(&json(&only_entry(&again, &written).unwrap().encode()), &json(&written)));
 }
 
-/// A line for each, with its key and its value.
+/// Each line is one record, with its key and its value.
 pub fn records(input: &[u8]) -> Vec<Content> {
     input::fields(input).iter().map(|field| Content::new(Some(&field.name), field.value.as_deref(), [])).collect()
 }
 
-fn only_entry(board: &ControlState, record: &Content) -> Option<ControlRecord> {
-    let ending = str::from_utf8(record.key()?).ok()?.strip_prefix("ended/").and_then(|id| board.ending(id));
+fn only_entry(state: &ControlState, record: &Content) -> Option<ControlRecord> {
+    let ending = str::from_utf8(record.key()?).ok()?.strip_prefix("ended/").and_then(|id| state.ending(id));
     let entries = [
-        board.pause().cloned().map(ControlRecord::Pause),
-        board.resume().map(|(_, order)| ControlRecord::Resume(order.clone())),
-        board.flood().map(|(_, flood)| ControlRecord::Flood(flood.clone())),
-        board.releases().pop().map(|release| ControlRecord::Release(Box::new(release.clone()))),
+        state.pause().cloned().map(ControlRecord::Pause),
+        state.resume().map(|(_, order)| ControlRecord::Resume(order.clone())),
+        state.flood().map(|(_, flood)| ControlRecord::Flood(flood.clone())),
+        state.releases().pop().map(|release| ControlRecord::Release(Box::new(release.clone()))),
         ending.cloned().map(ControlRecord::Ended),
-        board.live_reports(i64::MIN).next().map(|report| ControlRecord::Instance(Box::new(report.clone()))),
+        state.live_reports(i64::MIN).next().map(|report| ControlRecord::Instance(Box::new(report.clone()))),
     ];
     let mut entries = Vec::from_iter(entries.into_iter().flatten());
     assert_eq!(entries.len(), usize::from(record.value().is_some() && !record.key()?.starts_with(b"chunk/")));

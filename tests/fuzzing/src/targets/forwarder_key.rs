@@ -6,13 +6,15 @@ use nixie_core::record::Content;
 
 pub fn check(input: &[u8]) {
     let stored = Content::new(Some(input), None, []);
-    let facts = LetterMetadata::read("dlq", &stored);
-    if facts.format == "uforwarder" {
+    let metadata = LetterMetadata::read("dlq", &stored);
+    if metadata.format == "uforwarder" {
         let holds = |part: &[u8]| part.is_empty() || input.windows(part.len()).any(|window| window == part);
-        assert!(facts.topic.is_some_and(|topic| nixie_core::record::is_topic_name(&topic) && holds(topic.as_bytes())));
-        assert!(facts.key.is_none_or(|key| holds(&key)));
+        assert!(
+            metadata.topic.is_some_and(|topic| nixie_core::record::is_topic_name(&topic) && holds(topic.as_bytes()))
+        );
+        assert!(metadata.key.is_none_or(|key| holds(&key)));
     } else {
-        assert_eq!((facts.key.as_deref(), facts.topic), (Some(input), None));
+        assert_eq!((metadata.key.as_deref(), metadata.topic), (Some(input), None));
     }
 
     let offset = input.iter().take(7).fold(0, |sum, byte| sum << 8 | u64::from(*byte));
@@ -24,6 +26,9 @@ pub fn check(input: &[u8]) {
         field(0x32, input.len() as u64, input),
     ];
     let stored = Content::new(Some(&wrapped.concat()), None, []);
-    let facts = LetterMetadata::read("dlq", &stored);
-    assert_eq!((facts.key.as_deref(), facts.origin().unwrap().to_string()), (Some(input), format!("in:0:{offset}")));
+    let metadata = LetterMetadata::read("dlq", &stored);
+    assert_eq!(
+        (metadata.key.as_deref(), metadata.origin().unwrap().to_string()),
+        (Some(input), format!("in:0:{offset}"))
+    );
 }

@@ -1,10 +1,10 @@
 //! Each target takes any bytes, and panics if a property does not hold for them.
 
 mod audit_event;
-mod board;
 mod chunks;
 mod commit_metadata;
 mod control_record;
+mod control_state;
 mod encoded_headers;
 mod forwarder_key;
 mod round_trip;
@@ -14,7 +14,7 @@ mod trace_headers;
 
 use crate::seeds::{self, Seeds};
 
-/// Roomy, since the checks count too. A length that the input only claims soon exceeds it.
+/// The limit is generous, since the checks allocate too. A length that the input only claims soon exceeds it.
 const BASE_MEMORY: u64 = 64 * 1024;
 const MEMORY_PER_BYTE: u64 = 1024;
 
@@ -26,7 +26,7 @@ pub struct Target {
 
 pub const TARGETS: &[Target] = &[
     Target { name: "audit_event", seeds: seeds::events, properties: audit_event::check },
-    Target { name: "board", seeds: seeds::control_topics, properties: board::check },
+    Target { name: "control_state", seeds: seeds::control_topics, properties: control_state::check },
     Target { name: "chunks", seeds: seeds::chunks, properties: chunks::check },
     Target { name: "commit_metadata", seeds: seeds::commit_metadata, properties: commit_metadata::check },
     Target { name: "control_record", seeds: seeds::control_records, properties: control_record::check },

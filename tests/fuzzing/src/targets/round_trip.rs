@@ -1,8 +1,8 @@
-//! Any record, with any failure, comes back exactly from each thing that nixie writes of it.
+//! Any record, with any failure, comes back exactly from each format that nixie writes.
 
 use nixie_core::letter::overflow::OverflowPointer;
 use nixie_core::letter::redrive::RedriveHeaders;
-use nixie_core::letter::{self, Event, FailedRecord, Format, LetterMetadata, PayloadLocation};
+use nixie_core::letter::{self, AuditEvent, FailedRecord, Format, LetterMetadata, PayloadLocation};
 use nixie_core::record::{
     Class, ClassifiedFailure, Content, Evidence, Failure, Origin, Record, Redrive, Timestamp, Verdict,
 };
@@ -29,7 +29,8 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn evidence(text: &str, attempts: u32, choice: usize) -> Evidence {
-    let (class, details) = (Class::ALL[choice % Class::ALL.len()], vec![(text.to_owned(), text.to_owned())]);
+    let class = Class::ALL[choice % Class::ALL.len()];
+    let details = vec![(text.to_owned(), text.to_owned())];
     let failure = Failure {
         error_type: text.into(),
         message: text.into(),
@@ -62,24 +63,24 @@ fn survives_a_retry(case @ FailedRecord { record, evidence, .. }: &FailedRecord)
 }
 
 fn survives_a_skip(case @ FailedRecord { record, .. }: &FailedRecord) {
-    let event: Event = serde_json::from_slice(case.skip_event(NOW, None, true).value().unwrap()).unwrap();
-    let facts = LetterMetadata::of_event(&event);
-    assert_eq!(facts.origin().unwrap().to_string(), record.origin.to_string());
-    assert_eq!(facts.value.as_deref(), record.content.value().map(|value| &value[..value.len().min(16 * 1024)]));
+    let event: AuditEvent = serde_json::from_slice(case.skip_event(NOW, None, true).value().unwrap()).unwrap();
+    let metadata = LetterMetadata::of_event(&event);
+    assert_eq!(metadata.origin().unwrap().to_string(), record.origin.to_string());
+    assert_eq!(metadata.value.as_deref(), record.content.value().map(|value| &value[..value.len().min(16 * 1024)]));
 }
 
 fn survives_parking_and_a_redrive(case @ FailedRecord { record, evidence, .. }: &FailedRecord, format: Format) {
     let stored = case.letter(DLT, format);
-    let facts = LetterMetadata::read(DLT, &stored);
-    assert_eq!(facts.flaw, None);
-    let opened = facts.open(restored(&facts)).unwrap();
+    let metadata = LetterMetadata::read(DLT, &stored);
+    assert_eq!(metadata.defect, None);
+    let opened = metadata.restore(restored(&metadata)).unwrap();
     assert_eq!((&opened.record.content, &opened.record.origin), (&record.content, &record.origin), "{format:?}");
     assert_eq!((opened.attempts, opened.record.redrives()), (evidence.attempts, record.redrives()));
     assert_eq!(opened.classified.failure, evidence.classified.failure);
     assert_eq!(opened.classified.verdict, evidence.classified.verdict);
 
     let back = RedriveHeaders { topic: "orders", is_addressed: true, batch: "b", operator: "o", traceparent: None };
-    let read = letter::read(place("orders"), back.record(&facts, &record.content), &CONTEXT).unwrap();
+    let read = letter::read(place("orders"), back.record(&metadata, &record.content), &CONTEXT).unwrap();
     assert_eq!((&read.content, &read.origin), (&record.content, &record.origin));
     assert_eq!(read.redrives(), record.redrives().saturating_add(1));
 }
@@ -92,11 +93,11 @@ fn survives_an_overflow(case @ FailedRecord { record, .. }: &FailedRecord) {
     let head = spilled(record.content.size() + 1);
     for head in [Some(&head)].into_iter().chain(value.is_some().then_some(None)) {
         let stored = case.overflow_letter(DLT, Format::Envelope, value.as_ref(), head);
-        let facts = LetterMetadata::read(DLT, &stored);
-        let PayloadLocation::Overflow(read) = &facts.elsewhere else { panic!("the pointers are lost") };
+        let metadata = LetterMetadata::read(DLT, &stored);
+        let PayloadLocation::Overflow(read) = &metadata.payload_location else { panic!("the pointers are lost") };
         assert_eq!(read.each_ref().map(|it| it.as_ref().map(parts)), [value.as_ref(), head].map(|it| it.map(parts)));
         let kept = record.content.headers().filter(|_| head.is_none());
         let kept = Content::new(record.content.key().filter(|_| head.is_none()), None, kept);
-        assert_eq!((facts.flaw, restored(&facts)), (None, kept));
+        assert_eq!((metadata.defect, restored(&metadata)), (None, kept));
     }
 }

@@ -30,7 +30,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
-/// By the documented rule, if the last block is for a route that reads this topic.
+/// Applies the documented rule for whether the last block is for a route that reads this topic.
 fn without_block(stored: &Content, topic: &str) -> Option<Content> {
     let mut headers = Vec::from_iter(stored.headers());
     let start = headers.iter().rposition(|header| header.name == b"x-nixie")?;

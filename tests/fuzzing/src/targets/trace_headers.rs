@@ -14,7 +14,8 @@ pub fn check(input: &[u8]) {
     let values = content.headers().filter_map(|header| header.value);
     let values = Vec::from_iter(values.map(|value| String::from_utf8_lossy(value).to_ascii_lowercase()));
     let is_given = |id: &str| values.iter().any(|value| value.contains(id));
-    let (trace, span) = (context.trace_id().to_string(), context.span_id().to_string());
+    let trace = context.trace_id().to_string();
+    let span = context.span_id().to_string();
     assert!(is_given(trace.strip_prefix("0000000000000000").unwrap_or(&trace)), "no header has the trace {trace}");
     if context.span_id() == SpanId::INVALID {
         return assert!(!context.is_sampled());

@@ -6,13 +6,14 @@ use std::panic::catch_unwind;
 
 use nixie_fuzzing::TARGETS;
 
-/// For each target. Bounding bytes, not inputs, gives the targets similar times.
+/// Each target gets this many bytes. Bounding bytes, not inputs, gives the targets similar times.
 const MUTATED_BYTES: usize = 400_000;
 
 #[test]
 fn every_property_holds_for_the_seeds_and_their_mutations() {
     let failures = TARGETS.iter().filter_map(|target| {
-        let (seeds, mut random) = ((target.seeds)(), fastrand::Rng::with_seed(1));
+        let seeds = (target.seeds)();
+        let mut random = fastrand::Rng::with_seed(1);
         let count = MUTATED_BYTES * seeds.len() / seeds.concat().len();
         let mutants = (0..count.min(4000)).map(|_| mutation::of_any(&seeds, &mut random));
         let failing =

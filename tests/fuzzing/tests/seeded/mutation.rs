@@ -22,7 +22,8 @@ pub fn of_any(seeds: &[Vec<u8>], random: &mut Rng) -> Vec<u8> {
     let mut input = random.choice(seeds).unwrap().clone();
     for _ in 0..random.usize(1..=3) {
         let at = random.usize(..=input.len());
-        let (word, line) = (around(&input, at, u8::is_ascii_alphanumeric), around(&input, at, |byte| *byte != b'\n'));
+        let word = around(&input, at, u8::is_ascii_alphanumeric);
+        let line = around(&input, at, |byte| *byte != b'\n');
         let other = random.choice(seeds).unwrap();
         let other_line = &other[around(other, random.usize(..other.len()), |byte| *byte != b'\n')];
         let (old, new) = match random.u8(..8) {

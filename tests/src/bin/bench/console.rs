@@ -6,7 +6,7 @@ use nixie_tests::{Api, Broker};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::desk::with_letters;
+use crate::dlt::with_letters;
 use crate::spread::report;
 use crate::usage::peak_megabytes;
 

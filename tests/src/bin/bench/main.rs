@@ -3,7 +3,7 @@
 mod bare;
 mod console;
 mod contest;
-mod desk;
+mod dlt;
 mod endurance;
 mod loans;
 mod scale;
@@ -21,7 +21,7 @@ const GROUPS_FORM_AT_ONCE: &str = "group.initial.rebalance.delay.ms=300";
 struct Arguments {
     #[arg(default_value = "contest")]
     benchmark: Benchmark,
-    /// How often each contender runs, for `contest`, `desk`, `console` and `scale`
+    /// How often each contender runs, for `contest`, `dlt`, `console` and `scale`
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How many swaps of each kind, for `swaps` and `endurance`
@@ -35,7 +35,8 @@ struct Arguments {
 enum Benchmark {
     Contest,
     Swaps,
-    Desk,
+    #[value(alias = "desk")]
+    Dlt,
     Console,
     Scale,
     Endurance,
@@ -48,7 +49,7 @@ fn main() {
     match benchmark {
         Benchmark::Contest => contest::run(&broker, &contest, runs),
         Benchmark::Swaps => swaps::run(&broker, swaps.into()),
-        Benchmark::Desk => desk::run(&broker, runs),
+        Benchmark::Dlt => dlt::run(&broker, runs),
         Benchmark::Console => console::run(&broker, runs),
         Benchmark::Scale => scale::run(&broker, runs),
         Benchmark::Endurance => endurance::run(&broker, swaps.into()),

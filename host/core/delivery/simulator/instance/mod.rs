@@ -10,7 +10,7 @@ use super::scenario::{DRAIN_TIMEOUT, pick};
 use super::service::Call;
 use super::violation::{Checked, Violation, require};
 use super::world::Environment;
-use crate::control::{ControlRecord, ControlState, Flood, Stamp};
+use crate::control::{Attribution, ControlRecord, ControlState, FloodRecord};
 use crate::delivery::{Action, HoldReason, Job, Machine, MachineOptions, Ordering};
 use crate::record::{Class, Content, Millis};
 use consumer::Consumer;
@@ -148,8 +148,8 @@ impl Instance {
                 Action::PublishFloodHold { .. } if env.scenario.has(Bug::KeepsFloodHoldToItself) => {}
                 Action::PublishFloodHold { plugins } => {
                     env.count("flood hold");
-                    let stamp = Stamp { at: env.wall(), by: "instance".into() };
-                    env.write_control(ControlRecord::Flood(Flood { stamp, plugins }).encode());
+                    let attribution = Attribution { at: env.wall(), by: "instance".into() };
+                    env.write_control(ControlRecord::Flood(FloodRecord { attribution, plugins }).encode());
                 }
                 Action::EraseFloodHold if env.scenario.has(Bug::KeepsFloodHoldAfterSwap) => {}
                 Action::EraseFloodHold => {

@@ -1,25 +1,25 @@
 //! `nixie dlt redrive`.
 
 mod dry_run;
+mod edits;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail};
+use tokio::task::block_in_place;
 
-use super::Selection;
-use super::execute::Execution;
+use super::SelectionOptions;
+use super::advice::describe_fix_error;
+use super::execute::ExecutionOptions;
 use super::selection::topic_name;
 use crate::cli::Misconfigured;
-use crate::cli::lines::{self, Lines};
-use crate::desk::errand::{self, Deed, Prepared, Redrive, USUAL_MAX_REDRIVES};
-use crate::desk::export::Edit;
-use crate::desk::fix::{Fix, Jq, Variables};
-use crate::desk::plan::Target;
-use crate::letter::State;
-
-const MAX_FILE_BYTES: u64 = 512 << 20;
+use crate::dlt::CancelToken;
+use crate::dlt::batch::{
+    BatchAction, DEFAULT_MAX_REDRIVES, PreparedBatch, RedriveOptions, RedriveTarget, parse_rate, parse_reason,
+};
+use crate::dlt::fix::{EnvAccess, Fix, Jq};
+use crate::letter::LetterState;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("target").required(true)), group(clap::ArgGroup::new("fix")))]
@@ -35,17 +35,17 @@ pub struct Options {
     /// Fix each value with this shell command, from its standard input to its standard output; a dry run runs it too
     #[arg(long, value_name = "COMMAND", group = "fix")]
     pipe: Option<String>,
-    /// Take the letters and their new values from an edited export; - is standard input
+    /// Take the dead letters and their new values from an edited export; - is standard input
     #[arg(long, value_name = "FILE", group = "fix")]
     from: Option<PathBuf>,
     /// Why, for the audit
-    #[arg(long, value_name = "TEXT", value_parser = errand::reason)]
+    #[arg(long, value_name = "TEXT", value_parser = parse_reason)]
     reason: Option<String>,
-    /// At most so many letters a second
-    #[arg(long, value_name = "N", value_parser = errand::rate)]
+    /// At most so many dead letters a second
+    #[arg(long, value_name = "N", value_parser = parse_rate)]
     rate: Option<f64>,
     /// Leave out a record that has been redriven so often
-    #[arg(long, value_name = "N", default_value_t = USUAL_MAX_REDRIVES)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_REDRIVES)]
     max_redrives: u32,
     /// Send to a topic that is or may be compacted
     #[arg(long)]
@@ -54,9 +54,9 @@ pub struct Options {
     #[arg(long)]
     keep_going: bool,
     #[command(flatten)]
-    execution: Execution,
+    execution: ExecutionOptions,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -70,53 +70,47 @@ enum To {
 pub async fn redrive(config: &Path, options: &Options) -> Result<ExitCode> {
     let Options { execution, selection, .. } = options;
     let target = match (options.to, &options.to_topic) {
-        (Some(To::Route), _) => Target::Route,
-        (_, Some(topic)) => Target::Topic(topic.clone()),
-        _ => Target::Source,
+        (Some(To::Route), _) => RedriveTarget::Route,
+        (_, Some(topic)) => RedriveTarget::Topic(topic.clone()),
+        _ => RedriveTarget::Source,
     };
     let fix = options.fix().map_err(Misconfigured)?;
-    let mut filter = selection.filter(Some(State::Open));
+    let mut filter = selection.filter(Some(LetterState::Open));
     let mut lines = 0;
     if let Fix::From(edits) = &fix {
         lines = edits.len();
         if let Some(id) = filter.ids.iter().find(|id| !edits.contains_key(id)) {
-            bail!(Misconfigured(anyhow::anyhow!("--id {id} is not in the file; drop it, or export that letter too")));
+            bail!(Misconfigured(anyhow!("--id {id} is not in the file; drop it, or export that dead letter too")));
         }
         filter.ids = if filter.ids.is_empty() { edits.keys().cloned().collect() } else { filter.ids };
     }
-    let &Options { max_redrives, rate, force: is_forced, keep_going: keeps_going, .. } = options;
-    let deed = Deed::Redrive(Redrive { target, fix, max_redrives, rate, is_forced, keeps_going });
-    let mut desk = selection.scope.open(config)?;
-    let prepared = desk.prepare(execution.errand(deed, filter, options.reason.clone())).await?;
-    let Prepared { errand, choice, plan } = &prepared;
-    let used = plan.moves.len() + plan.left_out.len() + choice.done_before + choice.uncertain.len();
+    let &Options { max_redrives, rate, force, keep_going, .. } = options;
+    let action = BatchAction::Redrive(RedriveOptions { target, fix, max_redrives, rate, force, keep_going });
+    let context = selection.scope.open(config)?;
+    let request = execution.request(action, filter, options.reason.clone());
+    let prepared = block_in_place(|| PreparedBatch::prepare(&context, request, &CancelToken::default()))?;
+    let PreparedBatch { selection: selected, plan, .. } = &prepared;
+    let used = plan.letters.len() + plan.left_out.len() + selected.done_before + selected.uncertain.len();
     if lines > used {
         tracing::warn!(lines = lines - used, "the filters leave out some of the file");
     }
-    match errand.deed.redrive().filter(|_| !execution.execute) {
-        Some(redrive) => dry_run::print_dry_run(&desk, &prepared, redrive, execution).await.map(|()| ExitCode::SUCCESS),
-        None => execution.run(&mut desk, &prepared).await,
+    if execution.execute {
+        return execution.run(&context, prepared).await;
     }
+    dry_run::print_dry_run(&context, &prepared, execution).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Options {
     fn fix(&self) -> Result<Fix> {
         Ok(match (&self.jq, &self.pipe, &self.from) {
-            (Some(expression), ..) => Fix::Jq(Jq::new(expression, Variables::Inherited)?),
+            (Some(expression), ..) => {
+                let jq = Jq::new(expression, EnvAccess::Inherited);
+                Fix::Jq(jq.map_err(|error| anyhow!(describe_fix_error(&error.into())))?)
+            }
             (_, Some(command), _) => Fix::Pipe(command.clone()),
-            (.., Some(path)) => read_edits(path)?,
+            (.., Some(path)) => Fix::From(edits::read_edits(path)?),
             _ => Fix::None,
         })
     }
-}
-
-fn read_edits(path: &Path) -> Result<Fix> {
-    let mut edits = BTreeMap::new();
-    Lines::read(path, MAX_FILE_BYTES)?.parse("letter", |_, line| {
-        let edit = Edit::read(lines::object(line)?)?;
-        ensure!(!edits.contains_key(&edit.id), "{} is in the file twice; keep one line", edit.id);
-        edits.insert(edit.id.clone(), edit);
-        Ok(())
-    })?;
-    Ok(Fix::From(edits))
 }

@@ -89,15 +89,15 @@ fn of_request(
     over_at: SystemTime,
 ) -> SpanBuilder {
     let (ended_at, answer) = ended.unwrap_or((over_at, Err("cancelled")));
-    let sketch = SpanBuilder::new(if method == "_OTHER" { "HTTP" } else { method }, SpanKind::Client)
+    let span = SpanBuilder::new(if method == "_OTHER" { "HTTP" } else { method }, SpanKind::Client)
         .with_ids_and_times(id, parent, began..ended_at)
         .with("http.request.method", method)
         .with("server.address", host)
         .with("server.port", i64::from(port));
     match answer {
-        Ok(status) => sketch
+        Ok(status) => span
             .with("http.response.status_code", i64::from(status))
             .failed((status >= 400).then(|| status.to_string())),
-        Err(cause) => sketch.failed(Some(cause)),
+        Err(cause) => span.failed(Some(cause)),
     }
 }

@@ -47,7 +47,7 @@ impl Subject {
         Self { telemetry: telemetry.clone(), is_of_failure, trace: trace.parent.clone(), attributes }
     }
 
-    pub fn export(&self, sketch: SpanBuilder) {
-        self.telemetry.tracer.export(self.is_of_failure, || sketch.into_span(&self.trace, &self.attributes));
+    pub fn export(&self, span: SpanBuilder) {
+        self.telemetry.tracer.export(self.is_of_failure, || span.into_span(&self.trace, &self.attributes));
     }
 }

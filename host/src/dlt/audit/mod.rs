@@ -1,0 +1,10 @@
+//! The audit topics, which hold the dead letters' states and say what was done to them.
+
+mod events;
+mod index;
+mod log;
+
+pub(super) use events::AuditEntry;
+pub use events::{AuditRow, each_event};
+pub(super) use index::LastEvent;
+pub(super) use log::{AUDIT_PARTITION, AuditLog};

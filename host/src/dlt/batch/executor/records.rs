@@ -1,0 +1,89 @@
+//! Builds what is written for one dead letter: its first audit event, and the record to send.
+
+use super::span::RedriveSpan;
+use crate::clock::now;
+use crate::dlt::batch::plan::{OutgoingRecord, PlannedLetter};
+use crate::dlt::batch::{BatchRequest, RedriveTarget};
+use crate::dlt::{DltContext, Letter};
+use crate::letter::event::{AuditStep, VERSION};
+use crate::letter::redrive::RedriveHeaders;
+use crate::letter::{AuditAction, AuditEvent, LetterState};
+use crate::record::Content;
+use crate::telemetry::Tracer;
+
+const MAX_TRACE_IDS: usize = 8;
+const MAX_TRACE_ID_BYTES: usize = 256;
+const MAX_FIX_BYTES: usize = 1024;
+
+pub struct RecordBuilder<'a> {
+    pub action: AuditAction,
+    pub tracer: &'a Tracer,
+    request: &'a BatchRequest,
+    batch: &'a str,
+    principal: Option<String>,
+    fix_description: Option<String>,
+}
+
+impl<'a> RecordBuilder<'a> {
+    pub fn new(context: &DltContext, request: &'a BatchRequest, batch: &'a str, tracer: &'a Tracer) -> Self {
+        let fix = request.action.redrive().and_then(|options| options.fix.description());
+        Self {
+            action: request.action.audit_action(),
+            tracer,
+            request,
+            batch,
+            principal: context.cluster.settings().principal().map(String::from),
+            fix_description: fix.map(|fix| fix[..fix.floor_char_boundary(MAX_FIX_BYTES)].into()),
+        }
+    }
+
+    /// Returns an intent, or the result if nothing is to be sent.
+    pub fn first_event(&self, letter: &Letter, planned: &PlannedLetter) -> AuditEvent {
+        let metadata = &letter.metadata;
+        let (step, state) = match planned.to_send() {
+            Some(_) => (AuditStep::Intent, LetterState::Uncertain),
+            None => (AuditStep::Done, self.action.state()),
+        };
+        let is_kept = |id: &String| id.len() <= MAX_TRACE_ID_BYTES && Some(&**id) != metadata.traceparent.as_deref();
+        let event = AuditEvent {
+            version: VERSION,
+            action: self.action,
+            step: Some(step),
+            at: now(),
+            operator: Some(self.request.operator.clone()),
+            principal: self.principal.clone(),
+            reason: self.request.reason.clone(),
+            batch: Some(self.batch.into()),
+            id: Some(letter.at.to_string()),
+            parked_at: letter.parked_at(),
+            after: planned.selected.last_event_offset,
+            state: Some(state),
+            new_id: planned.outgoing.as_ref().and_then(|outgoing| Some(outgoing.already_at.as_ref()?.to_string())),
+            fix: self.fix_description.clone(),
+            trace_ids: letter.trace_ids().filter(is_kept).take(MAX_TRACE_IDS).collect(),
+            ..AuditEvent::default()
+        };
+        let (before, after) = match planned.outgoing.as_ref().filter(|_| self.action == AuditAction::Redrive) {
+            Some(outgoing) => (outgoing.original.value(), outgoing.content().value()),
+            None => (metadata.value.as_deref(), metadata.value.as_deref()),
+        };
+        let with_values = letter.route.is_none_or(|route| route.dead_letter.audit_values);
+        event.about(metadata, with_values).with_change(before, after, with_values)
+    }
+
+    /// A redriven record gets a header block and may get a span. A quarantined one is sent as it is stored.
+    pub fn record_to_send(&self, letter: &Letter, outgoing: &OutgoingRecord) -> (Content, Option<RedriveSpan>) {
+        let Some(options) = self.request.action.redrive() else { return (outgoing.original.clone(), None) };
+        let span = RedriveSpan::of(letter, self.tracer);
+        let traceparent = span.as_ref().map(RedriveSpan::traceparent);
+        let is_own = letter.metadata.is_own || letter.route.is_some();
+        let headers = RedriveHeaders {
+            topic: &outgoing.topic,
+            is_addressed: is_own && !matches!(options.target, RedriveTarget::Topic(_)),
+            batch: self.batch,
+            operator: &self.request.operator,
+            traceparent: traceparent.as_deref().or(letter.metadata.traceparent.as_deref()),
+        };
+        (headers.record(&letter.metadata, outgoing.content()), span)
+    }
+}

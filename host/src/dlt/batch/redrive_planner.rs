@@ -1,0 +1,129 @@
+//! Plans a redrive: fetches each dead letter's original record, picks its destination and applies the fix. Planning
+//! writes nothing.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::already_sent::mark_already_sent;
+use super::plan::{BatchPlan, OutgoingRecord, PlannedLetter};
+use super::selector::SelectedLetter;
+use super::{MAX_BATCH_BYTES, RedriveOptions, RedriveTarget};
+use crate::dlt::fix::FIX_TIMEOUT;
+use crate::dlt::{CancelToken, DltError, LeftOutReason, Letter, LetterStates, OriginalFetcher, RecordId, Result};
+use crate::letter::redrive;
+use crate::record::Content;
+
+const MAX_NAMED_FAILURES: usize = 5;
+
+/// The outer error fails the whole batch. The inner one leaves out a single dead letter.
+type PerLetter<T> = Result<Result<T, LeftOutReason>>;
+
+pub(super) struct RedrivePlanner<'a> {
+    states: &'a LetterStates,
+    options: &'a RedriveOptions,
+    cancel: &'a CancelToken,
+    originals: OriginalFetcher,
+    plan: BatchPlan,
+}
+
+impl<'a> RedrivePlanner<'a> {
+    pub fn new(states: &'a LetterStates, options: &'a RedriveOptions, cancel: &'a CancelToken) -> Self {
+        Self { states, options, cancel, originals: OriginalFetcher::new(&states.context), plan: BatchPlan::default() }
+    }
+
+    pub fn plan(mut self, letters: Vec<SelectedLetter>) -> Result<BatchPlan> {
+        self.add_letters(letters)?;
+        mark_already_sent(self.states, &mut self.plan.letters)?;
+        self.plan.describe_destinations(&self.states.context.cluster)?;
+        Ok(self.plan)
+    }
+
+    fn add_letters(&mut self, letters: Vec<SelectedLetter>) -> Result<()> {
+        let mut progress = self.states.context.progress("dead letters prepared", letters.len() as i64);
+        let mut failures = Vec::new();
+        let mut bytes = 0;
+        for selected in letters {
+            self.cancel.check()?;
+            progress.advance(1);
+            let id = RecordId::from(&selected.at);
+            let mut outgoing = match self.unfixed_record(&selected.letter(self.states))? {
+                Ok(outgoing) => outgoing,
+                Err(reason) => {
+                    self.plan.left_out.push((id, reason));
+                    continue;
+                }
+            };
+            let began = Instant::now();
+            match self.options.fix.apply(&id, &outgoing.original) {
+                Ok(fixed) => outgoing.fixed = fixed,
+                Err(error) => {
+                    failures.push((id, error));
+                    // After a timeout the next value would wait as long.
+                    if failures.len() >= MAX_NAMED_FAILURES || began.elapsed() >= FIX_TIMEOUT {
+                        break;
+                    }
+                    continue;
+                }
+            }
+            bytes += outgoing.original.size() + outgoing.fixed.as_ref().map_or(0, Content::size);
+            if bytes > MAX_BATCH_BYTES {
+                return Err(DltError::BatchTooLarge);
+            }
+            self.plan.letters.push(PlannedLetter { selected, outgoing: Some(outgoing) });
+        }
+        if failures.is_empty() { Ok(()) } else { Err(DltError::FixFailed { failures }) }
+    }
+
+    fn unfixed_record(&mut self, letter: &Letter) -> PerLetter<OutgoingRecord> {
+        let original = match self.originals.fetch(letter)? {
+            Ok(original) => original,
+            Err(cause) => return Ok(Err(LeftOutReason::OriginalUnavailable { cause })),
+        };
+        let redrives = redrive::count(&letter.metadata, &original);
+        if redrives >= self.options.max_redrives {
+            return Ok(Err(LeftOutReason::TooManyRedrives { redrives }));
+        }
+        let destination = self.destination(letter)?;
+        Ok(destination.map(|(topic, partition)| OutgoingRecord {
+            topic,
+            partition,
+            original,
+            fixed: None,
+            already_at: None,
+        }))
+    }
+
+    /// Returns the topic that the record goes to, and the partition unless the key decides.
+    fn destination(&mut self, letter: &Letter) -> PerLetter<(Arc<str>, Option<i32>)> {
+        let target = &self.options.target;
+        let (topic, partition) = match (target, letter.route, letter.metadata.topic.as_deref()) {
+            (RedriveTarget::Topic(topic), ..) => (topic.clone(), None),
+            (RedriveTarget::Source, _, None) => return Ok(Err(LeftOutReason::SourceUnknown)),
+            // Anybody who can write to a DLT can put a topic's name into a header.
+            (RedriveTarget::Source, Some(route), Some(topic)) if letter.source(route).is_none() => {
+                return Ok(Err(LeftOutReason::TargetNotOfRoute { topic: topic.into() }));
+            }
+            (RedriveTarget::Source, _, Some(topic)) => (topic.into(), letter.metadata.partition),
+            (RedriveTarget::Route, None, _) => return Err(DltError::RouteUnknown),
+            (RedriveTarget::Route, Some(route), _) if route.delays().is_empty() => {
+                return Err(DltError::NoRetryTopic { route: route.name.clone() });
+            }
+            (RedriveTarget::Route, Some(route), _) => match letter.source(route) {
+                Some(source) => (route.retry_topic(source, 1), None),
+                None => return Ok(Err(LeftOutReason::SourceNotOfRoute)),
+            },
+        };
+        let context = &self.states.context;
+        let is_dlt = context.topics.all().any(|own| own == topic);
+        let reason = match self.plan.add_destination(&context.cluster, &topic)? {
+            _ if is_dlt => LeftOutReason::TargetIsDlt { topic },
+            None => LeftOutReason::NoSuchTarget { topic },
+            Some(found) if partition >= Some(self.plan.destinations[&found].partitions) => {
+                LeftOutReason::NoSuchPartition { topic }
+            }
+            Some(found) => return Ok(Ok((found, partition))),
+        };
+        // Sources differ from one dead letter to the next, but any other target would fail them all.
+        if *target == RedriveTarget::Source { Ok(Err(reason)) } else { Err(DltError::UnusableTarget(reason)) }
+    }
+}

@@ -1,0 +1,64 @@
+//! Gives each stored dead letter its state, from the audit logs.
+
+use super::audit::{AuditEntry, AuditLog, LastEvent};
+use super::letter::hash128;
+use super::{DltContext, Letter, Result};
+use crate::letter::event::AuditStep;
+use crate::letter::{AuditAction, AuditEvent, LetterMetadata, LetterState};
+use crate::record::{Content, Origin};
+
+pub struct LetterStates {
+    pub(super) context: DltContext,
+    /// There is one log for each audit topic, in the catalogue's order.
+    pub(super) logs: Vec<AuditLog>,
+}
+
+impl LetterStates {
+    /// Nothing is read until `catch_up`.
+    pub fn new(context: &DltContext) -> Self {
+        let topics = context.topics.audit_topics().iter();
+        let logs = topics.map(|topic| AuditLog::new(context.cluster.tail(&topic.reader_group, &topic.name)));
+        Self { context: context.clone(), logs: logs.collect() }
+    }
+
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        self.logs.iter_mut().try_for_each(|log| log.catch_up(&self.context))
+    }
+
+    /// Returns `None` for a record that belongs to another group, or is no dead letter.
+    pub(super) fn letter<'a>(&'a self, at: &'a Origin, stored: &'a Content) -> Option<Letter<'a>> {
+        let metadata = LetterMetadata::read(&at.topic, stored);
+        let (route, audit_topic) = self.context.topics.owner(&at.topic, &metadata)?;
+        let identity = metadata.identity(at);
+        let identity_hash = hash128(identity.as_bytes());
+        let last_event = self.logs[audit_topic].index.last_event(identity_hash);
+        let state = LastEvent::state_of(last_event, at.timestamp.map(|timestamp| timestamp.millis));
+        let tracing = &self.context.tracing;
+        Some(Letter { at, stored, metadata, route, identity, state, identity_hash, audit_topic, last_event, tracing })
+    }
+
+    /// Returns `None` for an event that belongs to another group, or is about no record.
+    pub(super) fn audit_entry<'a>(
+        &'a self,
+        at: &'a Origin,
+        stored: &'a Content,
+        event: &'a AuditEvent,
+    ) -> Option<AuditEntry<'a>> {
+        let DltContext { topics, tracing, .. } = &self.context;
+        let state = event.state.or((event.action == AuditAction::Skip).then_some(LetterState::Skipped))?;
+        let route = match &event.consumer_group {
+            Some(group) if topics.has_routes() => Some(topics.route_of_group(group)?),
+            _ => None,
+        };
+        let audit_topic = self.logs.iter().position(|log| log.topic() == &*at.topic)?;
+        let index = &self.logs[audit_topic].index;
+        let identity = String::from_utf8_lossy(stored.key()?).into_owned();
+        let identity_hash = hash128(identity.as_bytes());
+        let last_event = index.last_event(identity_hash);
+        let is_answered = event.step == Some(AuditStep::Intent) && last_event.is_some_and(|it| it.offset != at.offset);
+        let metadata = LetterMetadata::of_event(event);
+        let letter =
+            Letter { at, stored, metadata, route, identity, state, identity_hash, audit_topic, last_event, tracing };
+        Some(AuditEntry { event, letter, is_superseded: is_answered || index.is_void(at.offset) })
+    }
+}

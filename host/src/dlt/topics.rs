@@ -1,0 +1,138 @@
+//! The catalogue: which topics hold dead letters, whose they are, and which audit topic has their states. No I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{DltError, RecordId};
+use crate::config::Route;
+use crate::letter::LetterMetadata;
+
+/// librdkafka wants a group even of a reader that joins none.
+const NO_GROUP: &str = "nixie-dlt";
+
+/// This is a position in [`DltTopics::audit_topics`].
+pub(super) type AuditTopicId = usize;
+
+#[derive(Default)]
+pub struct DltTopics {
+    letter_topics: Vec<LetterTopic>,
+    audit_topics: Vec<AuditTopic>,
+    /// There are no routes if a topic was named directly.
+    routes: Vec<RouteTopics>,
+}
+
+struct LetterTopic {
+    name: Arc<str>,
+    /// This audit topic has the states of its dead letters, unless their source has another.
+    audit_topic: AuditTopicId,
+    /// Records that name no group belong to this route. An output has none, since there they are ordinary records.
+    default_route: Option<usize>,
+}
+
+pub(super) struct AuditTopic {
+    pub name: String,
+    pub reader_group: String,
+}
+
+struct RouteTopics {
+    route: Arc<Route>,
+    audit_topic_by_source: BTreeMap<String, AuditTopicId>,
+}
+
+impl DltTopics {
+    pub fn of_routes(routes: &[Arc<Route>]) -> Self {
+        let mut topics = Self::default();
+        for (index, route) in routes.iter().enumerate() {
+            let mut audit_topic_by_source = BTreeMap::new();
+            for source in &route.topics {
+                let audit_topic = topics.add_audit_topic(&route.audit_topic(source), route.group());
+                topics.add_letter_topic(&route.dead_letter_topic(source), audit_topic, Some(index));
+                topics.add_letter_topic(&route.quarantine_topic(source), audit_topic, Some(index));
+                audit_topic_by_source.insert(source.clone(), audit_topic);
+            }
+            for topic in route.compensation_topics() {
+                topics.add_letter_topic(topic, audit_topic_by_source[&route.topics[0]], None);
+            }
+            topics.routes.push(RouteTopics { route: route.clone(), audit_topic_by_source });
+        }
+        topics
+    }
+
+    pub fn of_topic(topic: &str, audit_topic: &str) -> Self {
+        let mut topics = Self::default();
+        let audit_topic = topics.add_audit_topic(audit_topic, NO_GROUP);
+        topics.add_letter_topic(topic, audit_topic, None);
+        topics
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.routes.iter().map(|it| &it.route)
+    }
+
+    pub fn letter_topics(&self) -> impl Iterator<Item = &str> {
+        self.letter_topics.iter().map(|topic| &*topic.name)
+    }
+
+    pub(super) fn audit_topics(&self) -> &[AuditTopic] {
+        &self.audit_topics
+    }
+
+    pub(super) fn audit_topic_names(&self) -> impl Iterator<Item = &str> {
+        self.audit_topics.iter().map(|topic| &*topic.name)
+    }
+
+    /// Iterates over the dead-letter topics, and then the audit topics.
+    pub(super) fn all(&self) -> impl Iterator<Item = &str> {
+        self.letter_topics().chain(self.audit_topic_names())
+    }
+
+    pub(super) fn has_routes(&self) -> bool {
+        !self.routes.is_empty()
+    }
+
+    pub(super) fn reader_group(&self) -> &str {
+        self.routes().next().map_or(NO_GROUP, |route| route.group())
+    }
+
+    pub(super) fn route_of_group(&self, group: &str) -> Option<&Arc<Route>> {
+        self.of_group(group).map(|it| &it.route)
+    }
+
+    /// Returns the route and the audit topic of a record on `topic`, or `None` if it is no dead letter of these routes.
+    pub(super) fn owner(&self, topic: &str, metadata: &LetterMetadata) -> Option<(Option<&Arc<Route>>, AuditTopicId)> {
+        let topic = self.letter_topics.iter().find(|known| &*known.name == topic)?;
+        let owner = match &metadata.group {
+            _ if !self.has_routes() => None,
+            Some(group) if metadata.is_own || topic.default_route.is_some() => Some(self.of_group(group)?),
+            _ => Some(&self.routes[topic.default_route?]),
+        };
+        let of_source = owner.and_then(|it| it.audit_topic_by_source.get(metadata.topic.as_deref()?));
+        Some((owner.map(|it| &it.route), of_source.copied().unwrap_or(topic.audit_topic)))
+    }
+
+    /// Returns the error for an id at which no dead letter was found.
+    pub(super) fn not_found(&self, id: &RecordId) -> DltError {
+        let id = id.clone();
+        match self.letter_topics().any(|topic| topic == &*id.topic) {
+            true => DltError::NoSuchLetter { id },
+            false => DltError::NotOnLetterTopic { id, topics: self.letter_topics().map(String::from).collect() },
+        }
+    }
+
+    fn of_group(&self, group: &str) -> Option<&RouteTopics> {
+        self.routes.iter().find(|it| it.route.group() == group)
+    }
+
+    fn add_audit_topic(&mut self, name: &str, reader_group: &str) -> AuditTopicId {
+        self.audit_topics.iter().position(|known| known.name == name).unwrap_or_else(|| {
+            self.audit_topics.push(AuditTopic { name: name.into(), reader_group: reader_group.into() });
+            self.audit_topics.len() - 1
+        })
+    }
+
+    fn add_letter_topic(&mut self, name: &str, audit_topic: AuditTopicId, default_route: Option<usize>) {
+        if self.letter_topics().all(|known| known != name) {
+            self.letter_topics.push(LetterTopic { name: name.into(), audit_topic, default_route });
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The shapes in which dead letters are shown: rows, pages, export lines and the detail view.
+
+mod detail;
+pub(super) mod export;
+mod page;
+mod row;
+
+pub use detail::{LetterDetail, with_detail};
+pub use export::ExportLine;
+pub use page::{LetterSummary, PageRequest, page_of_events, page_of_letters};
+pub use row::LetterRow;

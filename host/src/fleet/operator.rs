@@ -1,0 +1,208 @@
+//! What an operator does to a route: pause, resume, deploy, promote and roll back. The command line and the API both
+//! call this, and each adds its own advice to the errors.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use super::{ControlTopic, Rollout};
+use crate::clock::now;
+use crate::control::{Attribution, ControlRecord, ControlState, OperatorCommand, Release, ReleaseEnd};
+
+const MAX_REASON_BYTES: usize = 1024;
+
+/// This writes one operator's commands to one route's control topic.
+pub struct RouteOperator<'a> {
+    pub route: &'a str,
+    pub control: &'a ControlTopic,
+    pub name: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OperatorError {
+    #[error("no record of `{route}` keeps failing in place, so there is none to park")]
+    NothingToPark { route: String },
+    #[error("the route has no shadow and no canary")]
+    NoCandidate,
+    #[error("the shadow or canary is now {current}")]
+    CandidateChanged { current: String },
+    #[error("the route has no release to roll back; its configured plugins serve")]
+    NothingToRollBack,
+    #[error("no release `{id}` serves or stands by")]
+    NoSuchRelease { id: String },
+    #[error("release {} has been withdrawn by {}: {}", .0.release, .0.attribution.by, .0.cause)]
+    Withdrawn(ReleaseEnd),
+    #[error("{0:#}")]
+    Kafka(anyhow::Error),
+}
+
+type Result<T, E = OperatorError> = std::result::Result<T, E>;
+
+/// A reason says why a route was paused or resumed. It is neither blank nor too long.
+#[derive(Clone)]
+pub struct CommandReason(String);
+
+/// A receipt describes a pause or a resume that is on the control topic.
+pub struct CommandReceipt {
+    pub offset: i64,
+    /// This is read after the write, so it reflects a later command of somebody else.
+    pub is_paused: bool,
+}
+
+/// An activation is a release at its new stage, with the shadows and canaries that it has ended.
+pub struct Activation {
+    pub release: Release,
+    pub replaced: Vec<Release>,
+}
+
+#[derive(Clone, Copy)]
+pub enum RollbackTarget<'a> {
+    Newest,
+    Release(&'a str),
+    /// Every release is withdrawn, so that the configured plugins serve.
+    All,
+}
+
+impl RouteOperator<'_> {
+    pub fn attribution(&self) -> Attribution {
+        Attribution { at: now(), by: self.name.clone() }
+    }
+
+    /// Pauses the route. Without a reason, a route that is paused already keeps the reason that it has.
+    pub async fn pause(&self, reason: Option<CommandReason>) -> Result<CommandReceipt> {
+        let reason = reason.map(|reason| reason.0).or_else(|| self.control.state.borrow().pause()?.reason.clone());
+        let command = OperatorCommand { attribution: self.attribution(), reason, park: BTreeMap::new() };
+        self.send_command(ControlRecord::Pause(command)).await
+    }
+
+    /// Ends a pause and a flood hold, and lets the instances park up to `park` records that keep failing in place.
+    pub async fn resume(&self, reason: Option<CommandReason>, park: usize) -> Result<CommandReceipt> {
+        let stranded = stranded_by_instance(&self.control.state.borrow());
+        if park > 0 && stranded.is_empty() {
+            return Err(OperatorError::NothingToPark { route: self.route.into() });
+        }
+        let reason = reason.map(|reason| reason.0);
+        let command = OperatorCommand { attribution: self.attribution(), reason, park: park_quotas(park, &stranded) };
+        self.send_command(ControlRecord::Resume(command)).await
+    }
+
+    /// Gives an uploaded release its stage, and ends the shadows and canaries that it replaces.
+    pub async fn activate(&self, release: Release) -> Result<Activation> {
+        self.write(ControlRecord::Release(Box::new(release.clone()))).await?;
+        let state = self.control.state.borrow().clone();
+        require_not_withdrawn(&state, &release.id)?;
+
+        let shares_a_role = |other: &Release| other.roles.iter().any(|role| release.roles.contains(role));
+        // Only older releases are ended, so that the later of two racing deployments stays.
+        let older = Vec::from_iter(state.current().skip_while(|other| other.id != release.id).skip(1));
+        let mut replaced = Vec::new();
+        for other in older {
+            if other.is_candidate() && (release.is_candidate() || shares_a_role(other)) {
+                self.end(other, &release.attribution, format!("replaced with {}", release.id)).await?;
+                replaced.push(other.clone());
+            }
+        }
+        self.collect_garbage().await;
+        Ok(Activation { release, replaced })
+    }
+
+    /// Promotes the shadow or the canary. With `expected`, it refuses one that was deployed since the caller looked.
+    pub async fn promote(&self, expected: Option<&str>, rollout: Rollout) -> Result<Activation> {
+        let candidate = self.control.state.borrow().candidates().next().cloned().ok_or(OperatorError::NoCandidate)?;
+        if expected.is_some_and(|id| id != candidate.id) {
+            return Err(OperatorError::CandidateChanged { current: candidate.id });
+        }
+        let stage = rollout.stage();
+        let activation = self.activate(Release { attribution: self.attribution(), stage, ..candidate }).await?;
+        let release = &activation.release.id;
+        tracing::info!(route = self.route, release, operator = self.name, %stage, "release promoted");
+        Ok(activation)
+    }
+
+    /// Returns the releases that it has withdrawn, newest first.
+    pub async fn rollback(&self, target: RollbackTarget<'_>) -> Result<Vec<Release>> {
+        let mut withdrawn = Vec::from_iter(self.control.state.borrow().current().cloned());
+        match target {
+            RollbackTarget::Newest => withdrawn.truncate(1),
+            RollbackTarget::Release(id) => withdrawn.retain(|release| release.id == id),
+            RollbackTarget::All => {}
+        }
+        match (target, withdrawn.is_empty()) {
+            (RollbackTarget::Newest, true) => return Err(OperatorError::NothingToRollBack),
+            (RollbackTarget::Release(id), true) => return Err(OperatorError::NoSuchRelease { id: id.into() }),
+            _ => {}
+        }
+        let attribution = self.attribution();
+        // The oldest ends first, so that none of them gets to serve on the way.
+        for release in withdrawn.iter().rev() {
+            self.end(release, &attribution, "rolled back".into()).await?;
+            tracing::info!(route = self.route, release = release.id, operator = self.name, "release withdrawn");
+        }
+        self.collect_garbage().await;
+        Ok(withdrawn)
+    }
+
+    /// A failure is only logged, since the change before it has taken effect.
+    pub async fn collect_garbage(&self) {
+        if let Err(error) = self.control.collect_garbage().await {
+            tracing::warn!(cause = format!("{error:#}"), "old chunks stay until the next deployment or start");
+        }
+    }
+
+    async fn send_command(&self, command: ControlRecord) -> Result<CommandReceipt> {
+        let offset = self.write(command).await?;
+        Ok(CommandReceipt { offset, is_paused: self.control.state.borrow().pause().is_some() })
+    }
+
+    async fn end(&self, release: &Release, attribution: &Attribution, cause: String) -> Result<()> {
+        let end = ReleaseEnd { attribution: attribution.clone(), release: release.id.clone(), cause };
+        self.write(ControlRecord::Ended(end)).await.map(drop)
+    }
+
+    async fn write(&self, record: ControlRecord) -> Result<i64> {
+        self.control.write(&record).await.map_err(OperatorError::Kafka)
+    }
+}
+
+impl FromStr for CommandReason {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_valid = !text.trim().is_empty() && text.len() <= MAX_REASON_BYTES;
+        is_valid.then(|| Self(text.into())).ok_or(format!("write 1 to {MAX_REASON_BYTES} bytes"))
+    }
+}
+
+pub fn require_not_withdrawn(state: &ControlState, id: &str) -> Result<()> {
+    state.ending(id).map_or(Ok(()), |end| Err(OperatorError::Withdrawn(end.clone())))
+}
+
+fn stranded_by_instance(state: &ControlState) -> Vec<(String, usize)> {
+    let reports = state.live_reports(now()).filter(|report| report.stranded > 0);
+    reports.map(|report| (report.id.clone(), report.stranded)).collect()
+}
+
+/// The records that are stranded now come first. The rest is for those behind them, in equal parts.
+fn park_quotas(mut left: usize, stranded: &[(String, usize)]) -> BTreeMap<String, usize> {
+    let mut quotas = BTreeMap::new();
+    for (instance, count) in stranded {
+        quotas.insert(instance.clone(), left.min(*count));
+        left = left.saturating_sub(*count);
+    }
+    for (index, quota) in quotas.values_mut().enumerate() {
+        *quota += left / stranded.len() + usize::from(index < left % stranded.len());
+    }
+    quotas.retain(|_, quota| *quota > 0);
+    quotas
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_instances_together_park_no_more_than_was_allowed() {
+        let stranded = [("a".into(), 3), ("b".into(), 1)];
+        let split = |count| Vec::from_iter(park_quotas(count, &stranded).into_values());
+        assert_eq!([0, 2, 4, 7].map(split), [vec![], vec![2], vec![3, 1], vec![5, 2]]);
+    }
+}

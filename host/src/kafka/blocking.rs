@@ -1,0 +1,26 @@
+//! Blocking forms of the calls that are otherwise awaited. Call them inside `spawn_blocking` or `block_in_place`.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::Result;
+use tokio::runtime::Handle;
+
+use super::{Cluster, DeliveryFuture, RecordMetadata, SendError, TopicConfig, TopicSpec};
+
+impl Cluster {
+    pub fn configs_blocking(&self, topics: &[&str]) -> Result<BTreeMap<String, TopicConfig>> {
+        Handle::current().block_on(self.configs(topics))
+    }
+
+    pub fn create_topic_blocking(&self, name: &str, spec: &TopicSpec) -> Result<()> {
+        Handle::current().block_on(self.create_topic(name, spec))
+    }
+}
+
+impl DeliveryFuture {
+    /// Returns `None` if the broker has not answered by the deadline.
+    pub fn wait_until(self, deadline: Instant) -> Option<Result<RecordMetadata, SendError>> {
+        Handle::current().block_on(async { tokio::time::timeout_at(deadline.into(), self).await.ok() })
+    }
+}
