@@ -120,7 +120,7 @@ impl<'a> BlockBuilder<'a> {
 pub struct ParsedBlock<'a> {
     pub kind: BlockKind,
     pub topic: &'a str,
-    /// Which of the record's headers it is, the marker included.
+    /// The block's index range among the record's headers, the marker included.
     pub span: Range<usize>,
     pub fields: Vec<Header<'a>>,
 }

@@ -73,7 +73,7 @@ impl Content {
     }
 
     pub fn has_more_headers_than(&self, limit: usize) -> bool {
-        // Each takes two bytes at least, so a usual record is not read.
+        // A header takes at least two bytes, so a small record need not be parsed.
         self.bytes.len() / 2 > limit && self.headers().nth(limit).is_some()
     }
 

@@ -71,7 +71,7 @@ fn b3(trace: &str, span: &str, sampling: Option<&str>) -> Option<SpanContext> {
     Some(SpanContext::new(trace_id(trace)?, span_id, flags, true, TraceState::NONE)).filter(SpanContext::is_valid)
 }
 
-/// Of 128 bits, or of 64 as older tracers make them.
+/// Parses a trace id of 128 bits, or of 64 as older tracers make them.
 fn trace_id(text: &str) -> Option<TraceId> {
     TraceId::from_hex(hex(text, &[16, 32])?).ok().filter(|id| *id != TraceId::INVALID)
 }

@@ -1,4 +1,4 @@
-//! BatchRegistry that run in this process, one at a time, and go on when their page is closed.
+//! Batches that run in this process, one at a time, and go on when their page is closed.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};

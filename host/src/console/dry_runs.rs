@@ -46,12 +46,12 @@ pub async fn dry_run(
     Json(body): Json<BatchBody>,
 ) -> ApiResult {
     let busy = |_| ApiError::conflict("another dry run is at work here; try again shortly");
-    let turn = backend.dry_run_lock.clone().try_lock_owned().map_err(busy)?;
+    let guard = backend.dry_run_lock.clone().try_lock_owned().map_err(busy)?;
     let cancel = CancelToken::default();
     let _cancel_on_hangup = cancel.cancel_on_drop();
     // The blocking task outlives a caller who hangs up, so it takes the lock with it.
     spawn_blocking(move || {
-        let _turn = turn;
+        let _guard = guard;
         let request = body.into_request(&backend, caller)?;
         json_response(report(&backend, request, &cancel).map_err(ApiError::batch_failed)?)
     })

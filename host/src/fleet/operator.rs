@@ -87,6 +87,12 @@ impl RouteOperator<'_> {
 
     /// Gives an uploaded release its stage, and ends the shadows and canaries that it replaces.
     pub async fn activate(&self, release: Release) -> Result<Activation> {
+        let activation = self.write_stage(release).await?;
+        self.collect_garbage().await;
+        Ok(activation)
+    }
+
+    async fn write_stage(&self, release: Release) -> Result<Activation> {
         self.write(ControlRecord::Release(Box::new(release.clone()))).await?;
         let state = self.control.state.borrow().clone();
         require_not_withdrawn(&state, &release.id)?;
@@ -101,7 +107,6 @@ impl RouteOperator<'_> {
                 replaced.push(other.clone());
             }
         }
-        self.collect_garbage().await;
         Ok(Activation { release, replaced })
     }
 
@@ -112,9 +117,10 @@ impl RouteOperator<'_> {
             return Err(OperatorError::CandidateChanged { current: candidate.id });
         }
         let stage = rollout.stage();
-        let activation = self.activate(Release { attribution: self.attribution(), stage, ..candidate }).await?;
+        let activation = self.write_stage(Release { attribution: self.attribution(), stage, ..candidate }).await?;
         let release = &activation.release.id;
         tracing::info!(route = self.route, release, operator = self.name, %stage, "release promoted");
+        self.collect_garbage().await;
         Ok(activation)
     }
 

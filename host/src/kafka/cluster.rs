@@ -41,14 +41,14 @@ enum Admin {
 
 #[derive(Debug, Clone)]
 pub enum TopicLookup {
-    Topic(TopicFacts),
+    Topic(TopicMetadata),
     Nothing,
     /// We may not know whether it exists.
     Forbidden,
 }
 
 #[derive(Debug, Clone)]
-pub struct TopicFacts {
+pub struct TopicMetadata {
     pub partitions: i32,
     pub replicas: i32,
 }
@@ -175,7 +175,7 @@ impl Cluster {
         let metadata = self.metadata(name)?;
         let Some(topic) = metadata.topics().first() else { return Ok(TopicLookup::Nothing) };
         match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
-            (None, partitions @ [first, ..]) => Ok(TopicLookup::Topic(TopicFacts {
+            (None, partitions @ [first, ..]) => Ok(TopicLookup::Topic(TopicMetadata {
                 partitions: partitions.len() as i32,
                 replicas: first.replicas().len() as i32,
             })),

@@ -12,7 +12,7 @@ mod raw;
 mod settings;
 mod tail;
 
-pub use cluster::{Cluster, Denied, TopicConfig, TopicFacts, TopicLookup, TopicSpec};
+pub use cluster::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
 pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Fetched, FetchedBatch, Subscription};
 pub use embedded::Embedded;
 pub use follow::Followed;

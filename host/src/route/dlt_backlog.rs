@@ -48,15 +48,18 @@ impl BacklogTask {
 
 async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: GaugePublisher) {
     let context = DltContext::new(&cluster, DltTopics::of_routes(std::slice::from_ref(&route)), &Tracing::default());
-    let (mut state, mut last_error) = ((LetterStates::new(&context), Backlog::new(route.group())), None);
+    let mut states = LetterStates::new(&context);
+    let mut backlog = Backlog::new(route.group());
+    let mut last_error = None;
     loop {
         let refresh = move || {
-            let outcome = state.1.refresh(&mut state.0);
-            (state, outcome)
+            let outcome = backlog.refresh(&mut states);
+            (states, backlog, outcome)
         };
-        let Ok((refreshed, outcome)) = spawn_blocking(refresh).await else { return };
-        state = refreshed;
-        let published = readings(&route, &cluster, &state.1)
+        let Ok(refreshed) = spawn_blocking(refresh).await else { return };
+        let outcome;
+        (states, backlog, outcome) = refreshed;
+        let published = readings(&route, &cluster, &backlog)
             .await
             .map(|it| publisher.telemetry.metrics.publish(&publisher.name, it));
         let error = outcome.map_err(anyhow::Error::from).and(published).err().map(|error| format!("{error:#}"));
@@ -64,7 +67,7 @@ async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: Gauge
             tracing::warn!(
                 route = route.name,
                 cause,
-                "the count of open letters is not kept up; records are not affected"
+                "the count of open dead letters is not kept up; records are not affected"
             );
         }
         last_error = error;
@@ -73,20 +76,20 @@ async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: Gauge
 }
 
 async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result<Vec<GaugeValue>> {
-    let in_use = Vec::from_iter(backlog.topics().filter(|(_, pile)| pile.count > 0).map(|(topic, _)| &**topic));
+    let in_use = Vec::from_iter(backlog.topics().filter(|(_, open)| open.count > 0).map(|(topic, _)| &**topic));
     // The configs are read each time, so that the gauge follows a retention that was raised.
     let configs = cluster.configs(&in_use).await?;
     let mut readings = Vec::new();
-    for (topic, pile) in backlog.topics() {
+    for (topic, open) in backlog.topics() {
         let reading = |gauge, value| GaugeValue {
             gauge,
             value,
             labels: route_labels(route, [KeyValue::new("topic", topic.clone())]),
         };
-        readings.push(reading(Gauge::OpenLetters, pile.count as i64));
+        readings.push(reading(Gauge::OpenLetters, open.count as i64));
         let retention =
             configs.get(&**topic).filter(|it| it.expires && it.retention < Millis::MAX).map(|it| it.retention);
-        let expiry = pile
+        let expiry = open
             .oldest
             .zip(retention)
             .map(|(oldest, retention)| oldest.saturating_add(retention).saturating_sub(now()));

@@ -108,7 +108,7 @@ impl Overflow {
     }
 }
 
-/// Says where the first one landed. The hash is each chunk's key, which keeps them on one partition.
+/// Sends the chunks, and returns the first one's position. The hash is each chunk's key, which keeps them on one partition.
 async fn send_chunks(
     producer: &Producer,
     topic: &str,

@@ -48,8 +48,9 @@ impl Writer {
         let written = snapshot
             .required_topics(route)
             .into_iter()
-            .filter(|need| !matches!(need.purpose, Purpose::Source | Purpose::Control));
-        let smallest_limit = written.filter_map(|need| Some(snapshot.config(&need.topic)?.max_message_bytes)).min();
+            .filter(|required| !matches!(required.purpose, Purpose::Source | Purpose::Control));
+        let smallest_limit =
+            written.filter_map(|required| Some(snapshot.config(&required.topic)?.max_message_bytes)).min();
         let is_compacted = |topic: &&Arc<str>| snapshot.config(topic).is_some_and(|config| config.is_compacted);
         Self {
             route: route.clone(),
@@ -127,7 +128,7 @@ impl Writer {
         index: usize,
         mut error: SendError,
     ) -> Result<RecordMetadata, WriteResult> {
-        let (topic, content) = self.records(job, write).nth(index).expect("one receipt for each record");
+        let (topic, content) = self.records(job, write).nth(index).expect("one delivery for each record");
         if error.is_refusal() {
             match self.producer.send_alone(&topic, &content).await {
                 Ok(metadata) => return Ok(metadata),

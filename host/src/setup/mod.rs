@@ -12,7 +12,7 @@ pub use required_topics::Purpose;
 use required_topics::RequiredTopic;
 
 use crate::config::{Config, MAX_RETRY_TOPICS, Route};
-use crate::kafka::{Cluster, Denied, TopicConfig, TopicFacts, TopicLookup, TopicSpec};
+use crate::kafka::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
 
 /// Every topic that the config names, as the cluster has it.
 #[derive(Default)]
@@ -87,7 +87,7 @@ impl ClusterSnapshot {
         self.topics.get(topic).unwrap_or(&TopicLookup::Nothing)
     }
 
-    pub fn facts(&self, topic: &str) -> Option<&TopicFacts> {
+    pub fn facts(&self, topic: &str) -> Option<&TopicMetadata> {
         match self.lookup(topic) {
             TopicLookup::Topic(facts) => Some(facts),
             TopicLookup::Nothing | TopicLookup::Forbidden => None,

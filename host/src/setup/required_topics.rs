@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::ClusterSnapshot;
 use crate::config::Route;
-use crate::kafka::{TopicConfig, TopicFacts, TopicSpec};
+use crate::kafka::{TopicConfig, TopicMetadata, TopicSpec};
 use crate::letter::{EVIDENCE_ROOM, Format};
 use crate::record::Millis;
 
@@ -97,7 +97,7 @@ impl ClusterSnapshot {
     }
 }
 
-fn spec(route: &Route, purpose: Purpose, source: &TopicFacts, config: Option<TopicConfig>) -> Option<TopicSpec> {
+fn spec(route: &Route, purpose: Purpose, source: &TopicMetadata, config: Option<TopicConfig>) -> Option<TopicSpec> {
     let largest = config.map_or(DEFAULT_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
     let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
     let (partitions, max_message_bytes, retention) = match purpose {

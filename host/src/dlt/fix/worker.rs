@@ -1,7 +1,7 @@
 //! jq in a process of its own. An expression can loop, fill the memory or overflow the stack, and cannot be stopped
 //! from within; the process that asks may be running routes.
 //!
-//! The worker is sent the expression and then the values, and replies each.
+//! The worker is sent the expression and then the values, and replies to each.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};

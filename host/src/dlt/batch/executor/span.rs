@@ -33,7 +33,7 @@ impl RedriveSpan {
         written: Option<RecordMetadata>,
     ) {
         tracer.export(true, || {
-            let mut sketch = SpanBuilder::messaging(("redrive", "send"), Some(topic), SpanKind::Producer)
+            let mut builder = SpanBuilder::messaging(("redrive", "send"), Some(topic), SpanKind::Producer)
                 .with_ids_and_times(self.id, self.parent.span_id(), began..SystemTime::now())
                 .with("nixie.redrives", i64::from(event.redrives) + 1)
                 .failed(written.is_none().then_some("nixie.write-failed"));
@@ -44,12 +44,12 @@ impl RedriveSpan {
                 ("messaging.consumer.group.name", &event.consumer_group),
             ];
             for (name, text) in texts.into_iter().filter_map(|(name, text)| Some((name, text.clone()?))) {
-                sketch = sketch.with(name, text);
+                builder = builder.with(name, text);
             }
             if let Some(written) = written {
-                sketch = sketch.at(written.partition, written.offset);
+                builder = builder.at(written.partition, written.offset);
             }
-            sketch.into_span(&self.parent, &[])
+            builder.into_span(&self.parent, &[])
         });
     }
 }

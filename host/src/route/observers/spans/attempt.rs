@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, TraceFlags};
 
 use super::Spans;
-use super::Subject;
+use super::TracedRecord;
 use crate::delivery::Job;
 use crate::record::{AttemptSummary, ClassifiedFailure, HttpRequestSpan, RecordTrace, RecordedAttempt};
 use crate::telemetry::{SpanBuilder, random_attempt_ids, random_span_id};
@@ -24,7 +24,7 @@ impl Spans {
         let (record, topic) = (&*job.record, &*self.inputs[job.partition.topic].topic);
         let mut trace = self.telemetry.tracer.record_trace(record);
         self.trace_wait(job, &trace, times.start);
-        let (subject, ids) = (Subject::new(self, record, &trace, &summary), trace.ids);
+        let (traced, ids) = (TracedRecord::new(self, record, &trace, &summary), trace.ids);
 
         let mut process = SpanBuilder::messaging(("process", "process"), Some(topic), SpanKind::Consumer)
             .with_ids_and_times(ids.attempt, trace.parent.span_id(), times.clone())
@@ -34,7 +34,7 @@ impl Spans {
         if record.content.value().is_none() {
             process = process.with("messaging.kafka.message.tombstone", true);
         }
-        subject.export(process);
+        traced.export(process);
 
         let classification = classified.map(|classified| {
             let (id, began) = (random_span_id(), (times.end - classified.took).max(times.start));
@@ -45,12 +45,12 @@ impl Spans {
             };
             let classify =
                 SpanBuilder::new("classify", SpanKind::Internal).with_ids_and_times(id, ids.attempt, began..times.end);
-            subject.export(classify.with("nixie.decided_by", decided_by).failed(classified.classifier_error()));
+            traced.export(classify.with("nixie.decided_by", decided_by).failed(classified.classifier_error()));
             (id, began)
         });
         for request in std::mem::take(&mut trace.requests) {
             let parent = classification.filter(|(_, began)| request.began >= *began).map_or(ids.attempt, |(id, _)| id);
-            subject.export(of_request(request, parent, times.end));
+            traced.export(of_request(request, parent, times.end));
         }
 
         // With no parent in the back end, this attempt holds the later ones together.
@@ -63,7 +63,7 @@ impl Spans {
         (trace.is_recorded, trace.ids) = (true, random_attempt_ids());
         trace.last = Some(RecordedAttempt { ids, at: times.end, summary });
         if is_settled {
-            self.uncommitted.add(job, subject, ids.attempt);
+            self.uncommitted.add(job, traced, ids.attempt);
         }
     }
 
@@ -79,7 +79,7 @@ impl Spans {
         };
         let wait = SpanBuilder::new(format!("wait {place}"), SpanKind::Internal);
         let wait = wait.with_ids_and_times(random_span_id(), trace.parent.span_id(), since.min(until)..until);
-        Subject::new(self, &job.record, trace, after).export(wait);
+        TracedRecord::new(self, &job.record, trace, after).export(wait);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use opentelemetry::trace::{SpanId, SpanKind};
 
-use super::Subject;
+use super::TracedRecord;
 use crate::delivery::Job;
 use crate::kafka::CommitEvent;
 use crate::record::PartitionId;
@@ -16,16 +16,16 @@ use crate::telemetry::random_span_id;
 /// Reached while commits do not get through, or in a flood of failures.
 const MAX_RECORDS: usize = 8192;
 
-/// By partition and offset, with the span of the last attempt.
+/// The records that await their commit, by partition and offset. Each has the span id of its last attempt.
 #[derive(Default)]
-pub struct Uncommitted(BTreeMap<(PartitionId, i64), (Subject, SpanId)>);
+pub struct Uncommitted(BTreeMap<(PartitionId, i64), (TracedRecord, SpanId)>);
 
 impl Uncommitted {
     /// A record that succeeded at once gets no commit span.
-    pub fn add(&mut self, job: &Job, subject: Subject, parent: SpanId) {
-        match subject.is_of_failure {
-            true if self.0.len() >= MAX_RECORDS => subject.telemetry.tracer.count_dropped(),
-            true => drop(self.0.insert((job.partition, job.record.offset), (subject, parent))),
+    pub fn add(&mut self, job: &Job, traced: TracedRecord, parent: SpanId) {
+        match traced.is_of_failure {
+            true if self.0.len() >= MAX_RECORDS => traced.telemetry.tracer.count_dropped(),
+            true => drop(self.0.insert((job.partition, job.record.offset), (traced, parent))),
             false => {}
         }
     }
@@ -41,14 +41,14 @@ impl Uncommitted {
         };
         for (id, checkpoint) in checkpoints {
             for offsets in std::iter::once(0..checkpoint.offset).chain(checkpoint.settled.iter().cloned()) {
-                for ((_, offset), (subject, parent)) in
+                for ((_, offset), (traced, parent)) in
                     self.0.extract_if((*id, offsets.start)..(*id, offsets.end), |_, _| true)
                 {
                     let commit =
                         SpanBuilder::messaging(("commit", "settle"), Some(&inputs[id.topic].topic), SpanKind::Client);
                     let commit =
                         commit.with_ids_and_times(random_span_id(), parent, times.clone()).at(id.index, offset);
-                    subject.export(commit.with("nixie.committed_offset", checkpoint.offset));
+                    traced.export(commit.with("nixie.committed_offset", checkpoint.offset));
                 }
             }
         }

@@ -4,7 +4,7 @@
 
 mod attempt;
 mod commit;
-mod subject;
+mod traced;
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -19,7 +19,7 @@ use crate::record::AttemptSummary;
 use crate::route::inputs::Input;
 use crate::telemetry::{SpanBuilder, Telemetry, random_span_id};
 use commit::Uncommitted;
-use subject::Subject;
+use traced::TracedRecord;
 
 pub struct Spans {
     route: Arc<Route>,
@@ -41,7 +41,7 @@ impl Spans {
     fn trace_write(&mut self, FinishedWrite { job, write, result, metadata, began }: &FinishedWrite, topic: String) {
         let trace = self.telemetry.tracer.record_trace(&job.record);
         let Some(last) = &trace.last else { return };
-        let subject = Subject::new(self, &job.record, &trace, &last.summary);
+        let traced = TracedRecord::new(self, &job.record, &trace, &last.summary);
 
         // The id that went into the headers is for the last try. The siblings of a refused output bear it too.
         let is_acknowledged = matches!(result, WriteResult::Acknowledged);
@@ -72,9 +72,9 @@ impl Spans {
             (_, Some(metadata)) => send.at(metadata.partition, metadata.offset),
             _ => send,
         };
-        subject.export(send);
+        traced.export(send);
         if is_acknowledged {
-            self.uncommitted.add(job, subject, last.ids.attempt);
+            self.uncommitted.add(job, traced, last.ids.attempt);
         }
     }
 }

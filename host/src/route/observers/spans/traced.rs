@@ -9,7 +9,7 @@ use super::Spans;
 use crate::record::{AttemptSummary, Record, RecordTrace};
 use crate::telemetry::{SpanBuilder, Telemetry};
 
-pub struct Subject {
+pub struct TracedRecord {
     pub telemetry: Arc<Telemetry>,
     /// The record has failed, now or before.
     pub is_of_failure: bool,
@@ -17,7 +17,7 @@ pub struct Subject {
     attributes: Vec<KeyValue>,
 }
 
-impl Subject {
+impl TracedRecord {
     pub fn new(
         Spans { route, telemetry, .. }: &Spans,
         record: &Record,
