@@ -11,7 +11,9 @@ export function dryRun(verb, order, answer) {
   const { letters, examples, warnings, obstacle } = answer;
   const isRedrive = order.action === "redrive";
   const title =
-    examples.length < letters ? `${examples.length} of the ${counted(letters, "dead letter")}` : counted(letters, "dead letter");
+    examples.length < letters
+      ? `${examples.length} of the ${counted(letters, "dead letter")}`
+      : counted(letters, "dead letter");
   return [
     isRedrive && forecast(answer),
     warningList(warnings),

@@ -25,7 +25,9 @@ function nothing(filters) {
   const closed = link(url("/letters", { ...filters, state: "all" }), "Look among the closed ones too");
   if (!Object.keys(filters).length) return empty("No open dead letters", "Nothing waits for you. ", closed, ".");
   const all = link("/letters", "Clear the filters");
-  return filters.state ? empty("No dead letter matches", all, ".") : empty("No open dead letter matches", closed, ". ", all, ".");
+  return filters.state
+    ? empty("No dead letter matches", all, ".")
+    : empty("No open dead letter matches", closed, ". ", all, ".");
 }
 
 function summary({ histogram, groups, letters, redrives }, filters) {
