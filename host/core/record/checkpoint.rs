@@ -27,7 +27,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) fn new(offset: i64, ascending: impl Iterator<Item = Range<i64>>) -> Self {
+    pub fn new(offset: i64, ascending: impl Iterator<Item = Range<i64>>) -> Self {
         let mut settled: Vec<Range<i64>> = Vec::new();
         for range in ascending.filter(|range| !range.is_empty()) {
             if let Some(last) = settled.last_mut().filter(|last| last.end == range.start) {
