@@ -3,6 +3,7 @@
 //! It must build with `--no-default-features`, which leaves out wasmtime, librdkafka and tokio. `tests/run core`
 //! builds it that way. It is a library for nixie's own binary and fuzzer, and promises no stable interface.
 
+pub mod checkpoint;
 pub mod control;
 pub mod delivery;
 pub mod letter;

@@ -11,6 +11,7 @@ mod fleet;
 mod kafka;
 mod plugin;
 mod releases;
+mod retries;
 mod route;
 mod setup;
 mod signals;
@@ -19,7 +20,7 @@ mod telemetry;
 use std::io::Write;
 use std::process::ExitCode;
 
-use nixie_core::{control, delivery, letter, record};
+use nixie_core::{checkpoint, control, delivery, letter, record};
 
 use cli::Arguments;
 use config::Misconfigured;

@@ -14,7 +14,10 @@ mod tests;
 pub use active_releases::ActiveReleases;
 pub use record::{Attribution, ControlRecord, FloodRecord, OperatorCommand, ReleaseEnd};
 pub use release::{ChunkLocation, Release, Stage};
-pub use report::{ActivePlugin, HEARTBEAT, InstanceReport, Problem, ShadowComparison};
+pub use report::{
+    ActivePlugin, FailingInPlaceReport, HEARTBEAT, InstanceReport, LimitsReport, Problem, ShadowComparison,
+    WaitingReport,
+};
 pub use state::ControlState;
 
 /// A route with no control topic runs without these features.

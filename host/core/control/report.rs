@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::ActiveReleases;
-use crate::record::{Millis, Origin, Role};
+use crate::checkpoint::RetryTarget;
+use crate::record::{Class, Millis, Origin, Role};
 
 /// An instance reports this often, and whenever it has news.
 pub const HEARTBEAT: Millis = 5_000;
@@ -34,6 +35,50 @@ pub struct InstanceReport {
     pub stranded: usize,
     /// This is the offset of the last pause or resume that has taken full effect.
     pub obeyed: Option<i64>,
+    /// `None` while the waiting records of some partition are not loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<WaitingReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<LimitsReport>,
+}
+
+/// The records that have failed or follow one that has, in memory and on Kafka.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WaitingReport {
+    pub records: u64,
+    pub failing: u64,
+    pub oldest_failure_at: Option<Millis>,
+    /// These are the failing records whose latest failure is not on Kafka, or the oldest of them.
+    pub in_place: Vec<FailingInPlaceReport>,
+    pub in_place_count: u64,
+}
+
+/// It has no key and no message, since the control topic must not hold what records say.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailingInPlaceReport {
+    /// The source partition whose owner has the record.
+    pub topic: String,
+    pub partition: i32,
+    pub target: RetryTarget,
+    /// The record can be read at `TOPIC:PARTITION:OFFSET`.
+    pub read_at: String,
+    pub class: Class,
+    pub error_type: String,
+    pub attempts: u32,
+    pub first_failure_at: Millis,
+    pub due_at: Millis,
+    /// The followers that are in memory. The partition's index may have more.
+    pub followers: u64,
+    pub trace_id: String,
+}
+
+/// What an instance allows itself now, at or below the route's `concurrency` and `rate_limit`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LimitsReport {
+    pub concurrency: usize,
+    /// The calls a second, or `None` for no limit.
+    pub rate: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::pending_record::Slot;
-use crate::record::{Checkpoints, Evidence, MemberRole, Millis, Output, ParkTarget, PartitionId, Record};
+use crate::checkpoint::{CopyLocation, RecoveryRequest};
+use crate::record::{Content, Evidence, Millis, OffsetCommits, Output, ParkTarget, PartitionId, Record};
 
 #[derive(Debug)]
 pub enum Action {
@@ -13,18 +14,27 @@ pub enum Action {
     Classify(Job, Box<RefusedOutput>),
     /// Produce it, in the order of these actions. Then tell [`Machine::write_finished`](super::Machine).
     Write(Job, Arc<Write>),
-    /// Drop every unanswered write, so that it cannot land later, and answer none of them.
+    /// Append it to the checkpoint topic. Then tell [`Machine::checkpoint_written`](super::Machine).
+    WriteCheckpoint(CheckpointHandle, Content),
+    /// Load these partitions' waiting records, and keep trying. Then tell [`Machine::recovered`](super::Machine).
+    Recover(Vec<RecoveryRequest>),
+    /// Read the checkpoint topic from this offset on, and drop what was read before and has not been told yet. Tell
+    /// [`Machine::inbox_record`](super::Machine) and [`Machine::inbox_end`](super::Machine).
+    FollowInbox { from: i64 },
+    /// Read waiting records. Then tell [`Machine::copies_read`](super::Machine).
+    ReadCopies(Box<CopyRequest>),
+    /// Drop every unanswered write and checkpoint, so that it cannot land later, and answer none of them.
     AbandonWrites,
     /// Commit these offsets until the broker takes them. Then tell [`Machine::commit_acknowledged`](super::Machine).
-    Commit(Checkpoints),
-    /// Make these last commits, and give that member's revoked partitions back to the group.
-    Release { member: MemberRole, partitions: Vec<PartitionId>, checkpoints: Checkpoints },
+    Commit(OffsetCommits),
+    /// Make these last commits, and give the revoked partitions back to the group.
+    Release { partitions: Vec<PartitionId>, commits: OffsetCommits },
     /// Write to the control topic that the flood limit holds the plugins with this fingerprint.
     PublishFloodHold { plugins: String },
     /// Erase the flood hold from the control topic.
     EraseFloodHold,
     /// Make these last commits, and leave the group. No action follows.
-    Close(Checkpoints),
+    Close(OffsetCommits),
 }
 
 /// Names one record in one assignment. Once its partition has gone, a result that bears it is dropped.
@@ -32,6 +42,33 @@ pub enum Action {
 pub struct RecordHandle {
     pub(super) serial: u64,
     pub(super) slot: Slot,
+}
+
+/// Names one write to the checkpoint topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CheckpointHandle {
+    pub partition: PartitionId,
+    pub(super) serial: u64,
+}
+
+/// Copies on one partition of a retry topic or of the checkpoint topic.
+#[derive(Debug, Clone)]
+pub struct CopyRequest {
+    pub source: PartitionId,
+    pub retry_tier: u8,
+    pub partition: i32,
+    /// The offsets ascend. The reader must get past the first, and may stop anywhere after that.
+    pub offsets: Vec<i64>,
+    /// The reader stops once it has this much.
+    pub max_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct CopiesRead {
+    /// The requested records that were found, in order.
+    pub records: Vec<Record>,
+    /// A requested offset below this that was not found is certain to be gone.
+    pub read_until: i64,
 }
 
 /// The record that a call or a write is about.
@@ -42,6 +79,8 @@ pub struct Job {
     /// Counts the records read from the partition in this assignment. Unlike offsets, it has no gaps.
     pub sequence: u64,
     pub record: Arc<Record>,
+    /// Where the record has waited, unless it comes straight from its source.
+    pub copy: Option<CopyLocation>,
     /// The attempt to make, or the one whose result is to be written or classified.
     pub attempt: u32,
 }
@@ -50,10 +89,17 @@ pub struct Job {
 #[derive(Debug)]
 pub enum Write {
     Outputs(Vec<Output>),
+    /// The record has failed, and goes to wait on a retry topic.
     Retry {
-        retry_tier: usize,
+        retry_tier: u8,
         due_at: Millis,
         evidence: Evidence,
+    },
+    /// A follower goes to wait on a retry topic, or a copy is written again before its retention ends.
+    Copy {
+        retry_tier: u8,
+        due_at: Millis,
+        evidence: Option<Evidence>,
     },
     Park(ParkTarget, Evidence),
     /// The audit event of a skip.
@@ -63,6 +109,8 @@ pub enum Write {
 #[derive(Debug)]
 pub enum WriteResult {
     Acknowledged,
+    /// This acknowledges a retry or a copy. A retry comes with the record as it would be read from there.
+    Copied(CopyLocation, Option<Box<Record>>),
     /// The write may work later. The text gives the cause and the fix.
     Failed(String),
     /// The retry topic will never take this record.

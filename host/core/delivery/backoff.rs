@@ -2,7 +2,7 @@
 
 use crate::record::Millis;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Backoff {
     pub initial: Millis,
     pub max: Millis,

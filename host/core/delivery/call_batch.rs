@@ -1,12 +1,11 @@
 //! Many calls handed out at once, for a spare core to make one after another. They count as one call in flight.
 
-use super::pending_record::RecordState;
 use super::{Job, Machine};
 
 impl Machine {
     /// Returns up to `count` calls. There are none unless half as many are ready and nothing slows the route.
     pub fn start_call_batch(&mut self, count: usize) -> Vec<Job> {
-        let is_slowed = self.breaker.is_open() || self.policy.rate_limit.is_some();
+        let is_slowed = self.breaker.is_open() || self.rate_limiter.is_limiting() || self.concurrency.is_reduced();
         let may_start = self.next_call_at().is_some() && !self.scheduler.has_refused_outputs();
         if is_slowed || !may_start || self.scheduler.ready_count() < count / 2 {
             return Vec::new();
@@ -22,8 +21,7 @@ impl Machine {
         self.calls_in_flight = self.calls_in_flight + began - 1;
         for job in rest {
             let Some(slot) = self.slot_of(job.handle) else { continue };
-            let (pending, partition) = self.record_and_partition(slot);
-            pending.state = RecordState::Waiting;
+            let (_, partition) = self.record_and_partition(slot);
             partition.in_flight -= 1;
             self.make_ready(slot);
         }

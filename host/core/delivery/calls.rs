@@ -1,27 +1,33 @@
 //! When a plugin call may start, and what follows from its result. `retry_decision` takes over after a failure.
 
-use super::pending_record::{RecordState, Slot};
-use super::retry_decision::FailedAttempt;
+use super::pending_record::{Call, RecordState, Slot};
 use super::{Action, Job, Machine, RecordHandle, Write};
 use crate::record::{ClassifiedFailure, MonotonicTime, Output};
 
 impl Machine {
     /// `None` while no call can start until something else happens.
+    #[inline]
     pub(super) fn next_call_at(&self) -> Option<MonotonicTime> {
         if !self.may_call_plugins() {
-            None
-        } else if self.scheduler.has_refused_outputs() {
-            // A classification finishes an attempt, which has paid the rate limit and waited for its probe.
-            Some(self.now())
-        } else if self.scheduler.ready_count() > 0 && self.write_bytes < self.policy.max_pending {
-            Some(self.rate_limiter.next_at().max(self.breaker.next_probe_at().unwrap_or(MonotonicTime::LONG_AGO)))
-        } else {
-            None
+            return None;
         }
+        // A classification finishes an attempt, which has paid the rate limit and waited for its probe.
+        if self.scheduler.has_refused_outputs() {
+            return Some(self.now());
+        }
+        if self.write_bytes >= self.policy.max_pending {
+            return None;
+        }
+        let allowed_at = match (self.scheduler.ready_count(), self.scheduler.suspect_count()) {
+            (0, 0) => return None,
+            (0, _) if !self.breaker.is_open() => self.breaker.next_suspect_call_at(),
+            _ => self.breaker.next_probe_at().unwrap_or(MonotonicTime::LONG_AGO),
+        };
+        Some(allowed_at.max(self.rate_limiter.next_at()))
     }
 
     fn may_call_plugins(&self) -> bool {
-        let limit = if self.breaker.is_open() { 1 } else { self.policy.concurrency };
+        let limit = if self.breaker.is_open() { 1 } else { self.concurrency.limit() };
         self.calls_in_flight < limit && !self.is_paused && !self.stall.is_holding() && !self.flood.is_holding()
     }
 
@@ -41,18 +47,28 @@ impl Machine {
 
     pub(super) fn take_ready(&mut self) -> Option<Job> {
         let began_at = self.now();
-        let is_probe = self.breaker.is_open();
         loop {
-            let slot = if is_probe { self.scheduler.pop_probe() } else { self.scheduler.pop_in_turn() }?;
-            let follows_success =
-                self.records[slot].first_failure_at.is_some_and(|at| self.breaker.has_worked_since(at));
-            let (pending, partition) = self.record_and_partition(slot);
+            let slot = if self.breaker.is_open() {
+                self.scheduler.pop_probe(&mut self.random)?
+            } else {
+                self.scheduler.pop_in_turn(self.breaker.next_suspect_call_at() <= began_at)?
+            };
+            let pending = &mut self.records[slot];
+            let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");
             if partition.is_draining {
                 continue;
             }
             partition.in_flight += 1;
-            pending.state = RecordState::Calling { began_at, is_probe, follows_success };
-            return Some(pending.job(slot, pending.attempts.saturating_add(1)));
+            let mut follows_success = false;
+            if let Some(progress) = &pending.progress {
+                follows_success = progress.has_failed() && self.breaker.has_worked_since(progress.calls_before_failure);
+                if progress.is_suspect() {
+                    self.breaker.suspect_called(began_at);
+                }
+            }
+            self.calls_begun += 1;
+            pending.state = RecordState::Calling(Call { began_at, number: self.calls_begun, follows_success });
+            return Some(pending.job(slot, pending.attempts().saturating_add(1)));
         }
     }
 
@@ -61,13 +77,13 @@ impl Machine {
         self.calls_in_flight -= 1;
         let Some(slot) = self.slot_of(handle) else { return };
         let (pending, partition) = self.record_and_partition(slot);
-        let RecordState::Calling { began_at, is_probe, follows_success } = pending.state else { return };
-        pending.state = RecordState::Waiting;
+        let RecordState::Calling(call) = pending.state else { return };
+        pending.state = RecordState::Queued;
         partition.in_flight -= 1;
 
         match result {
             Ok(outputs) => {
-                self.breaker.succeeded(began_at);
+                self.note_success(slot, call);
                 self.park_allowance.end();
                 self.count_for_flood_limit(slot, false);
                 if outputs.is_empty() {
@@ -78,18 +94,15 @@ impl Machine {
                 }
             }
             // Its time ran out while the process stood still, which is no fault of the record.
-            Err(_) if self.stall.has_stalled_since(began_at) => self.make_ready(slot),
-            Err(classified) => {
-                let must_leave_its_place = is_probe && classified.class().may_be_outage();
-                self.attempt_failed(slot, FailedAttempt { classified, must_leave_its_place, follows_success });
-            }
+            Err(_) if self.stall.has_stalled_since(call.began_at) => self.make_ready(slot),
+            Err(classified) => self.attempt_failed(slot, classified, call, false),
         }
     }
 
     fn start_classification(&mut self, slot: Slot) -> Option<Action> {
         let now = self.now();
         let (pending, partition) = self.record_and_partition(slot);
-        let job = pending.job(slot, pending.attempts.saturating_add(1));
+        let job = pending.job(slot, pending.attempts().saturating_add(1));
         let RecordState::OutputRefused { refusal, classifying_since } = &mut pending.state else { return None };
         if partition.is_draining {
             return None;
@@ -111,11 +124,14 @@ impl Machine {
         if self.stall.has_stalled_since(began_at) || self.flood.is_holding() {
             return self.scheduler.push_refused_output(slot);
         }
+        let call = Call { began_at, number: self.calls_begun, follows_success: true };
         let (pending, partition) = self.record_and_partition(slot);
-        pending.state = RecordState::Waiting;
-        let must_leave_its_place =
-            pending.key_queue.is_some_and(|queue| partition.key_queues.is_overtaken(queue, slot));
-        self.attempt_failed(slot, FailedAttempt { classified, must_leave_its_place, follows_success: true });
+        pending.state = RecordState::Queued;
+        let is_overtaken = pending.key_queue.map(|queue| &partition.key_queues[queue]).is_some_and(|queue| {
+            queue.last_started() != Some(slot)
+                || partition.index.next_of(queue.key).is_some_and(|(_, it)| it.has_failed())
+        });
+        self.attempt_failed(slot, classified, call, is_overtaken);
     }
 
     /// A redriven record is an operator's choice, so it does not count.

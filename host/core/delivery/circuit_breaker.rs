@@ -1,61 +1,163 @@
-//! Tells an outage from bad records.
+//! Tells an outage from bad records, by whether different keys fail with no success between them.
 
-use crate::record::{Class, Millis, MonotonicTime};
+use crate::record::{Millis, MonotonicTime};
+
+/// The first probe comes this many halvings sooner than `breaker.probe`, and the waits then double.
+const FIRST_PROBE_HALVINGS: u32 = 4;
+/// The breaker also opens for a moment when a service sheds load. It has been an outage after this long, and after
+/// this many probes have failed.
+const MIN_OUTAGE: Millis = 3_000;
+const MIN_OUTAGE_PROBES: u32 = 2;
 
 pub struct CircuitBreaker {
     threshold: u32,
     probe_interval: Millis,
-    /// Counts the records whose first attempt has failed as in an outage since the last success.
-    suspects: u32,
-    /// When the latest successful call began. A rebalance resets it.
-    worked_at: Option<MonotonicTime>,
-    /// This is set while the breaker is open.
-    next_probe_at: Option<MonotonicTime>,
+    /// A run of failures ends with a success. This numbers the runs.
+    run: u64,
+    run_began_at: Option<MonotonicTime>,
+    /// How many different keys have failed in this run, and were not suspect.
+    failed_keys: u32,
+    /// How many calls for suspect keys have failed in this run.
+    suspect_failures: u32,
+    next_suspect_call_at: MonotonicTime,
+    /// The number of the newest call that has succeeded.
+    last_success: u64,
+    open: Option<Open>,
+    /// For how long it has been open before.
+    open_time: Millis,
+}
+
+struct Open {
+    since: MonotonicTime,
+    failed_probes: u32,
+    next_probe_at: MonotonicTime,
+}
+
+/// What a success has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EndedRun {
+    /// Some calls had failed, but nothing was slowed.
+    Failures,
+    SlowedSuspects,
+    BriefOpening,
+    Outage,
+}
+
+pub struct CountedFailure {
+    /// The key was suspect before this failure.
+    pub is_suspect: bool,
+    /// The key has not failed in this run before.
+    pub is_new_key: bool,
+    pub opens_at_once: bool,
 }
 
 impl CircuitBreaker {
     pub fn new(threshold: u32, probe_interval: Millis) -> Self {
-        Self { threshold, probe_interval, suspects: 0, worked_at: None, next_probe_at: None }
+        Self {
+            threshold,
+            probe_interval,
+            run: 0,
+            run_began_at: None,
+            failed_keys: 0,
+            suspect_failures: 0,
+            next_suspect_call_at: MonotonicTime::LONG_AGO,
+            last_success: 0,
+            open: None,
+            open_time: 0,
+        }
     }
 
-    pub fn next_probe_at(&self) -> Option<MonotonicTime> {
-        self.next_probe_at
-    }
-
+    #[inline]
     pub fn is_open(&self) -> bool {
-        self.next_probe_at.is_some()
+        self.open.is_some()
     }
 
-    pub fn succeeded(&mut self, began_at: MonotonicTime) {
-        self.suspects = 0;
-        self.worked_at = self.worked_at.max(Some(began_at));
-        self.next_probe_at = None;
+    #[inline]
+    pub fn next_probe_at(&self) -> Option<MonotonicTime> {
+        self.open.as_ref().map(|open| open.next_probe_at)
     }
 
-    pub fn failed(&mut self, now: MonotonicTime, class: Class, is_first_attempt: bool) {
-        if !class.may_be_outage() {
-            return;
+    /// When only suspect keys fail, only they are slowed.
+    #[inline]
+    pub fn next_suspect_call_at(&self) -> MonotonicTime {
+        if self.slows_suspects() { self.next_suspect_call_at } else { MonotonicTime::LONG_AGO }
+    }
+
+    pub fn suspect_called(&mut self, now: MonotonicTime) {
+        self.next_suspect_call_at = now + self.probe_interval;
+    }
+
+    pub fn stop_slowing_suspects(&mut self) {
+        self.suspect_failures = 0;
+    }
+
+    pub fn run(&self) -> u64 {
+        self.run
+    }
+
+    /// Since when calls have failed as in an outage, with no success.
+    pub fn failing_since(&self) -> Option<MonotonicTime> {
+        self.run_began_at
+    }
+
+    /// This clock stops while the breaker is open.
+    pub fn closed_time(&self, now: MonotonicTime) -> Millis {
+        self.open.as_ref().map_or(now, |open| open.since).0 - self.open_time
+    }
+
+    /// Whether a call has succeeded that began after so many others. One from before an outage may return late.
+    pub fn has_worked_since(&self, calls_begun: u64) -> bool {
+        self.last_success > calls_begun
+    }
+
+    /// A call has succeeded lately, and only suspect keys have failed since.
+    pub fn do_other_keys_succeed(&self) -> bool {
+        self.last_success > 0 && self.failed_keys == 0 && !self.slows_suspects()
+    }
+
+    #[inline]
+    pub fn succeeded(&mut self, now: MonotonicTime, call_number: u64) -> Option<EndedRun> {
+        self.last_success = self.last_success.max(call_number);
+        self.run_began_at.map(|_| self.end_run(now))
+    }
+
+    pub fn end_run(&mut self, now: MonotonicTime) -> EndedRun {
+        let ended = match self.open.take() {
+            Some(open) => {
+                self.open_time += now - open.since;
+                let is_outage = now - open.since >= MIN_OUTAGE && open.failed_probes >= MIN_OUTAGE_PROBES;
+                if is_outage { EndedRun::Outage } else { EndedRun::BriefOpening }
+            }
+            None if self.slows_suspects() => EndedRun::SlowedSuspects,
+            None => EndedRun::Failures,
+        };
+        self.run += 1;
+        self.run_began_at = None;
+        self.failed_keys = 0;
+        self.suspect_failures = 0;
+        ended
+    }
+
+    pub fn failed(&mut self, now: MonotonicTime, began_at: MonotonicTime, failure: CountedFailure) {
+        self.run_began_at.get_or_insert(now);
+        if failure.is_suspect {
+            self.suspect_failures = self.suspect_failures.saturating_add(1);
+        } else {
+            self.failed_keys = self.failed_keys.saturating_add(failure.is_new_key.into());
         }
-        self.suspects = self.suspects.saturating_add(is_first_attempt.into());
-        if self.is_open() || self.suspects >= self.threshold || (is_first_attempt && class == Class::Systemic) {
-            self.next_probe_at = Some(now + self.probe_interval);
+        if self.open.is_none() && (self.failed_keys >= self.threshold || failure.opens_at_once) {
+            self.open = Some(Open { since: now, failed_probes: 0, next_probe_at: now });
+        }
+        if let Some(open) = &mut self.open {
+            // The calls that were in flight when it opened are no probes.
+            open.failed_probes = open.failed_probes.saturating_add((began_at > open.since).into());
+            let wait = self.probe_interval >> FIRST_PROBE_HALVINGS.saturating_sub(open.failed_probes);
+            open.next_probe_at = now + wait.max(1);
         }
     }
 
-    pub fn rebalanced(&mut self) {
-        self.worked_at = None;
-    }
-
-    /// No record has begun to fail since the last success.
-    pub fn is_clear(&self) -> bool {
-        self.suspects == 0 && self.worked_at.is_some()
-    }
-
-    /// The service is known to have worked for others while this record failed.
-    ///
-    /// Being clear is not enough. The record's first attempt may have been on another instance, or a
-    /// call from before the outage may have returned late, so the success must have begun after the failure.
-    pub fn has_worked_since(&self, first_failure_at: MonotonicTime) -> bool {
-        self.worked_at > Some(first_failure_at)
+    #[inline]
+    fn slows_suspects(&self) -> bool {
+        self.suspect_failures >= self.threshold
     }
 }

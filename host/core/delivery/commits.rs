@@ -1,7 +1,7 @@
-//! When offsets are committed. `offset_tracker` works out which.
+//! When offsets are committed. `offset_tracker` and `checkpoints` work out which.
 
 use super::{Action, Machine};
-use crate::record::{Checkpoints, Millis, MonotonicTime};
+use crate::record::{Millis, MonotonicTime, OffsetCommits};
 
 /// Offsets that have changed are committed this often.
 pub const COMMIT_INTERVAL: Millis = 200;
@@ -29,31 +29,33 @@ fn next_tick(now: MonotonicTime) -> MonotonicTime {
 }
 
 impl Machine {
-    pub(super) fn commit_if_due(&mut self) -> Option<Action> {
+    pub(super) fn commit_what_has_changed(&mut self) {
         let now = self.now();
-        if now < self.commit_timer.next_at {
-            return None;
-        }
         self.commit_timer.next_at = next_tick(now);
-        let mut checkpoints = self.take_changed_checkpoints();
-        if now >= self.commit_timer.recommit_at {
+        let is_recommit_due = now >= self.commit_timer.recommit_at;
+        if is_recommit_due {
             self.commit_timer.recommit_at = now + RECOMMIT_INTERVAL;
-            checkpoints = self.all_checkpoints();
         }
-        (!checkpoints.is_empty()).then_some(Action::Commit(checkpoints))
+        let commits = self.take_commits(is_recommit_due);
+        if !commits.is_empty() {
+            self.outbox.push_back(Action::Commit(commits));
+        }
     }
 
-    pub(super) fn all_checkpoints(&self) -> Checkpoints {
-        self.partitions.iter().filter_map(|(id, partition)| Some((id, partition.offsets.checkpoint()?))).collect()
+    /// Returns what may be committed for every partition, also where it has not changed.
+    pub(super) fn current_commits(&mut self) -> OffsetCommits {
+        self.take_commits(true)
     }
 
-    fn take_changed_checkpoints(&mut self) -> Checkpoints {
-        let mut checkpoints = Checkpoints::new();
-        for (id, partition) in self.partitions.iter_mut() {
-            if partition.offsets.take_changed() {
-                checkpoints.extend(partition.offsets.checkpoint().map(|checkpoint| (id, checkpoint)));
+    fn take_commits(&mut self, also_unchanged: bool) -> OffsetCommits {
+        let mut commits = OffsetCommits::new();
+        for id in Vec::from_iter(self.assigned()) {
+            self.advance_checkpoints(id);
+            let writer = &mut self.partitions.get_mut(id).expect("the partition is assigned").checkpoints;
+            if std::mem::take(&mut writer.is_unsent) || also_unchanged {
+                commits.extend(writer.committable.clone().map(|commit| (id, commit)));
             }
         }
-        checkpoints
+        commits
     }
 }

@@ -64,6 +64,7 @@ impl Machine {
             cursor.last_resume = Some(offset);
             cursor.is_flood_hold_published = false;
             self.flood.clear();
+            self.believe_deploy_failures();
             self.allow_parking(command.park.get(&cursor.instance).copied().unwrap_or(0));
         }
         self.is_paused = state.pause().is_some();
@@ -125,11 +126,12 @@ impl Machine {
     /// Up to `count` stranded records count as at fault, the oldest first. Each is still tried once more.
     fn allow_parking(&mut self, count: usize) {
         let expires_at = Some(self.now() + PARK_ALLOWANCE_LASTS);
-        let mut stranded = Vec::from_iter(self.records.iter_mut().map(|(_, it)| it).filter(|it| it.is_stranded));
-        stranded.sort_by_key(|pending| pending.serial);
+        let failing = self.records.iter_mut().filter_map(|(_, it)| Some((it.serial, it.progress.as_mut()?)));
+        let mut stranded = Vec::from_iter(failing.filter(|(_, progress)| progress.is_stranded));
+        stranded.sort_by_key(|(serial, _)| *serial);
         self.park_allowance = ParkAllowance { left: count.saturating_sub(stranded.len()), expires_at };
-        for (index, pending) in stranded.into_iter().enumerate() {
-            pending.may_be_parked = index < count;
+        for (index, (_, progress)) in stranded.into_iter().enumerate() {
+            progress.may_be_parked = index < count;
         }
     }
 }

@@ -1,96 +1,126 @@
-//! Fetched records come in, and partitions are paused when they fill `max_pending`.
+//! Records come in from the source.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::fast::FixedState;
-
-use super::pending_record::{PendingRecord, RecordState};
-use super::{Machine, Ordering};
-use crate::record::{PartitionId, Record};
-
-/// With this many records ready to run, fetching more gains nothing.
-const ENOUGH_READY_RECORDS: usize = 2048;
+use super::Machine;
+use super::pending_record::{PendingRecord, RecordState, weight};
+use super::takeover::SourceEvent;
+use super::waiting_index::{EntryId, ordered_queue_key, queue_key};
+use crate::checkpoint::{Position, fingerprint, key_hash};
+use crate::record::{PartitionId, Record, TopicId};
 
 impl Machine {
     pub fn fetched(&mut self, id: PartitionId, record: Record) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
-        partition.records_read += 1;
-        if partition.offsets.read(record.offset) {
-            return;
+        if partition.takeover.is_some() {
+            return self.defer(id, SourceEvent::Fetched(Box::new(record)));
         }
-        let order_key = match self.policy.ordering {
-            Ordering::Key => record.content.key().map(|key| FixedState::default().hash_one(key)),
-            Ordering::Partition => Some(0),
-            Ordering::None => None,
-        };
+        let key_hash = key_hash(record.content.key());
+        let mut is_waiting = false;
+        if record.offset < partition.next_offset() {
+            self.log_went_back(id, record.offset);
+        } else if !partition.index.is_empty() {
+            // After a crash or a reset, the source gives records again that already wait.
+            let position = Position::of_source(partition.base + record.offset);
+            match partition.index.get(EntryId { key: queue_key(self.policy.ordering, key_hash, position), position }) {
+                Some(entry) if entry.fingerprint == fingerprint(&record) => is_waiting = true,
+                Some(_) => self.log_went_back(id, record.offset),
+                None => {}
+            }
+        }
+        let partition = self.partitions.get_mut(id).expect("it was just found");
+        partition.records_read += 1;
+        let has_unreached = !partition.unreached.is_empty();
+        if !(partition.offsets.read(record.offset) | is_waiting) {
+            self.admit(id, record, key_hash);
+        }
+        if has_unreached {
+            self.start_reached_entries(id);
+        }
+    }
+
+    #[inline]
+    fn admit(&mut self, id: PartitionId, record: Record, key_hash: u64) {
+        let serial = self.take_serial();
+        let partition = self.partitions.get_mut(id).expect("it was just found");
         let slot = self.records.vacant_key();
-        let joined = order_key.map(|key| partition.key_queues.join(key, slot));
+        let key = ordered_queue_key(self.policy.ordering, key_hash);
+        let key_queue = key.map(|key| partition.key_queues.push_back(key, slot));
         partition.offsets.add_unsettled(record.offset, slot);
-        self.next_serial += 1;
-        let pending = PendingRecord {
-            serial: self.next_serial,
+        partition.pending_bytes += weight(&record);
+        self.pending_bytes += weight(&record);
+        self.records.insert(PendingRecord {
+            serial,
             partition: id,
             sequence: partition.records_read,
-            attempts: record.retry_state.attempts,
-            retry_tier: record.retry_state.retry_tier,
-            first_failure_at: record.retry_state.first_failure_at.map(|at| self.clock.to_monotonic(at)),
-            due_at: record.due_at.map(|at| self.clock.to_monotonic(at)),
+            position: Position::of_source(partition.base + record.offset),
             record: Arc::new(record),
-            key_queue: joined.map(|(queue, _)| queue),
+            copy: None,
+            joined_at: self.clock.monotonic,
+            key_queue,
             blocks_key: false,
-            is_stranded: false,
-            may_be_parked: false,
-            state: RecordState::Waiting,
-        };
-        partition.pending_bytes += pending.weight();
-        self.pending_bytes += pending.weight();
-        self.records.insert(pending);
-        if joined.is_none_or(|(_, has_turn)| has_turn) {
-            self.begin_turn(slot);
+            is_too_large: false,
+            progress: None,
+            state: RecordState::Queued,
+        });
+        match key {
+            Some(key) => self.give_next_turn_in(id, key, key_queue),
+            None => self.begin_turn(None, slot),
         }
     }
 
     /// There is nothing more for this route below `next`: only another group's record, or transaction markers.
     pub fn advance(&mut self, id: PartitionId, next: i64) {
-        if let Some(partition) = self.partitions.get_mut(id) {
-            partition.offsets.advance(next);
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        if partition.takeover.is_some() {
+            return self.defer(id, SourceEvent::Advanced(next));
         }
+        if next < partition.next_offset() {
+            self.log_went_back(id, next);
+        }
+        self.partitions.get_mut(id).expect("it was just found").offsets.advance(next);
+        self.start_reached_entries(id);
     }
 
     /// The position was no longer in the log, and reading starts again at `next`.
     pub fn repositioned(&mut self, id: PartitionId, next: i64) {
-        if let Some(partition) = self.partitions.get_mut(id) {
-            partition.offsets.forget_inherited();
-            partition.offsets.advance(next);
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        if partition.takeover.is_some() {
+            return self.defer(id, SourceEvent::Repositioned(next));
         }
+        partition.offsets.forget_inherited();
+        self.advance(id, next);
     }
 
-    pub fn has_enough_ready_records(&self) -> bool {
-        self.scheduler.ready_count() >= ENOUGH_READY_RECORDS.max(2 * self.policy.concurrency)
+    /// The topic is a new one of the same name, and reading starts again at 0.
+    pub fn recreated(&mut self, id: PartitionId, topic_id: Option<TopicId>) {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        if partition.takeover.is_some() {
+            return self.defer(id, SourceEvent::Recreated(topic_id));
+        }
+        partition.topic_id = topic_id;
+        self.log_went_back(id, 0);
+        self.advance(id, 0);
     }
 
-    /// The partitions to pause (`true`) or resume, to keep within `max_pending`.
-    ///
-    /// Half of it is open to all, and the other half is shared evenly. So a stuck partition cannot take
-    /// the room that the others need.
-    pub fn take_pause_changes(&mut self) -> Vec<(PartitionId, bool)> {
-        let common = self.policy.max_pending / 2;
-        let mut changes = Vec::new();
-        if self.pending_bytes < common && !self.has_paused_partitions {
-            return changes;
+    /// From `next` on, the log has other records than it had. They go behind all that is known.
+    #[cold]
+    fn log_went_back(&mut self, id: PartitionId, next: i64) {
+        let partition = self.partitions.get_mut(id).expect("the partition is assigned");
+        let positions = partition.index.iter().map(|(entry, _)| entry.position.needs_reader_at());
+        partition.base = positions.fold(partition.reader_position(), i64::max) - next;
+        partition.offsets.forget_inherited();
+        partition.offsets.advance(next);
+        partition.checkpoints.start_over(true);
+    }
+
+    fn start_reached_entries(&mut self, id: PartitionId) {
+        while let Some(partition) = self.partitions.get_mut(id)
+            && let Some(&(needed, key)) = partition.unreached.first()
+            && needed <= partition.reader_position()
+        {
+            partition.unreached.pop_first();
+            self.give_next_turn(id, key);
         }
-        let share = (common / self.partitions.iter().count().max(1)).max(1);
-        self.has_paused_partitions = false;
-        for (id, partition) in self.partitions.iter_mut() {
-            // Resuming costs a fetch, so wait until there is room for one.
-            let slack = if partition.is_paused { 2 } else { 1 };
-            let is_full = self.pending_bytes * slack >= common && partition.pending_bytes * slack >= share;
-            if is_full != std::mem::replace(&mut partition.is_paused, is_full) {
-                changes.push((id, is_full));
-            }
-            self.has_paused_partitions |= is_full;
-        }
-        changes
     }
 }

@@ -3,48 +3,74 @@
 //! Start at [`Machine`]. `docs/architecture.md` follows one failing record through these files.
 
 mod action;
+mod adaptive_concurrency;
+mod adaptive_rate;
 mod backoff;
+mod backpressure;
 mod call_batch;
 mod calls;
+mod checkpoints;
 mod circuit_breaker;
 mod commits;
 mod control_sync;
+mod copy_cache;
+mod copy_reads;
+mod deploy_guard;
 mod fetch;
 mod flood_guard;
+mod inbox;
+mod key_order;
 mod key_queues;
+mod moves;
 mod offset_tracker;
+mod outage;
 mod partition;
 mod pending_record;
 mod policy;
 mod rate_limiter;
 mod rebalance;
 mod retry_decision;
+mod retry_progress;
 mod scheduler;
 #[cfg(test)]
 mod simulator;
 mod stall;
 mod status;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod unsettled_offsets;
+mod waiting_index;
 mod writes;
 
 use std::collections::VecDeque;
 
 use slab::Slab;
 
-pub use action::{Action, Job, RecordHandle, RefusedOutput, Write, WriteResult};
+pub use action::{
+    Action, CheckpointHandle, CopiesRead, CopyRequest, Job, RecordHandle, RefusedOutput, Write, WriteResult,
+};
 pub use backoff::Backoff;
 pub use commits::COMMIT_INTERVAL;
+pub use copy_reads::MissingCopy;
 pub use flood_guard::FloodLimit;
 pub use policy::{Ordering, Policy, Rule};
-pub use status::{HoldReason, StuckPartition, StuckReason};
+pub use status::{FailingInPlace, HoldReason, Limits, RetryProblem, StuckPartition, StuckReason, WaitingSummary};
+pub use waiting_index::{MAX_WAITING, queue_key};
 
+use crate::checkpoint::{RecoveryRequest, RouteNames};
 use crate::record::{ClockReading, Millis, MonotonicTime, PartitionMap};
+use adaptive_concurrency::AdaptiveConcurrency;
+use adaptive_rate::AdaptiveRate;
 use circuit_breaker::CircuitBreaker;
 use commits::CommitTimer;
 use control_sync::{ControlCursor, ParkAllowance};
+use copy_cache::CopyCache;
+use copy_reads::CopyReads;
+use deploy_guard::DeployGuard;
 use flood_guard::FloodGuard;
+use inbox::InboxReader;
+use outage::FailedInRun;
 use partition::Partition;
 use pending_record::{PendingRecord, Slot};
 use rate_limiter::RateLimiter;
@@ -54,12 +80,20 @@ use stall::StallGuard;
 
 /// What a machine needs to know besides its policy.
 pub struct MachineOptions {
-    /// The seed of the backoffs' jitter.
+    /// The seed of the backoffs' jitter, and of the choice of probes.
     pub seed: u64,
     /// How long a revoke or a stop waits for the calls and writes in flight.
     pub drain_timeout: Millis,
     /// The fingerprint of the plugins that serve at the start.
     pub plugins: String,
+    /// `None` if the route has no checkpoint topic. It then has no retry topics either.
+    pub names: Option<RouteNames>,
+    /// The shortest retention among the retry topics and the checkpoint topic.
+    pub retention: Millis,
+    /// A waiting record that Kafka no longer has is passed over. Otherwise it holds its key.
+    pub passes_over_missing: bool,
+    /// The limit on the records that wait on Kafka.
+    pub max_waiting: usize,
 }
 
 /// Decides every call, retry, dead letter and commit of one route in one process. It does no I/O.
@@ -73,10 +107,11 @@ pub struct MachineOptions {
 ///    [`Self::take_pause_changes`].
 /// 4. It waits for the next event, but not beyond [`Self::next_deadline`].
 ///
-/// All waits run on the monotonic clock. A stored timestamp is converted when its record is fetched, and when a
-/// [`Write`] is made.
+/// All waits run on the monotonic clock. A stored timestamp is converted when a checkpoint is loaded or written, and
+/// when a [`Write`] is made.
 pub struct Machine {
     policy: Policy,
+    options: MachineOptions,
     clock: ClockReading,
     random: fastrand::Rng,
     partitions: PartitionMap<Partition>,
@@ -85,13 +120,21 @@ pub struct Machine {
     scheduler: Scheduler,
     /// Actions that are decided, and that the driver has not taken yet.
     outbox: VecDeque<Action>,
+    /// The partitions that were just assigned, so that one [`Action::Recover`] serves them all.
+    recovery_requests: Vec<RecoveryRequest>,
+    inbox: InboxReader,
+    copy_reads: CopyReads,
+    copy_cache: CopyCache,
     breaker: CircuitBreaker,
+    failed_in_run: FailedInRun,
+    deploy: DeployGuard,
     flood: FloodGuard,
     rate_limiter: RateLimiter,
+    rate: AdaptiveRate,
+    concurrency: AdaptiveConcurrency,
     commit_timer: CommitTimer,
     stall: StallGuard,
-    drain_timeout: Millis,
-    revokes: Vec<Revoke>,
+    revoke: Option<Revoke>,
     lifecycle: Lifecycle,
     /// The fingerprint of the plugins that serve.
     plugins: String,
@@ -99,13 +142,21 @@ pub struct Machine {
     control: Option<ControlCursor>,
     is_paused: bool,
     park_allowance: ParkAllowance,
+    /// Each call gets the next number, which says whether it began before or after a failure.
+    calls_begun: u64,
     calls_in_flight: usize,
-    /// The memory that unsettled records and their writes take.
+    /// The memory that the sources' unsettled records take, and all writes.
     pending_bytes: usize,
     /// The writes' part of `pending_bytes`. They can outweigh their records many times.
     write_bytes: usize,
+    /// The records that were read from copies. They have room of their own, so that they cannot keep a source paused.
+    loaded_bytes: usize,
+    /// More records are to be moved to Kafka as soon as the writes in flight have ended.
+    has_more_to_move: bool,
     /// Some partition may be paused for want of memory.
     has_paused_partitions: bool,
+    /// All partitions are paused for want of memory.
+    is_memory_full: bool,
 }
 
 impl Machine {
@@ -118,22 +169,34 @@ impl Machine {
             next_serial: 0,
             scheduler: Scheduler::default(),
             outbox: VecDeque::new(),
+            recovery_requests: Vec::new(),
+            inbox: InboxReader::default(),
+            copy_reads: CopyReads::default(),
+            copy_cache: CopyCache::new(policy.max_pending / 4),
             breaker: CircuitBreaker::new(policy.breaker_failures, policy.breaker_probe),
+            failed_in_run: FailedInRun::default(),
+            deploy: DeployGuard::new(policy.breaker_failures, policy.deploy_max_hold),
             flood: FloodGuard::new(policy.flood),
             rate_limiter: RateLimiter::new(policy.rate_limit),
+            rate: AdaptiveRate::new(policy.rate_limit, clock.monotonic),
+            concurrency: AdaptiveConcurrency::new(policy.concurrency),
             commit_timer: CommitTimer::new(clock.monotonic),
             stall: StallGuard::default(),
-            drain_timeout: options.drain_timeout,
-            revokes: Vec::new(),
+            revoke: None,
             lifecycle: Lifecycle::Running,
-            plugins: options.plugins,
+            plugins: options.plugins.clone(),
             control: None,
             is_paused: false,
             park_allowance: ParkAllowance::default(),
+            calls_begun: 0,
             calls_in_flight: 0,
             pending_bytes: 0,
             write_bytes: 0,
+            loaded_bytes: 0,
+            has_more_to_move: false,
             has_paused_partitions: false,
+            is_memory_full: false,
+            options,
             policy,
         }
     }
@@ -150,15 +213,25 @@ impl Machine {
     pub fn next_action(&mut self) -> Option<Action> {
         while let Some(timer) = self.scheduler.pop_expired(self.now()) {
             match timer {
-                Timer::Due(slot) => self.make_ready(slot),
+                Timer::Due(handle) => self.end_backoff(handle),
+                Timer::EntryDue(partition, key) => self.give_next_turn(partition, key),
                 Timer::Resend(partition) => self.resend_first_failed_write(partition),
             }
         }
+        if self.now() >= self.commit_timer.next_at() {
+            self.tick();
+        }
         // Only with an empty outbox, so that no result can come between the end of a drain and its first action.
         if self.outbox.is_empty() && self.is_draining() {
-            self.end_finished_drain();
+            self.advance_drain();
         }
-        self.outbox.pop_front().or_else(|| self.commit_if_due()).or_else(|| self.start_call())
+        if let Some(action) = self.outbox.pop_front() {
+            return Some(action);
+        }
+        if !self.recovery_requests.is_empty() {
+            return Some(Action::Recover(std::mem::take(&mut self.recovery_requests)));
+        }
+        self.follow_inbox().or_else(|| self.start_copy_read()).or_else(|| self.start_call())
     }
 
     /// When there will be an action even if nothing happens.
@@ -168,11 +241,26 @@ impl Machine {
         others.into_iter().flatten().fold(self.commit_timer.next_at(), Ord::min)
     }
 
+    /// This runs once in each commit interval.
+    #[cold]
+    fn tick(&mut self) {
+        self.review_deploy_hold();
+        self.adapt_rate();
+        self.move_waiting_records();
+        self.find_aging_copies();
+        self.commit_what_has_changed();
+    }
+
     fn now(&self) -> MonotonicTime {
         self.clock.monotonic
     }
 
-    /// `None` if the record's partition has gone.
+    fn take_serial(&mut self) -> u64 {
+        self.next_serial += 1;
+        self.next_serial
+    }
+
+    /// `None` if the record has left memory.
     fn slot_of(&self, handle: RecordHandle) -> Option<Slot> {
         self.records.get(handle.slot).filter(|pending| pending.serial == handle.serial).map(|_| handle.slot)
     }

@@ -8,13 +8,15 @@ use std::ops::Range;
 
 use super::pending_record::Slot;
 use super::unsettled_offsets::UnsettledOffsets;
-use crate::record::Checkpoint;
+use crate::record::OffsetCommit;
 
 #[derive(Default)]
 pub struct OffsetTracker {
     unsettled: UnsettledOffsets,
     /// The first offset not yet read; unknown until the broker has sent something.
     next: Option<i64>,
+    /// Where reading began in this log.
+    first: Option<i64>,
     /// What the previous owner settled at or beyond `next`.
     inherited: VecDeque<Range<i64>>,
     changed: bool,
@@ -23,6 +25,14 @@ pub struct OffsetTracker {
 impl OffsetTracker {
     pub fn new(inherited: Vec<Range<i64>>) -> Self {
         Self { inherited: inherited.into(), ..Self::default() }
+    }
+
+    pub fn first(&self) -> Option<i64> {
+        self.first
+    }
+
+    pub fn next(&self) -> Option<i64> {
+        self.next
     }
 
     /// Notes that this offset was read, and says whether the previous owner settled it.
@@ -35,11 +45,9 @@ impl OffsetTracker {
 
     /// Reading goes on from `next`.
     pub fn advance(&mut self, next: i64) {
-        if self.next.is_some_and(|previous| next < previous) {
-            self.forget_inherited();
-        }
         self.changed |= self.next != Some(next);
         self.next = Some(next);
+        self.first = Some(self.first.map_or(next, |first| first.min(next)));
         while self.inherited.pop_front_if(|range| range.end <= next).is_some() {}
     }
 
@@ -64,13 +72,13 @@ impl OffsetTracker {
         std::mem::take(&mut self.changed)
     }
 
-    pub fn checkpoint(&self) -> Option<Checkpoint> {
+    pub fn commit(&self) -> Option<OffsetCommit> {
         let next = self.next?;
         let unsettled = || self.unsettled.iter().map(|(offset, _)| offset).take_while(|offset| *offset < next);
         let ends = unsettled().skip(1).chain([next]);
         let gaps = unsettled().zip(ends).map(|(offset, end)| offset + 1..end);
         let beyond = self.inherited.iter().map(|range| range.start.max(next)..range.end);
-        Some(Checkpoint::new(unsettled().next().unwrap_or(next), gaps.chain(beyond)))
+        Some(OffsetCommit::new(unsettled().next().unwrap_or(next), gaps.chain(beyond)))
     }
 }
 
@@ -79,14 +87,14 @@ mod tests {
     use super::*;
 
     fn state(offsets: &OffsetTracker) -> (i64, Vec<(i64, i64)>) {
-        let Checkpoint { offset, settled } = offsets.checkpoint().unwrap();
+        let OffsetCommit { offset, settled, .. } = offsets.commit().unwrap();
         (offset, settled.iter().map(|range| (range.start, range.end)).collect())
     }
 
     #[test]
     fn the_commit_waits_at_the_lowest_unsettled_offset() {
         let mut offsets = OffsetTracker::default();
-        assert_eq!(offsets.checkpoint(), None);
+        assert_eq!(offsets.commit(), None);
         for offset in [0, 1, 2, 3, 7] {
             offsets.read(offset);
             offsets.add_unsettled(offset, 0);
@@ -105,13 +113,5 @@ mod tests {
         offsets.add_unsettled(1, 0);
         assert!(offsets.read(2));
         assert_eq!(state(&offsets), (1, vec![(2, 4), (8, 9)]));
-    }
-
-    #[test]
-    fn a_log_that_went_back_inherits_nothing() {
-        let mut offsets = OffsetTracker::new(vec![12..14, 20..21]);
-        offsets.read(10);
-        offsets.read(0);
-        assert!(!offsets.read(12));
     }
 }

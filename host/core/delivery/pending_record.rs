@@ -1,48 +1,49 @@
-//! One unsettled record, from its turn in its key's queue until it is settled.
+//! One record in memory, from its fetch or its load until it is settled or goes to wait on Kafka.
 
 use std::sync::Arc;
 
 use super::key_queues::KeyQueueId;
+use super::retry_progress::RetryProgress;
 use super::scheduler::{ReadyQueue, Timer};
+use super::waiting_index::{EntryId, queue_key};
 use super::writes::PendingWrite;
 use super::{Job, Machine, RecordHandle, RefusedOutput};
+use crate::checkpoint::{CopyLocation, Position, key_hash};
 use crate::record::{MonotonicTime, PartitionId, Record};
 
 /// The index of a [`PendingRecord`] in the machine's slab.
 pub type Slot = usize;
 
 /// What a record costs besides its bytes: in the slab, the offset tracker and its key's queue.
-const OVERHEAD_BYTES: usize = 450;
+pub const OVERHEAD_BYTES: usize = 450;
 
 pub struct PendingRecord {
     pub serial: u64,
     pub partition: PartitionId,
     pub sequence: u64,
+    pub position: Position,
     pub record: Arc<Record>,
-    /// How many attempts have failed, also before the record came to its retry topic.
-    pub attempts: u32,
-    pub retry_tier: usize,
-    pub first_failure_at: Option<MonotonicTime>,
-    /// When its retry topic's delay is over.
-    pub due_at: Option<MonotonicTime>,
+    /// This is set if the record was loaded from the index, which keeps its entry until the record is settled.
+    pub copy: Option<CopyLocation>,
+    pub joined_at: MonotonicTime,
+    /// `None` for a record that has no order.
     pub key_queue: Option<KeyQueueId>,
     /// The later records of its key may not start.
     pub blocks_key: bool,
-    /// It is out of attempts, has no retry topic to go to, and may not be parked yet.
-    pub is_stranded: bool,
-    /// An operator has said that it is at fault.
-    pub may_be_parked: bool,
+    /// The retry topic has refused it, so it waits in memory.
+    pub is_too_large: bool,
+    pub progress: Option<Box<RetryProgress>>,
     pub state: RecordState,
 }
 
 pub enum RecordState {
-    /// It waits for its turn, its due time or a free call.
-    Waiting,
-    Calling {
-        began_at: MonotonicTime,
-        is_probe: bool,
-        follows_success: bool,
-    },
+    /// It has not had its turn, or the result of its call or its write is just being taken in.
+    Queued,
+    /// It waits for its due time.
+    Backoff,
+    /// It waits for a free call.
+    Ready,
+    Calling(Call),
     Writing(Box<PendingWrite>),
     /// It waits for the classifier's verdict on the refusal.
     OutputRefused {
@@ -53,76 +54,103 @@ pub enum RecordState {
     Finished,
 }
 
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub began_at: MonotonicTime,
+    pub number: u64,
+    /// When it began, a call had succeeded that began after the record's last failure. That it succeeds only later is
+    /// not enough, since a call that began during an outage may fail after the recovery.
+    pub follows_success: bool,
+}
+
+pub fn weight(record: &Record) -> usize {
+    record.content.size() + OVERHEAD_BYTES
+}
+
 impl PendingRecord {
-    pub fn weight(&self) -> usize {
-        self.record.content.size() + OVERHEAD_BYTES
+    pub fn attempts(&self) -> u32 {
+        self.progress.as_ref().map_or(0, |progress| progress.attempts)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.has_failed())
+    }
+
+    pub fn handle(&self, slot: Slot) -> RecordHandle {
+        RecordHandle { serial: self.serial, slot }
     }
 
     pub fn job(&self, slot: Slot, attempt: u32) -> Job {
-        let handle = RecordHandle { serial: self.serial, slot };
-        Job { handle, partition: self.partition, sequence: self.sequence, record: self.record.clone(), attempt }
+        let Self { partition, sequence, copy, .. } = *self;
+        Job { handle: self.handle(slot), partition, sequence, record: self.record.clone(), copy, attempt }
     }
 }
 
 impl Machine {
-    /// No earlier record of its key blocks this one any more.
-    pub(super) fn begin_turn(&mut self, slot: Slot) {
-        self.records[slot].blocks_key = true;
-        self.make_ready_when_due(slot);
-    }
-
-    pub(super) fn make_ready_when_due(&mut self, slot: Slot) {
-        match self.records[slot].due_at {
-            Some(due_at) => self.scheduler.set_timer(due_at, Timer::Due(slot)),
-            None => self.make_ready(slot),
-        }
+    /// This is the id that the record has in the index, or would have there.
+    pub(super) fn entry_id(&self, slot: Slot) -> EntryId {
+        let PendingRecord { position, record, .. } = &self.records[slot];
+        EntryId { key: queue_key(self.policy.ordering, key_hash(record.content.key()), *position), position: *position }
     }
 
     pub(super) fn make_ready(&mut self, slot: Slot) {
-        let queue = match &self.records[slot] {
-            PendingRecord { retry_tier: 1.., .. } => ReadyQueue::FromRetryTopic,
-            PendingRecord { attempts: 1.., .. } => ReadyQueue::InPlace,
-            pending => ReadyQueue::Untried { partition: pending.partition, offset: pending.record.offset },
+        let pending = &mut self.records[slot];
+        pending.state = RecordState::Ready;
+        let queue = match &pending.progress {
+            Some(progress) if progress.must_give_up => return self.give_up_by_command(slot),
+            Some(progress) if progress.is_suspect() => ReadyQueue::Suspects,
+            None if pending.copy.is_none() => {
+                ReadyQueue::Untried { partition: pending.partition, offset: pending.record.offset }
+            }
+            _ => ReadyQueue::Retries,
         };
         self.scheduler.push_ready(queue, slot);
     }
 
-    pub(super) fn block_key(&mut self, slot: Slot) {
-        let (pending, partition) = self.record_and_partition(slot);
-        if let (Some(queue), false) = (pending.key_queue, pending.blocks_key) {
-            pending.blocks_key = true;
-            partition.key_queues.block(queue);
-        }
-    }
-
-    pub(super) fn unblock_key(&mut self, slot: Slot) {
-        let (pending, partition) = self.record_and_partition(slot);
-        if let (Some(queue), true) = (pending.key_queue, std::mem::take(&mut pending.blocks_key))
-            && let Some(next) = partition.key_queues.unblock(queue)
-        {
-            self.begin_turn(next);
-        }
-    }
-
-    /// A record settles only after the earlier ones of its key. So if a record is processed again after a restart,
-    /// the later records of its key are too, and the newest still runs last.
-    pub(super) fn finish(&mut self, slot: Slot) {
-        self.unblock_key(slot);
+    pub(super) fn make_ready_when_due(&mut self, slot: Slot) {
         let pending = &mut self.records[slot];
-        pending.state = RecordState::Finished;
-        let queue = pending.key_queue;
-        let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");
-
-        let mut unordered = queue.is_none().then_some(slot);
-        while let Some(slot) = unordered.take().or_else(|| {
-            partition
-                .key_queues
-                .pop_front_if(queue?, |front| matches!(self.records[front].state, RecordState::Finished))
-        }) {
-            let settled = self.records.remove(slot);
-            partition.offsets.settle(settled.record.offset, slot);
-            partition.pending_bytes -= settled.weight();
-            self.pending_bytes -= settled.weight();
+        match &pending.progress {
+            Some(progress) if progress.due_at > self.clock.monotonic && !progress.must_give_up => {
+                pending.state = RecordState::Backoff;
+                self.scheduler.set_timer(progress.due_at, Timer::Due(pending.handle(slot)));
+            }
+            _ => self.make_ready(slot),
         }
+    }
+
+    /// The timer may be stale: the record may have been moved, or been made due sooner.
+    pub(super) fn end_backoff(&mut self, handle: RecordHandle) {
+        let Some(slot) = self.slot_of(handle) else { return };
+        let pending = &self.records[slot];
+        if matches!(pending.state, RecordState::Backoff)
+            && pending.progress.as_ref().is_none_or(|progress| progress.due_at <= self.now())
+        {
+            self.make_ready(slot);
+        }
+    }
+
+    /// Call this after taking records out of the state [`RecordState::Ready`] other than by a call.
+    pub(super) fn prune_ready_queues(&mut self) {
+        self.scheduler.retain_retries(|slot| matches!(self.records[slot].state, RecordState::Ready));
+    }
+
+    /// Takes a record out of memory. One that was read from its source then counts as settled there.
+    #[inline]
+    pub(super) fn remove_record(&mut self, slot: Slot) -> PendingRecord {
+        let pending = self.records.remove(slot);
+        let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");
+        let weight = weight(&pending.record);
+        if pending.progress.is_some() {
+            partition.failing.remove(&slot);
+        }
+        if pending.copy.is_some() {
+            partition.loaded.remove(&slot);
+            self.loaded_bytes -= weight;
+        } else {
+            partition.pending_bytes -= weight;
+            self.pending_bytes -= weight;
+            partition.offsets.settle(pending.record.offset, slot);
+        }
+        pending
     }
 }

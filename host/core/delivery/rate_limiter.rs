@@ -15,11 +15,17 @@ pub struct RateLimiter {
 
 impl RateLimiter {
     pub fn new(calls_per_second: Option<f64>) -> Self {
-        Self {
-            interval: calls_per_second.map_or(0.0, |rate| 1000.0 / rate),
-            next_at: MonotonicTime::LONG_AGO,
-            remainder: 0.0,
-        }
+        let mut limiter = Self { interval: 0.0, next_at: MonotonicTime::LONG_AGO, remainder: 0.0 };
+        limiter.set_rate(calls_per_second);
+        limiter
+    }
+
+    pub fn set_rate(&mut self, calls_per_second: Option<f64>) {
+        self.interval = calls_per_second.map_or(0.0, |rate| 1000.0 / rate);
+    }
+
+    pub fn is_limiting(&self) -> bool {
+        self.interval > 0.0
     }
 
     pub fn next_at(&self) -> MonotonicTime {

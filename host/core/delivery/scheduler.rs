@@ -3,36 +3,41 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
+use super::RecordHandle;
 use super::pending_record::Slot;
 use crate::record::{MonotonicTime, PartitionId, PartitionMap};
 
-/// The queues are probed in this order, because an untried record is the likeliest to succeed.
 #[derive(Clone, Copy)]
 pub enum ReadyQueue {
-    Untried { partition: PartitionId, offset: i64 },
-    InPlace,
-    FromRetryTopic,
+    /// Records that come straight from their source, and have never failed.
+    Untried {
+        partition: PartitionId,
+        offset: i64,
+    },
+    /// Records that have failed or waited on Kafka, and whose key is not suspect.
+    Retries,
+    Suspects,
 }
 
 const QUEUES: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
-    Due(Slot),
+    Due(RecordHandle),
+    /// The next record of this key is in the index, and is due.
+    EntryDue(PartitionId, u64),
     Resend(PartitionId),
 }
 
 #[derive(Default)]
 pub struct Scheduler {
     untried: Untried,
-    in_place: VecDeque<Slot>,
-    from_retry_topic: VecDeque<Slot>,
+    retries: VecDeque<Slot>,
+    suspects: VecDeque<Slot>,
     next_queue: usize,
     /// These records wait for the classifier alone.
     refused_outputs: VecDeque<Slot>,
-    /// Each timer has a number, so that those of one instant fire in the order in which they were set.
-    timers: BinaryHeap<Reverse<(MonotonicTime, u64, Timer)>>,
-    timers_set: u64,
+    timers: BinaryHeap<Reverse<(MonotonicTime, Timer)>>,
 }
 
 /// Partitions take turns, and each gives its oldest record. If keys took turns, the rare ones would run far ahead
@@ -59,6 +64,12 @@ impl Untried {
         self.by_offset.get_mut(self.turns.pop_front()?)?.pop_front().map(|(_, slot)| slot)
     }
 
+    fn pop_any(&mut self, random: &mut fastrand::Rng) -> Option<Slot> {
+        let partition = self.turns.remove(random.usize(..self.turns.len().max(1)))?;
+        let records = self.by_offset.get_mut(partition)?;
+        records.remove(random.usize(..records.len())).map(|(_, slot)| slot)
+    }
+
     fn cancel(&mut self, is_gone: impl Fn(PartitionId) -> bool) {
         self.turns.retain(|partition| !is_gone(*partition));
         self.by_offset.iter_mut().filter(|(partition, _)| is_gone(*partition)).for_each(|(_, it)| it.clear());
@@ -69,33 +80,52 @@ impl Scheduler {
     pub fn push_ready(&mut self, queue: ReadyQueue, slot: Slot) {
         match queue {
             ReadyQueue::Untried { partition, offset } => self.untried.push(partition, offset, slot),
-            ReadyQueue::InPlace => self.in_place.push_back(slot),
-            ReadyQueue::FromRetryTopic => self.from_retry_topic.push_back(slot),
+            ReadyQueue::Retries => self.retries.push_back(slot),
+            ReadyQueue::Suspects => self.suspects.push_back(slot),
         }
     }
 
+    /// This leaves out the suspects, which may have to wait.
+    #[inline]
     pub fn ready_count(&self) -> usize {
-        self.untried.turns.len() + self.in_place.len() + self.from_retry_topic.len()
+        self.untried.turns.len() + self.retries.len()
+    }
+
+    pub fn has_untried(&self) -> bool {
+        !self.untried.turns.is_empty()
+    }
+
+    pub fn retry_count(&self) -> usize {
+        self.retries.len()
+    }
+
+    #[inline]
+    pub fn suspect_count(&self) -> usize {
+        self.suspects.len()
     }
 
     /// Takes from the queues in turn, so that a backlog delays no retry and retries starve no backlog.
-    pub fn pop_in_turn(&mut self) -> Option<Slot> {
+    #[inline]
+    pub fn pop_in_turn(&mut self, also_suspects: bool) -> Option<Slot> {
         (0..QUEUES).find_map(|_| {
             self.next_queue = (self.next_queue + 1) % QUEUES;
-            self.pop(self.next_queue)
+            match self.next_queue {
+                0 => self.untried.pop(),
+                1 => self.retries.pop_front(),
+                _ => self.suspects.pop_front_if(|_| also_suspects),
+            }
         })
     }
 
-    pub fn pop_probe(&mut self) -> Option<Slot> {
-        (0..QUEUES).find_map(|queue| self.pop(queue))
+    /// An untried record is the likeliest to succeed. It is picked at random, so that a run of bad records does not
+    /// hide the good ones behind it.
+    pub fn pop_probe(&mut self, random: &mut fastrand::Rng) -> Option<Slot> {
+        self.untried.pop_any(random).or_else(|| self.pop_in_turn(true))
     }
 
-    fn pop(&mut self, queue: usize) -> Option<Slot> {
-        match queue {
-            0 => self.untried.pop(),
-            1 => self.in_place.pop_front(),
-            _ => self.from_retry_topic.pop_front(),
-        }
+    pub fn retain_retries(&mut self, is_ready: impl Fn(Slot) -> bool) {
+        self.retries.retain(|slot| is_ready(*slot));
+        self.suspects.retain(|slot| is_ready(*slot));
     }
 
     pub fn push_refused_output(&mut self, slot: Slot) {
@@ -111,8 +141,7 @@ impl Scheduler {
     }
 
     pub fn set_timer(&mut self, at: MonotonicTime, timer: Timer) {
-        self.timers_set += 1;
-        self.timers.push(Reverse((at, self.timers_set, timer)));
+        self.timers.push(Reverse((at, timer)));
     }
 
     pub fn next_timer(&self) -> Option<MonotonicTime> {
@@ -126,12 +155,13 @@ impl Scheduler {
 
     pub fn cancel(&mut self, is_gone: impl Fn(PartitionId) -> bool, partition_of: impl Fn(Slot) -> PartitionId) {
         self.untried.cancel(&is_gone);
-        for queue in [&mut self.in_place, &mut self.from_retry_topic, &mut self.refused_outputs] {
+        for queue in [&mut self.retries, &mut self.suspects, &mut self.refused_outputs] {
             queue.retain(|slot| !is_gone(partition_of(*slot)));
         }
         self.timers.retain(|Reverse((.., timer))| match *timer {
-            Timer::Due(slot) => !is_gone(partition_of(slot)),
-            Timer::Resend(partition) => !is_gone(partition),
+            // Its handle no longer names a record.
+            Timer::Due(_) => true,
+            Timer::EntryDue(partition, _) | Timer::Resend(partition) => !is_gone(partition),
         });
     }
 }

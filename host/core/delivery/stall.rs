@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{Action, Machine};
-use crate::record::{ClockReading, Millis, MonotonicTime, PartitionId};
+use crate::record::{ClockReading, Millis, MonotonicTime, OffsetCommits, PartitionId};
 
 /// This is ten commit intervals, and less than any session timeout leaves after a heartbeat.
 const MIN_STALL: Millis = 2_000;
@@ -47,20 +47,23 @@ impl StallGuard {
 impl Machine {
     #[cold]
     pub(super) fn hold_after_stall(&mut self) {
-        let checkpoints = self.all_checkpoints();
-        let unconfirmed = checkpoints.iter().map(|(id, _)| *id).collect();
+        let commits = self.current_commits();
+        let unconfirmed = commits.iter().map(|(id, _)| *id).collect();
         self.stall = StallGuard { woke_at: Some(self.now()), awaits_any_commit: true, unconfirmed };
-        if !checkpoints.is_empty() {
-            self.outbox.push_back(Action::Commit(checkpoints));
+        if !commits.is_empty() {
+            self.outbox.push_back(Action::Commit(commits));
         }
     }
 
-    /// The broker has taken a commit of these partitions, whose request left at `sent_at`.
-    pub fn commit_acknowledged(&mut self, sent_at: MonotonicTime, partitions: impl IntoIterator<Item = PartitionId>) {
+    /// The broker has taken these commits, whose request left at `sent_at`.
+    pub fn commit_acknowledged(&mut self, sent_at: MonotonicTime, commits: &OffsetCommits) {
+        for (id, commit) in commits {
+            self.confirm_claim(*id, commit);
+        }
         // A commit that was sent before the stall says nothing.
         if Some(sent_at) >= self.stall.woke_at {
             self.stall.awaits_any_commit = false;
-            partitions.into_iter().for_each(|id| self.stall.forget(id));
+            commits.iter().for_each(|(id, _)| self.stall.forget(*id));
         }
     }
 }

@@ -8,9 +8,10 @@ use super::scheduler::Timer;
 use super::{Action, Backoff, Machine, RecordHandle, RefusedOutput, Write, WriteResult};
 use crate::record::{Content, MonotonicTime, Output, PartitionId};
 
-const RESEND_BACKOFF: Backoff = Backoff { initial: 100, max: 5_000, jitter: 0.2 };
+pub(super) const RESEND_BACKOFF: Backoff = Backoff { initial: 100, max: 5_000, jitter: 0.2 };
 /// This covers a usual block of headers, and what the producer keeps for each record.
 const EVIDENCE_BYTES: usize = 2048;
+const FOLLOWER_HEADER_BYTES: usize = 700;
 const OUTPUT_OVERHEAD_BYTES: usize = 400;
 
 pub(super) struct PendingWrite {
@@ -32,20 +33,26 @@ impl Write {
     fn weight(&self, original: &Content) -> usize {
         match self {
             Self::Outputs(outputs) => outputs.iter().map(|output| output.weight(original)).sum(),
+            Self::Copy { evidence: None, .. } => original.size() + FOLLOWER_HEADER_BYTES,
             _ => original.size() + EVIDENCE_BYTES,
         }
+    }
+
+    /// The record is not finished by it, but goes on to wait.
+    fn is_move(&self) -> bool {
+        matches!(self, Self::Retry { .. } | Self::Copy { .. })
     }
 }
 
 impl Machine {
     /// The key's next record does not wait for the acknowledgement, because the producer keeps writes in order.
-    ///
-    /// It does wait for a move to a retry topic. After a crash before that lands, the record would run on its source
-    /// again, behind the later ones.
     pub(super) fn start_write(&mut self, slot: Slot, write: Write) {
         let began_at = self.now();
-        let is_move = matches!(write, Write::Retry { .. });
+        let is_move = write.is_move();
         let (pending, partition) = self.record_and_partition(slot);
+        if !is_move && pending.progress.is_some() {
+            partition.failing.remove(&slot);
+        }
         let weight = write.weight(&pending.record.content);
         let write = PendingWrite { write: Arc::new(write), began_at, failures: 0, last_error: None, weight };
         pending.state = RecordState::Writing(Box::new(write));
@@ -62,7 +69,7 @@ impl Machine {
     pub fn write_finished(&mut self, handle: RecordHandle, result: WriteResult) {
         let Some(slot) = self.slot_of(handle) else { return };
         let (pending, partition) = self.record_and_partition(slot);
-        let RecordState::Writing(mut write) = std::mem::replace(&mut pending.state, RecordState::Waiting) else {
+        let RecordState::Writing(mut write) = std::mem::replace(&mut pending.state, RecordState::Queued) else {
             unreachable!("each write finishes once");
         };
         partition.in_flight -= 1;
@@ -89,13 +96,9 @@ impl Machine {
         self.write_bytes -= write.weight;
 
         match (result, &*write.write) {
-            (WriteResult::Acknowledged, _) => self.finish(slot),
-            (WriteResult::TooLargeToRetry, Write::Retry { retry_tier, .. }) => {
-                // The record waits here as it would have there, and its key goes on likewise.
-                self.records[slot].retry_tier = *retry_tier;
-                self.unblock_key(slot);
-                self.make_ready_when_due(slot);
-            }
+            (WriteResult::Acknowledged, write) if !write.is_move() => self.finish(slot),
+            (WriteResult::Copied(copy, read_back), write) => self.copied(slot, write, copy, read_back),
+            (WriteResult::TooLargeToRetry, write) => self.too_large_to_copy(slot, write),
             (WriteResult::OutputRefused(reason), Write::Outputs(outputs)) => {
                 let processor = outputs.iter().find_map(|output| output.label.clone());
                 let refusal = Box::new(RefusedOutput { reason, processor });
@@ -105,12 +108,20 @@ impl Machine {
             }
             (result, write) => unreachable!("{result:?} is no answer to {write:?}"),
         }
+        if self.has_more_to_move && self.write_bytes == 0 {
+            self.move_waiting_records();
+        }
     }
 
     /// The partitions that stay share the producer, so they send their writes again: in order, and before any new one.
     pub(super) fn resend_abandoned_writes(&mut self) {
-        for slot in Vec::from_iter(self.assigned().flat_map(|id| self.writes_in_flight(id))) {
-            self.push_write_action(slot);
+        for id in Vec::from_iter(self.assigned()) {
+            for slot in self.writes_in_flight(id) {
+                self.push_write_action(slot);
+            }
+            if self.partitions.get(id).is_some_and(|partition| partition.checkpoints.is_in_flight()) {
+                self.send_checkpoint(id);
+            }
         }
     }
 
@@ -123,14 +134,16 @@ impl Machine {
         }
     }
 
-    pub(super) fn writes_in_flight(&self, id: PartitionId) -> impl Iterator<Item = Slot> {
-        self.partitions.get(id).into_iter().flat_map(move |partition| {
-            partition.offsets.unsettled().filter(move |slot| {
-                let pending = &self.records[*slot];
-                matches!(pending.state, RecordState::Writing(_))
-                    && !partition.failed_writes.contains(&(pending.record.offset, *slot))
-            })
-        })
+    /// The records are in the order of their positions.
+    pub(super) fn writes_in_flight(&self, id: PartitionId) -> Vec<Slot> {
+        let Some(partition) = self.partitions.get(id) else { return Vec::new() };
+        let mut slots = Vec::from_iter(partition.slots().filter(|slot| {
+            let pending = &self.records[*slot];
+            matches!(pending.state, RecordState::Writing(_))
+                && !partition.failed_writes.contains(&(pending.position, *slot))
+        }));
+        slots.sort_by_key(|slot| self.records[*slot].position);
+        slots
     }
 
     fn send(&mut self, slot: Slot) {
@@ -143,15 +156,17 @@ impl Machine {
         let pending = &self.records[slot];
         let RecordState::Writing(write) = &pending.state else { unreachable!("only writes are sent") };
         let succeeded = matches!(*write.write, Write::Outputs(_));
-        let job = pending.job(slot, pending.attempts.saturating_add(succeeded.into()));
+        let job = pending.job(slot, pending.attempts().saturating_add(succeeded.into()));
         self.outbox.push_back(Action::Write(job, write.write.clone()));
     }
 
     fn write_failed(&mut self, slot: Slot, failures: u32) {
-        // Later writes of this key would pass it.
-        self.block_key(slot);
+        // Later writes of this key would pass it. A record that is being moved has not let them start.
+        if !matches!(&self.records[slot].state, RecordState::Writing(write) if write.write.is_move()) {
+            self.block_key(slot);
+        }
         let (pending, partition) = self.record_and_partition(slot);
-        partition.failed_writes.insert((pending.record.offset, slot));
+        partition.failed_writes.insert((pending.position, slot));
         if partition.resend == Resend::Idle {
             partition.resend = Resend::Scheduled;
             let timer = Timer::Resend(pending.partition);

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::ops::Range;
 
-use crate::record::{Content, Header, Origin};
+use crate::record::{Content, Header, Origin, Redrive};
 
 const MARKER: &str = "x-nixie";
 const VERSION: &str = "1";
@@ -31,6 +31,10 @@ pub const TRACEPARENT: &str = "x-failure-traceparent";
 pub const ATTEMPTS: &str = "x-retry-count";
 pub const FIRST_FAILURE_AT: &str = "x-first-failure-at";
 pub const DUE_AT: &str = "x-retry-due-at";
+/// This marks a copy that runs only if a checkpoint names it.
+pub const INDEXED: &str = "x-retry-indexed";
+/// On the checkpoint topic, this names the source partition whose owner is to take the record.
+pub const REDRIVE_FOR: &str = "x-redrive-for";
 pub const REDRIVE: &str = "x-redrive";
 pub const REDRIVE_BATCH: &str = "x-redrive-batch";
 pub const REDRIVE_OPERATOR: &str = "x-redrive-operator";
@@ -98,6 +102,14 @@ impl<'a> BlockBuilder<'a> {
         if let Some(timestamp) = origin.timestamp {
             push_number(ORIGINAL_TIMESTAMP, &timestamp.millis.to_be_bytes(), timestamp.millis);
             self.push(TIMESTAMP_TYPE, if timestamp.log_append { LOG_APPEND_TIME } else { "CreateTime" });
+        }
+    }
+
+    pub fn push_redrive(&mut self, redrive: Option<&Redrive>) {
+        if let Some(redrive) = redrive {
+            self.push(REDRIVE, redrive.count);
+            self.push_if_some(REDRIVE_BATCH, redrive.batch.as_ref());
+            self.push_if_some(REDRIVE_OPERATOR, redrive.operator.as_ref());
         }
     }
 

@@ -54,11 +54,7 @@ impl FailedRecord<'_> {
         block.push_if_some(block::CLASSIFIER, classified.classifier.as_ref());
         block.push(block::TRACEPARENT, &self.traceparent);
 
-        if let Some(redrive) = &self.record.redrive {
-            block.push(block::REDRIVE, redrive.count);
-            block.push_if_some(block::REDRIVE_BATCH, redrive.batch.as_ref());
-            block.push_if_some(block::REDRIVE_OPERATOR, redrive.operator.as_ref());
-        }
+        block.push_redrive(self.record.redrive.as_deref());
         if format == Format::Envelope {
             block.push(block::REASON, &classified.failure.error_type);
             block.push(block::SOURCE_OFFSET, origin.offset);

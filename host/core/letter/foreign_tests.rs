@@ -149,8 +149,14 @@ fn a_record_that_another_system_parks_again_keeps_its_origin_and_its_count() {
     };
     let first = letter(Some(b"k"), Some(b"v"), &failure(b"34"));
     let metadata = LetterMetadata::read("dlq", &first);
-    let back =
-        redrive::RedriveHeaders { topic: "in", is_addressed: false, batch: "b", operator: "o", traceparent: None };
+    let back = redrive::RedriveHeaders {
+        topic: "in",
+        is_addressed: false,
+        for_partition: None,
+        batch: "b",
+        operator: "o",
+        traceparent: None,
+    };
     let sent = back.record(&metadata, &restored(&metadata));
     let evidence = letter(None, None, &failure(b"99"));
     let second = Content::new(sent.key(), sent.value(), sent.headers().chain(evidence.headers().skip(1)));
@@ -174,8 +180,14 @@ fn a_share_groups_record_carries_its_count_in_one_block() {
         [("__dlq.errors.topic", b"in"), ("__dlq.errors.partition", b"2"), ("__dlq.errors.offset", b"34")];
     let pointer = letter(None, None, &pointer);
     let metadata = LetterMetadata::read("dlq", &pointer);
-    let back =
-        redrive::RedriveHeaders { topic: "in", is_addressed: false, batch: "b", operator: "o", traceparent: None };
+    let back = redrive::RedriveHeaders {
+        topic: "in",
+        is_addressed: false,
+        for_partition: None,
+        batch: "b",
+        operator: "o",
+        traceparent: None,
+    };
     let once = back.record(&metadata, &letter(Some(b"k"), Some(b"v"), &[]));
     let twice = back.record(&metadata, &once);
     assert_eq!((redrive::count(&metadata, &twice), twice.headers().count()), (2, once.headers().count()));

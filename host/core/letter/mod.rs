@@ -26,8 +26,8 @@ pub use metadata::{LetterMetadata, PayloadLocation};
 pub use read::{ReadContext, read};
 pub use restore::RestoredFailure;
 
-use crate::record::{Content, Millis};
-use block::BlockKind;
+use crate::record::{Content, Millis, Record};
+use block::{BlockBuilder, BlockKind};
 use overflow::OverflowPointer;
 
 /// The most that a block adds to a record.
@@ -42,11 +42,25 @@ pub enum Format {
     Envelope,
 }
 
+/// A record that has not failed, as it goes to a retry topic to wait behind one that has.
+pub fn follower_copy(record: &Record, group: &str, topic: &str) -> Content {
+    let mut block = BlockBuilder::new(BlockKind::Retry, topic);
+    block.push_origin(&record.origin, false);
+    block.push(block::GROUP, group);
+    block.push(block::ATTEMPTS, 0);
+    block.push_if_some(block::TRACEPARENT, record.hop.as_ref().and_then(|hop| hop.traceparent.as_ref()));
+    block.push_redrive(record.redrive.as_deref());
+    block.push(block::INDEXED, true);
+    let original = &record.content;
+    block.appended_to(original.key(), original.value(), original.headers())
+}
+
 impl FailedRecord<'_> {
     /// The record as it goes to a retry topic.
     pub fn retry(&self, topic: &str, due_at: Millis) -> Content {
         let mut block = self.block(BlockKind::Retry, topic, Format::Text);
         block.push(block::DUE_AT, due_at);
+        block.push(block::INDEXED, true);
         let original = &self.record.content;
         block.appended_to(original.key(), original.value(), original.headers())
     }

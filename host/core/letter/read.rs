@@ -1,9 +1,14 @@
 //! Reads a fetched record's retry or redrive block, if that is addressed to this route.
 
 use super::block::{self, BlockKind, ParsedBlock};
+use super::restore::parse_details;
 use crate::record::{
-    AttemptSummary, Class, Content, MAX_NAME_BYTES, Millis, Origin, PreviousHop, Record, Redrive, RetryState, Timestamp,
+    AttemptSummary, Class, ClassifiedFailure, Content, MAX_NAME_BYTES, Millis, Origin, PreviousHop, Record, Redrive,
+    RetryState, Timestamp,
 };
+
+/// No message or backtrace that nixie writes is longer.
+const MAX_TEXT_BYTES: usize = 8192;
 
 /// Who reads a record, and from what.
 pub struct ReadContext<'a> {
@@ -67,7 +72,13 @@ fn with_retry_state(here: &Origin, content: &Content, found: &ParsedBlock, conte
     });
 
     let content = Content::new(content.key(), content.value(), found.others(content));
-    let hop = Some(Box::new(PreviousHop { traceparent: name(block::TRACEPARENT), written_at, after: summary(found) }));
+    let hop = Some(Box::new(PreviousHop {
+        traceparent: name(block::TRACEPARENT),
+        written_at,
+        after: summary(found),
+        failure: failure(found),
+        is_indexed: found.bytes(block::INDEXED).is_some(),
+    }));
     Some(Record { offset: here.offset, retry_state, due_at, redrive, hop, ..Record::fresh(origin, content) })
 }
 
@@ -80,6 +91,17 @@ fn summary(found: &ParsedBlock) -> Option<AttemptSummary> {
         classifier: capped(found, block::CLASSIFIER).map(Into::into),
         failure: Some((class, capped(found, block::ERROR_TYPE).unwrap_or_default().into())),
     })
+}
+
+fn failure(found: &ParsedBlock) -> Option<Box<ClassifiedFailure>> {
+    let mut classified = parse_details(found.bytes(block::DETAILS)?)?;
+    let text = |header| found.text(header).map(|text| text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned());
+    classified.failure.error_type = capped(found, block::ERROR_TYPE).unwrap_or_default().into();
+    classified.failure.message = text(block::MESSAGE).unwrap_or_default();
+    classified.failure.backtrace = text(block::BACKTRACE);
+    classified.processor = capped(found, block::PROCESSOR).unwrap_or_default().into();
+    classified.classifier = capped(found, block::CLASSIFIER).map(Into::into);
+    Some(Box::new(classified))
 }
 
 fn capped<'a>(found: &ParsedBlock<'a>, header: &str) -> Option<&'a str> {

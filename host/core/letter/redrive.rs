@@ -8,6 +8,8 @@ pub struct RedriveHeaders<'a> {
     pub topic: &'a str,
     /// The record is only for the group that parked it. Otherwise every route that reads the topic takes it.
     pub is_addressed: bool,
+    /// On the checkpoint topic, this is the source partition whose owner is to take it, as `TOPIC:PARTITION`.
+    pub for_partition: Option<&'a str>,
     pub batch: &'a str,
     pub operator: &'a str,
     pub traceparent: Option<&'a str>,
@@ -24,6 +26,7 @@ impl RedriveHeaders<'_> {
         block.push(block::REDRIVE, count(metadata, original).saturating_add(1));
         block.push(block::REDRIVE_BATCH, self.batch);
         block.push(block::REDRIVE_OPERATOR, self.operator);
+        block.push_if_some(block::REDRIVE_FOR, self.for_partition);
         match earlier_block(metadata, original) {
             Some(earlier) => block.appended_to(original.key(), original.value(), earlier.others(original)),
             None => block.appended_to(original.key(), original.value(), original.headers()),
@@ -55,6 +58,13 @@ impl RedriveKey {
             found.text(block::GROUP),
         ))
     }
+}
+
+/// Returns the source partition that a record on the checkpoint topic was redriven for, as `TOPIC:PARTITION`.
+pub fn addressee<'a>(topic: &str, record: &'a Content) -> Option<&'a str> {
+    let found =
+        ParsedBlock::last_in(record).filter(|found| (found.kind, found.topic) == (BlockKind::Redrive, topic))?;
+    found.text(block::REDRIVE_FOR)
 }
 
 /// Returns how often the record has been redriven.

@@ -28,31 +28,31 @@ struct VerdictDetails {
     details: Vec<(String, String)>,
 }
 
+/// Returns a failure with what `x-failure-details` says of it. Its texts and its plugins are left empty.
+pub(super) fn parse_details(json: &[u8]) -> Option<ClassifiedFailure> {
+    let Details { hint, retry_after_ms, details, verdict } = serde_json::from_slice(json).ok()?;
+    Some(ClassifiedFailure {
+        failure: Failure { hint, retry_after: retry_after_ms, details, ..Failure::default() },
+        verdict: verdict.map(|VerdictDetails { class, retry_after_ms, destination, details }| Verdict {
+            class,
+            retry_after: retry_after_ms,
+            destination,
+            details,
+        }),
+        ..ClassifiedFailure::default()
+    })
+}
+
 impl LetterMetadata<'_> {
     /// Returns `None` for a dead letter that is malformed, or not nixie's.
     pub fn restore(&self, original: Content) -> Option<RestoredFailure> {
-        let details = self.details.filter(|_| self.is_own && self.defect.is_none())?;
-        let Details { hint, retry_after_ms, details, verdict } = serde_json::from_slice(details).ok()?;
+        let mut classified = parse_details(self.details.filter(|_| self.is_own && self.defect.is_none())?)?;
         let text = |text: &Text| text.as_deref().unwrap_or_default().to_owned();
-        let classified = ClassifiedFailure {
-            failure: Failure {
-                error_type: text(&self.error_type),
-                message: text(&self.message),
-                hint,
-                retry_after: retry_after_ms,
-                details,
-                backtrace: self.stack.map(|stack| String::from_utf8_lossy(stack).into()),
-            },
-            verdict: verdict.map(|VerdictDetails { class, retry_after_ms, destination, details }| Verdict {
-                class,
-                retry_after: retry_after_ms,
-                destination,
-                details,
-            }),
-            processor: text(&self.processor).into(),
-            classifier: self.classifier.as_deref().map(Into::into),
-            ..ClassifiedFailure::default()
-        };
+        classified.failure.error_type = text(&self.error_type);
+        classified.failure.message = text(&self.message);
+        classified.failure.backtrace = self.stack.map(|stack| String::from_utf8_lossy(stack).into());
+        classified.processor = text(&self.processor).into();
+        classified.classifier = self.classifier.as_deref().map(Into::into);
         let record = Record { redrive: Redrive::counted(self.redrives), ..Record::fresh(self.origin()?, original) };
         Some(RestoredFailure { record, attempts: self.attempts?, classified })
     }

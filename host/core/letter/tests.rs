@@ -35,6 +35,7 @@ fn evidence() -> Evidence {
         retry_after: Some(30),
         details: vec![("status".into(), "404".into())],
         backtrace: Some("0: process".into()),
+        overload: None,
     };
     let verdict = Verdict {
         class: Class::Transient,
@@ -109,7 +110,8 @@ fn version_1_is_frozen() {
     let value_at = pointer(7, b"v\xfe");
     let head_at = pointer(8, &head);
     for (written, sample) in [
-        (case.retry("orders.retry.1", 1_700_000_009_000), RETRY_SAMPLE),
+        (case.retry("orders.retry.1", 1_700_000_009_000), include_str!("samples/v1-retry-indexed.txt")),
+        (follower_copy(&record, "billing", "orders.retry.1"), include_str!("samples/v1-follower.txt")),
         (case.letter("orders.DLT", Format::Text), include_str!("samples/v1-text.txt")),
         (case.letter("orders.DLT", Format::Spring), include_str!("samples/v1-spring.txt")),
         (case.letter("orders.DLT", Format::Envelope), include_str!("samples/v1-envelope.txt")),
@@ -136,10 +138,20 @@ fn a_frozen_retry_opens_as_the_original_with_its_past() {
     assert_eq!(found.retry_state, RetryState { attempts: 3, retry_tier: 1, first_failure_at: Some(1_700_000_001_000) });
     assert_eq!((found.offset, found.due_at), (9, Some(1_700_000_009_000)));
     let after = Some(AttemptSummary::of_failure(3, &evidence().classified));
-    assert_eq!(
-        *found.hop.unwrap(),
-        PreviousHop { traceparent: Some(TRACEPARENT.into()), written_at: 1_700_000_000_000, after }
-    );
+    let PreviousHop { traceparent, written_at, after: read_after, failure, is_indexed } = *found.hop.unwrap();
+    assert_eq!((traceparent.unwrap().as_str(), written_at, read_after), (TRACEPARENT, 1_700_000_000_000, after));
+    let (failure, written) = (failure.unwrap(), evidence().classified);
+    assert_eq!((failure.failure, failure.verdict, is_indexed), (written.failure, written.verdict, false));
+}
+
+#[test]
+fn a_frozen_copy_opens_as_the_original_and_says_that_it_is_indexed() {
+    for sample in [include_str!("samples/v1-retry-indexed.txt"), include_str!("samples/v1-follower.txt")] {
+        let found = read(origin("orders.retry.1", 0, 9), from_sample(sample), &CONTEXT).unwrap();
+        let original = record();
+        assert_eq!((found.content, found.origin, found.redrive), (original.content, original.origin, original.redrive));
+        assert!(found.hop.unwrap().is_indexed);
+    }
 }
 
 #[test]
@@ -238,6 +250,7 @@ fn a_redrive_of_version_1_is_frozen_and_its_route_reads_it() {
     let back = |is_addressed| redrive::RedriveHeaders {
         topic: "orders",
         is_addressed,
+        for_partition: None,
         batch: "fix-2",
         operator: "night",
         traceparent: Some(TRACEPARENT),

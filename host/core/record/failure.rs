@@ -57,6 +57,16 @@ pub struct Failure {
     pub details: Vec<(String, String)>,
     /// The Wasm backtrace, if the plugin trapped.
     pub backtrace: Option<String>,
+    /// What the host saw of the attempt's last HTTP call. It is not stored.
+    pub overload: Option<Overload>,
+}
+
+/// A sign that the service has more calls than it can take.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Overload {
+    /// It answered 429.
+    Throttled,
+    TimedOut,
 }
 
 impl Failure {
@@ -92,6 +102,16 @@ pub struct ClassifiedFailure {
 impl ClassifiedFailure {
     pub fn class(&self) -> Class {
         self.verdict.as_ref().map(|verdict| verdict.class).or(self.failure.hint).unwrap_or(Class::Defect)
+    }
+
+    /// Only a failure that may be an outage counts.
+    pub fn overload(&self) -> Option<Overload> {
+        let by_type = match self.failure.error_type.as_str() {
+            "http.429" => Some(Overload::Throttled),
+            "http.timeout" | "nixie.timeout" => Some(Overload::TimedOut),
+            _ => None,
+        };
+        by_type.or(self.failure.overload).filter(|_| self.class().may_be_outage())
     }
 
     pub fn classifier_error(&self) -> Option<&String> {

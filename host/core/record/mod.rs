@@ -1,6 +1,6 @@
 //! The plain data types that every layer shares.
 
-mod checkpoint;
+mod commit;
 mod content;
 mod failure;
 mod partition_map;
@@ -13,9 +13,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use sha2::{Digest, Sha256};
 
-pub use checkpoint::{Checkpoint, Checkpoints};
+pub use commit::{Chain, CheckpointPointer, OffsetCommit, OffsetCommits};
 pub use content::{Content, Header};
-pub use failure::{Class, ClassifiedFailure, Evidence, Failure, FinalAction, ParkTarget, Role, Verdict};
+pub use failure::{Class, ClassifiedFailure, Evidence, Failure, FinalAction, Overload, ParkTarget, Role, Verdict};
 pub use partition_map::PartitionMap;
 pub use record_trace::{AttemptSpanIds, AttemptSummary, HttpRequestSpan, PreviousHop, RecordTrace, RecordedAttempt};
 pub use time::{ClockReading, Millis, MonotonicTime};
@@ -34,19 +34,15 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-/// A partition of one of the topics that a route reads. The route numbers its topics.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A partition of one of a route's sources. The topic is an index into the route's `topics`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     pub topic: usize,
     pub index: i32,
 }
 
-/// A route is two members of its consumer group. This says which topics a member reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum MemberRole {
-    Sources,
-    Retries,
-}
+/// Kafka's id of a topic. A topic that is recreated gets a new one.
+pub type TopicId = [u8; 16];
 
 /// A record as a route read it, without the block of headers that nixie had appended.
 #[derive(Debug)]

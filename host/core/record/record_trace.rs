@@ -72,10 +72,14 @@ impl AttemptSummary {
 }
 
 /// How a record came to the topic that it was read from, by its block.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct PreviousHop {
     pub traceparent: Option<String>,
     pub written_at: Millis,
     /// The attempt that sent it to a retry topic.
     pub after: Option<AttemptSummary>,
+    /// That attempt's failure in full.
+    pub failure: Option<Box<ClassifiedFailure>>,
+    /// It is a copy that runs only if a checkpoint names it.
+    pub is_indexed: bool,
 }

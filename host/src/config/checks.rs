@@ -166,7 +166,7 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
 fn check_topics(route: &Route) -> Checked {
     require!(!route.topics.is_empty(), "topics", "name at least one topic");
     require!(
-        !route.group().is_empty() && is_topic_name(&route.control_topic()),
+        !route.group().is_empty() && is_topic_name(&route.checkpoint_topic()),
         "group",
         "`{}` cannot be part of a topic's name; {LEGAL_NAME}",
         route.group()
@@ -186,6 +186,7 @@ fn check_topics(route: &Route) -> Checked {
         names.push(("dead_letter.quarantine".into(), route.quarantine_topic(source)));
     }
     let control = route.control_topic();
+    let checkpoints = route.checkpoint_topic();
     names.extend(route.outputs.iter().map(|(name, topic)| (format!("outputs.{name}"), topic.to_string())));
 
     // A topic that the route reads may have no second use, or records would go round for ever.
@@ -199,6 +200,7 @@ fn check_topics(route: &Route) -> Checked {
         );
         require!(is_topic_name(topic), key, "`{topic}` is not a topic's name; {LEGAL_NAME}");
         require!(*topic != control, key, "`{topic}` is the route's control topic; name another topic");
+        require!(*topic != checkpoints, key, "`{topic}` is the route's checkpoint topic; name another topic");
         if let Some(first) = uses.insert(topic, key) {
             let is_shared_retry_topic = first == key && key == "retry.topic";
             require!(

@@ -141,11 +141,12 @@ pub struct Retry {
     pub max_backoff: ConfigDuration,
     /// The share by which each wait varies at random. Default: 0.2.
     jitter: Ratio,
-    /// Each delay has its own retry topic. Default: ["10s", "5m"], or none with `ordering = "partition"`.
+    /// The waits after the attempts in place, each on its own retry topic. Default: the waits keep doubling up to 5
+    /// minutes, on two retry topics; or no retry topic with `ordering = "partition"`.
     delays: Option<Vec<ConfigDuration>>,
     /// The name of the retry topics may use `{topic}`, `{group}` and `{n}`.
     pub topic: String,
-    /// For how long a record fails as in an outage before it can be parked. Default: "1h".
+    /// For how long a record fails while other keys succeed, before it is given up. Default: "1h".
     give_up_after: ConfigDuration,
 }
 
@@ -180,10 +181,14 @@ pub struct DeadLetter {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Breaker {
-    /// The breaker opens when this many records fail as in an outage, with no success between them.
+    /// The breaker opens when this many keys fail as in an outage, with no success between them.
     pub failures: u32,
     /// The time between calls while it is open. Default: "1s".
     pub probe: ConfigDuration,
+    /// Besides `defect`, these error types mean a broken deploy if most records fail with them. Default: ["http.404"].
+    pub error_types: Vec<String>,
+    /// For how long the records of a broken deploy are retried, before they are blamed. Default: "15m".
+    pub max_hold: ConfigDuration,
 }
 
 impl Route {
@@ -224,9 +229,12 @@ impl Route {
             rules: Class::ALL.map(|class| self.rule(class)),
             backoff: Backoff { initial: backoff.millis(), max: max_backoff.millis(), jitter: jitter.0 },
             delays: self.delays(),
+            doubles_waits: self.retry.delays.is_none(),
             give_up_after: give_up_after.millis(),
             breaker_failures: self.breaker.failures,
             breaker_probe: self.breaker.probe.millis(),
+            deploy_error_types: self.breaker.error_types.clone(),
+            deploy_max_hold: self.breaker.max_hold.millis(),
             flood: self.flood,
         }
     }
@@ -286,6 +294,16 @@ impl Default for DeadLetter {
 
 impl Default for Breaker {
     fn default() -> Self {
-        Self { failures: 20, probe: ConfigDuration::seconds(1) }
+        Self {
+            failures: 20,
+            probe: ConfigDuration::seconds(1),
+            error_types: vec!["http.404".into()],
+            max_hold: ConfigDuration::seconds(900),
+        }
     }
+}
+
+#[test]
+fn the_default_policy_is_the_one_that_the_simulator_tests() {
+    assert_eq!(Route::stand_in().policy(), Policy::default());
 }

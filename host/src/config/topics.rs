@@ -1,6 +1,7 @@
 //! The names of a route's own topics and groups.
 
 use super::{PluginConfig, Route};
+use crate::checkpoint::RouteNames;
 
 impl Route {
     pub fn retry_topic(&self, source: &str, retry_tier: usize) -> String {
@@ -25,6 +26,23 @@ impl Route {
 
     pub fn control_topic(&self) -> String {
         format!("{}.nixie", self.group())
+    }
+
+    pub fn checkpoint_topic(&self) -> String {
+        format!("{}.checkpoints", self.group())
+    }
+
+    /// Returns the topic that holds a waiting record's copy. Tier 0 is the checkpoint topic.
+    pub fn copy_topic(&self, source: &str, retry_tier: u8) -> String {
+        if retry_tier == 0 { self.checkpoint_topic() } else { self.retry_topic(source, retry_tier.into()) }
+    }
+
+    pub fn names(&self) -> RouteNames {
+        RouteNames {
+            group: self.group().into(),
+            checkpoint_topic: self.checkpoint_topic().into(),
+            sources: self.topics.iter().map(|source| source.as_str().into()).collect(),
+        }
     }
 
     /// This group is committed up to the oldest open dead letter.

@@ -128,7 +128,7 @@ impl RouteMonitor {
         let status = RouteStatus::fetch(cluster, snapshot, route, &state, route_handle.problem());
         // A partition with no leader is when the instances' own reports are needed most.
         let lag_problem = status.as_ref().err().map(|error| format!("{error:#}"));
-        let status = status.unwrap_or_else(|_| RouteStatus::new(route, &state, Vec::new(), 0, route_handle.problem()));
+        let status = status.unwrap_or_else(|_| RouteStatus::new(route, &state, None, 0, route_handle.problem()));
         let mut flow = Vec::new();
         for partitions in status.lags.chunk_by(|one, next| one.topic == next.topic) {
             let topic = &partitions[0].topic;

@@ -1,12 +1,15 @@
 //! Checks the cluster and creates the missing topics, before any route starts.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
-use crate::config::Config;
+use crate::config::{Config, Route};
 use crate::kafka::{Cluster, TopicLookup, TopicSpec};
 use crate::setup::{self, ClusterSnapshot};
 
 const DEMO_PARTITIONS: i32 = 3;
+const LOOKS_PER_WARNING: u64 = 60;
 
 /// Refuses a cluster that cannot serve the config, and creates nixie's own topics. With `creates_all_topics`,
 /// as in the demo and on the embedded broker, it also creates the sources and outputs.
@@ -27,10 +30,30 @@ pub async fn prepare(cluster: &Cluster, config: &Config, creates_all_topics: boo
     {
         tracing::warn!("{finding}");
     }
-    let is_control = |topic: &str| config.routes.values().any(|route| route.control_topic() == topic);
-    let created = if may_create { snapshot.create_missing(cluster, config, is_control).await? } else { Vec::new() };
+    let optional = Vec::from_iter(config.routes.values().flat_map(|route| {
+        let required = snapshot.required_topics(route).into_iter();
+        required.filter(|it| snapshot.is_optional(route, it.purpose)).map(|it| it.topic)
+    }));
+    let is_optional = |topic: &str| optional.iter().any(|it| it == topic);
+    let created = if may_create { snapshot.create_missing(cluster, config, is_optional).await? } else { Vec::new() };
     for topic in created {
         tracing::info!(topic, "topic created");
     }
+    for route in config.routes.values().filter(|route| snapshot.has_retry_topics(route)) {
+        await_earlier_release(cluster, route).await?;
+    }
     Ok(snapshot)
+}
+
+/// That release reads the retry topics by itself, so it would run the copies of waiting records out of order.
+async fn await_earlier_release(cluster: &Cluster, route: &Route) -> Result<()> {
+    let mut looks = 0;
+    while cluster.has_members_of_first_release(route.group())? {
+        if looks % LOOKS_PER_WARNING == 0 {
+            tracing::warn!(route = route.name, mend = setup::STOP_EARLIER_RELEASE, "{}", setup::EARLIER_RELEASE_RUNS);
+        }
+        looks += 1;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
 }

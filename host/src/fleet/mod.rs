@@ -20,7 +20,7 @@ pub use operator::{
 };
 pub use release_summary::ReleaseSummary;
 pub use rollout::{Rollout, parse_percent};
-pub use status::{InstanceStatus, RouteStatus};
+pub use status::{InstanceStatus, RouteStatus, Waiting};
 pub use transfer::{DownloadError, new_release};
 
 use crate::clock::now;

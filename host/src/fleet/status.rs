@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::lag::{self, PartitionLag};
+use super::lag::{self, PartitionLag, RouteLag};
 use crate::clock::now;
 use crate::config::Route;
 use crate::control::{
-    ActivePlugin, ActiveReleases, ControlState, InstanceReport, OperatorCommand, Problem, ShadowComparison,
+    ActivePlugin, ActiveReleases, ControlState, InstanceReport, LimitsReport, OperatorCommand, Problem,
+    ShadowComparison,
 };
 use crate::kafka::Cluster;
 use crate::record::Millis;
@@ -20,6 +21,8 @@ pub struct RouteStatus<'a> {
     pub route: &'a str,
     pub group: &'a str,
     pub lag: i64,
+    /// `None` if that is not known for some partition.
+    pub waiting: Option<Waiting>,
     pub paused: Option<&'a OperatorCommand>,
     pub instances: Vec<InstanceStatus<'a>>,
     /// No live instance reports these partitions.
@@ -47,6 +50,42 @@ pub struct InstanceStatus<'a> {
     pub refusals: &'a BTreeMap<String, String>,
     pub holds: &'a [String],
     pub troubles: &'a [Problem],
+    pub waiting: Option<Waiting>,
+    pub limits: Option<LimitsReport>,
+}
+
+/// The records that have failed and will be retried, with those behind them.
+#[derive(Clone, Copy, Serialize)]
+pub struct Waiting {
+    pub records: u64,
+    /// Only a running instance tells how many of them have failed themselves, and since when.
+    pub failing: Option<u64>,
+    pub oldest_failure_at: Option<Millis>,
+}
+
+impl Waiting {
+    const NONE: Self = Self { records: 0, failing: Some(0), oldest_failure_at: None };
+
+    fn of_report(report: &InstanceReport) -> Option<Self> {
+        let waiting = report.waiting.as_ref()?;
+        Some(Self {
+            records: waiting.records,
+            failing: Some(waiting.failing),
+            oldest_failure_at: waiting.oldest_failure_at,
+        })
+    }
+
+    fn of_commit(records: u64) -> Self {
+        Self { records, failing: (records == 0).then_some(0), oldest_failure_at: None }
+    }
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            records: self.records.saturating_add(other.records),
+            failing: self.failing.zip(other.failing).map(|(one, other)| one.saturating_add(other)),
+            oldest_failure_at: self.oldest_failure_at.into_iter().chain(other.oldest_failure_at).min(),
+        }
+    }
 }
 
 impl<'a> RouteStatus<'a> {
@@ -58,15 +97,16 @@ impl<'a> RouteStatus<'a> {
         state: &'a ControlState,
         problem: Option<String>,
     ) -> Result<Self> {
-        let lags = lag::of(cluster, snapshot, route)?;
+        let lag = lag::of(cluster, snapshot, route)?;
         let members = cluster.members(route.group())?.len();
-        Ok(Self::new(route, state, lags, members, problem))
+        Ok(Self::new(route, state, Some(lag), members, problem))
     }
 
+    /// With no `lag`, Kafka has not answered.
     pub fn new(
         route: &'a Route,
         state: &'a ControlState,
-        lags: Vec<PartitionLag>,
+        lag: Option<RouteLag>,
         members: usize,
         problem: Option<String>,
     ) -> Self {
@@ -74,6 +114,16 @@ impl<'a> RouteStatus<'a> {
             report.partitions.get(&at.topic).is_some_and(|it| it.contains(&at.partition))
         };
         let reports = Vec::from_iter(state.live_reports(now()));
+        let waiting = lag.as_ref().and_then(|lag| {
+            let is_reported = |topic: &String, partition| {
+                reports.iter().any(|report| report.partitions.get(topic).is_some_and(|it| it.contains(partition)))
+            };
+            let unreported = lag.waiting.iter().filter(|(topic, partition, _)| !is_reported(topic, partition));
+            let by_commits = unreported.map(|(.., count)| count.map(Waiting::of_commit));
+            let mut parts = reports.iter().map(|report| Waiting::of_report(report)).chain(by_commits);
+            parts.try_fold(Waiting::NONE, |sum, part| Some(sum.add(part?)))
+        });
+        let lags = lag.map(|lag| lag.partitions).unwrap_or_default();
         let instance = |&report: &&'a InstanceReport| {
             let partitions = Vec::from_iter(lags.iter().filter(|lag| has(report, lag)).cloned());
             InstanceStatus {
@@ -88,12 +138,15 @@ impl<'a> RouteStatus<'a> {
                 refusals: &report.refusals,
                 holds: &report.holds,
                 troubles: &report.troubles,
+                waiting: Waiting::of_report(report),
+                limits: report.limits,
             }
         };
         Self {
             route: &route.name,
             group: route.group(),
             lag: total(&lags),
+            waiting,
             paused: state.pause(),
             instances: reports.iter().map(instance).collect(),
             unassigned: lags.iter().filter(|lag| !reports.iter().any(|report| has(report, lag))).cloned().collect(),

@@ -13,8 +13,8 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 
 use super::error_reporter::{self, ErrorReporter};
-use super::{Embedded, Settings, TopicId, raw};
-use crate::record::Millis;
+use super::{Embedded, Settings, raw};
+use crate::record::{Millis, TopicId};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const RETRY_BACKOFF: Duration = Duration::from_millis(50);
@@ -22,6 +22,9 @@ pub(super) const RETRY_BACKOFF: Duration = Duration::from_millis(50);
 const METADATA_PROPAGATION: Duration = Duration::from_secs(2);
 /// More than one broker is asked, since one that has just died is still listed.
 const BROKERS_ASKED: usize = 3;
+
+/// The first release had a second member for the retry topics, whose `client.id` ended in this.
+const RETRIES_MEMBER_SUFFIX: &str = ".retries";
 
 type DescribedConfigs = BTreeMap<String, Result<TopicConfig, Denied>>;
 
@@ -230,12 +233,21 @@ impl Cluster {
 
     /// The client ids of a group's live members, one for each instance of nixie.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
+        Ok(self.client_ids(group)?.into_iter().filter(|id| !id.ends_with(RETRIES_MEMBER_SUFFIX)).collect())
+    }
+
+    pub fn has_members_of_first_release(&self, group: &str) -> Result<bool> {
+        let own = self.settings.client_id();
+        Ok(self.client_ids(group)?.iter().any(|id| id.ends_with(RETRIES_MEMBER_SUFFIX) && id != own))
+    }
+
+    fn client_ids(&self, group: &str) -> Result<Vec<String>> {
         if self.is_embedded() {
             // It cannot describe a group.
             return Ok(Vec::new());
         }
         match raw::member_client_ids(self.client.client(), group, REQUEST_TIMEOUT) {
-            Ok(ids) => Ok(ids.into_iter().filter(|id| !id.ends_with(super::settings::RETRIES_SUFFIX)).collect()),
+            Ok(ids) => Ok(ids),
             Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
             Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", error_reporter::fix(code)),
         }

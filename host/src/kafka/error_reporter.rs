@@ -86,6 +86,7 @@ pub fn fix(code: RDKafkaErrorCode) -> &'static str {
             "create the topic; `nixie topics --create` makes nixie's own"
         }
         MessageSizeTooLarge | MessageBatchTooLarge => "raise the topic's `max.message.bytes`",
+        OffsetMetadataTooLarge => "raise the brokers' `offset.metadata.max.bytes` to 200 or more",
         InvalidRecord => "set the topic's `cleanup.policy` to `delete`",
         NotEnoughReplicas | NotEnoughReplicasAfterAppend => "bring the topic's replicas back in sync",
         InconsistentGroupProtocol => "stop the group's other consumers, or give the route another `group`",

@@ -3,9 +3,11 @@
 mod blocking;
 mod cluster;
 mod consumer;
+mod copy_reader;
 mod embedded;
 mod error_reporter;
 mod follow;
+mod inbox_reader;
 mod offsets;
 mod producer;
 mod raw;
@@ -14,11 +16,12 @@ mod tail;
 
 pub use cluster::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
 pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Fetched, FetchedBatch, Subscription};
+pub use copy_reader::CopyReader;
 pub use embedded::Embedded;
 pub use follow::Followed;
+pub use inbox_reader::{InboxEvent, InboxReader};
 pub use offsets::OffsetGap;
 pub use producer::{DeliveryFuture, Producer, RecordMetadata, SendError};
-pub use raw::TopicId;
 pub use raw::usual_partitions;
 pub use settings::Settings;
 pub use tail::Tail;

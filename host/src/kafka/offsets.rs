@@ -13,7 +13,7 @@ use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, PartitionOffset, Queue, QueueEvent};
 use super::{Cluster, TopicLookup};
-use crate::record::{Content, Origin};
+use crate::record::{Content, OffsetCommit, Origin};
 
 const END_OFFSETS_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -68,13 +68,20 @@ pub struct Commits<'a> {
 impl Commits<'_> {
     /// Returns the commit of each partition of the topic, in order.
     pub fn of(&self, topic: &str, partitions: usize) -> Result<Vec<Option<i64>>> {
+        Ok(self.with_metadata(topic, partitions)?.into_iter().map(|commit| Some(commit?.offset)).collect())
+    }
+
+    pub fn with_metadata(&self, topic: &str, partitions: usize) -> Result<Vec<Option<OffsetCommit>>> {
         let commits = committed(&self.client, (0..partitions as i32).map(|partition| (topic, partition)));
         let failed = |code| {
             anyhow!("cannot read the offsets of the group `{}`: {code}; {}", self.group, error_reporter::fix(code))
         };
         let mut commits = commits.map_err(failed)?;
         commits.sort_by_key(|commit| commit.partition);
-        Ok(commits.iter().map(|commit| Some(commit.offset).filter(|offset| *offset >= 0)).collect())
+        Ok(commits
+            .iter()
+            .map(|it| (it.offset >= 0).then(|| OffsetCommit::from_commit(it.offset, &it.metadata)))
+            .collect())
     }
 
     /// The broker refuses this while the group has members.

@@ -11,13 +11,10 @@ use rdkafka::producer::BaseProducer;
 
 use super::error_reporter::ErrorReporter;
 use crate::config::Kafka;
-use crate::record::MemberRole;
 
 type Properties = &'static [(&'static str, &'static str)];
 
 const CLIENT_ID: &str = "nixie";
-/// Ends the `client.id` and the `group.instance.id` of the member that reads the retry topics.
-pub(super) const RETRIES_SUFFIX: &str = ".retries";
 
 const CONSUMER_DEFAULTS: Properties = &[
     ("check.crcs", "true"),
@@ -163,16 +160,6 @@ impl Settings {
         config.set("group.id", group).remove("message.max.bytes");
         if !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
             config.set("group.protocol", "classic").set("partition.assignment.strategy", "cooperative-sticky");
-        }
-        config
-    }
-
-    pub(super) fn member(&self, group: &str, role: MemberRole) -> ClientConfig {
-        let mut config = self.consumer(group);
-        for name in ["client.id", "group.instance.id"].into_iter().filter(|_| role == MemberRole::Retries) {
-            if let Some(id) = config.get(name).map(|id| format!("{id}{RETRIES_SUFFIX}")) {
-                config.set(name, id);
-            }
         }
         config
     }

@@ -9,11 +9,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::Cluster;
 use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
 use super::error_reporter::ErrorReporter;
 use super::raw::{self, Queue, QueueEvent};
-use super::{Cluster, TopicId};
-use crate::record::{Content, Origin};
+use crate::record::{Content, Origin, TopicId};
 
 /// To skip more records than this, a new connection is cheaper than reading past them.
 const MAX_RECORDS_SKIPPED: i64 = 10_000;

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::body::DrainingBody;
+use super::http_failure::HttpFailure;
 use super::state::{CallState, HTTP_BUFFER_BYTES};
 use crate::config::{HttpOrigin, PluginConfig};
 
@@ -108,8 +109,14 @@ impl WasiHttpHooks for CallState {
         let ours = self.deadline + self.call_timer.queued() - (self.grants.timeout / 10).min(MAX_TIMEOUT_MARGIN);
         let theirs = options.and_then(|options| Instant::now().checked_add(options.first_byte_timeout?));
         let response = timeout_at(theirs.map_or(ours, |theirs| theirs.min(ours)), client.request(request));
+        let last_failure = self.http_failure.get_or_insert_default().clone();
         Box::new(async move {
             let response = response.await;
+            last_failure.note(match &response {
+                Ok(Ok(response)) => HttpFailure::of_response(response.status(), response.headers()),
+                Ok(Err(_)) => Some(HttpFailure::NETWORK),
+                Err(_) => Some(HttpFailure::TIMEOUT),
+            });
             if let Some(end_span) = end_span {
                 end_span(match &response {
                     Ok(Ok(response)) => Ok(response.status().as_u16()),
@@ -121,7 +128,11 @@ impl WasiHttpHooks for CallState {
                 let error = anyhow::Error::new(error);
                 Error::InternalError(Some(error.root_cause().to_string()))
             })?;
-            let response = response.map(|body| body.map_err(|_| Error::HttpResponseIncomplete).boxed_unsync());
+            let cut_short = move |_| {
+                last_failure.note(Some(HttpFailure::NETWORK));
+                Error::HttpResponseIncomplete
+            };
+            let response = response.map(|body| body.map_err(cut_short).boxed_unsync());
             Ok((response, Box::new(async { Ok(()) }) as Done))
         })
     }

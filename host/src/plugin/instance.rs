@@ -10,6 +10,7 @@ use wasmtime::{Result, Store, format_err};
 
 use super::bindings::{self, Failure, Message, Verdict};
 use super::deadline::CallTimer;
+use super::http_failure::HttpFailure;
 use super::outcome::{self, Outcome};
 use super::runtime::Compiled;
 use super::state::{Grants, InstanceState};
@@ -126,6 +127,11 @@ impl Instance {
         Ok(answer.and_then(|()| undeclared.map_or(Ok(outputs), |name| Err(outcome::undeclared_output(&name).into()))))
     }
 
+    /// Returns the last HTTP request of the last call that failed as in an outage.
+    pub fn http_failure(&self) -> Option<HttpFailure> {
+        self.store.data().call.http_failure.as_ref()?.get()
+    }
+
     pub async fn classify(&mut self, args: CallArgs<'_>, failure: Failure) -> Result<Option<Verdict>> {
         let classify = self.classify.ok_or_else(|| format_err!("the plugin has no classifier"))?;
         let (deadline, timeout) = self.begin(args);
@@ -141,6 +147,7 @@ impl Instance {
         call.record = Some(record.clone());
         call.attempt = attempt;
         call.logs_have_trace_id = false;
+        call.http_failure = None;
         call.deadline = began + call.grants.timeout;
         (call.deadline, call.grants.timeout)
     }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::cpu_permits::CpuPermits;
 use super::fault_stats::FaultStats;
 use super::http::{DeniedHttp, HttpClient};
+use super::http_failure::HttpFailure;
 use super::instance::{CallArgs, Instance, SettingsRefused};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
@@ -136,8 +137,9 @@ impl Plugin {
                 None => self.fresh_instance(&mut args).await?,
             };
             let processed = instance.process(args).await;
-            let Some(processed) = self.put_back(instance, is_fresh, processed)? else { continue };
-            let mut outputs = processed?;
+            let http_failure = if matches!(processed, Ok(Ok(_))) { None } else { instance.http_failure() };
+            let Some(processed) = self.put_back(instance, is_fresh, processed).transpose() else { continue };
+            let mut outputs = processed.flatten().map_err(|failure| HttpFailure::explain(http_failure, failure))?;
             if let Some(first) = outputs.first_mut() {
                 first.label = Some(self.label.clone());
             }

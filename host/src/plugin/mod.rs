@@ -12,6 +12,7 @@ mod cpu_permits;
 mod deadline;
 mod fault_stats;
 mod http;
+mod http_failure;
 mod inspect;
 mod instance;
 mod limits;

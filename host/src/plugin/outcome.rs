@@ -40,6 +40,7 @@ pub fn from_plugin(failure: bindings::Failure) -> Failure {
         retry_after: failure.retry_after_ms.map(millis),
         details: cap_details(failure.details),
         backtrace: None,
+        overload: None,
     }
 }
 

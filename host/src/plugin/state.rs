@@ -11,6 +11,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use super::cpu_permits::CpuPermits;
 use super::deadline::CallTimer;
 use super::http::{DeniedHttp, HttpClient};
+use super::http_failure::LastHttpFailure;
 use super::limits::MemoryBudget;
 use super::log::{LogStream, PluginLog};
 use super::ticker::Ticker;
@@ -60,6 +61,8 @@ pub struct CallState {
     /// This is `None` in a call whose outputs are ignored.
     pub outputs: Option<Vec<Output>>,
     pub undeclared_output: Option<String>,
+    /// This is made at the call's first HTTP request.
+    pub http_failure: Option<LastHttpFailure>,
 }
 
 impl InstanceState {
@@ -93,6 +96,7 @@ impl InstanceState {
                 logs_have_trace_id: false,
                 outputs: None,
                 undeclared_output: None,
+                http_failure: None,
             },
         }
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::inputs;
 use crate::config::{OutOfRange, Route};
 use crate::kafka::{Cluster, OffsetGap};
+use crate::record::OffsetCommit;
 use crate::setup::ClusterSnapshot;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -17,16 +17,18 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 #[error("{}; {}", .0, OutOfRange::Hold.fix())]
 struct Held(OffsetGap);
 
-/// The future ends when every record that the sources hold now is settled, and no retry is waiting.
+/// The future ends when every record that the sources hold now is settled, every redrive so far is taken in, and
+/// no record waits.
 pub fn until_caught_up(
     cluster: &Arc<Cluster>,
     snapshot: &ClusterSnapshot,
     route: &Arc<Route>,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
-    let (sources, retries): (Vec<_>, Vec<_>) =
-        inputs::of(route, snapshot).into_iter().partition(|input| input.retry_tier == 0);
     let sources =
-        sources.into_iter().map(|input| Ok((cluster.logs(&input.topic)?, input.topic))).collect::<Result<Vec<_>>>()?;
+        route.topics.iter().map(|topic| Ok((cluster.logs(topic)?, topic.clone()))).collect::<Result<Vec<_>>>()?;
+    let checkpoint_topic = route.checkpoint_topic();
+    let inbox = snapshot.facts(&checkpoint_topic).map(|_| cluster.logs_of(&checkpoint_topic, 0..1)).transpose()?;
+    let inbox_end = inbox.and_then(|logs| Some(logs.first()?.end));
     let (cluster, route) = (cluster.clone(), route.clone());
 
     Ok(async move {
@@ -42,16 +44,15 @@ pub fn until_caught_up(
             }
             Ok(logs.iter().zip(offsets).all(|(log, offset)| offset.is_some_and(|offset| offset >= log.end)))
         };
+        let has_nothing_waiting = |commit: &Option<OffsetCommit>| {
+            let pointer = commit.as_ref().and_then(|commit| commit.pointer.as_ref());
+            inbox_end.is_none_or(|end| pointer.is_some_and(|it| it.waiting.is_empty() && it.inbox_offset >= end))
+        };
         let is_caught_up = || {
             for (logs, topic) in &sources {
-                if !has_passed(topic, logs, &commits.of(topic, logs.len())?)? {
-                    return Ok(false);
-                }
-            }
-            // All commits before any end: a record is on the next topic before the commit passes it.
-            let offsets = retries.iter().map(|input| commits.of(&input.topic, cluster.partitions(&input.topic)?));
-            for (input, offsets) in retries.iter().zip(offsets.collect::<Result<Vec<_>>>()?) {
-                if !has_passed(&input.topic, &cluster.logs(&input.topic)?, &offsets)? {
+                let commits = commits.with_metadata(topic, logs.len())?;
+                let offsets = Vec::from_iter(commits.iter().map(|commit| Some(commit.as_ref()?.offset)));
+                if !has_passed(topic, logs, &offsets)? || !commits.iter().all(has_nothing_waiting) {
                     return Ok(false);
                 }
             }

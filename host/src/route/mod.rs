@@ -5,10 +5,10 @@ mod caught_up;
 mod control_sync;
 mod dlt_backlog;
 mod driver;
-mod inputs;
 mod observers;
 mod overflow;
 mod problems;
+mod readers;
 mod writer;
 
 use std::sync::Arc;

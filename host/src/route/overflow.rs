@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::kafka::{Cluster, Producer, RecordMetadata, SendError, TopicId};
+use crate::kafka::{Cluster, Producer, RecordMetadata, SendError};
 use crate::letter::overflow::{OverflowPointer, chunks};
 use crate::letter::{FailedRecord, Format};
+use crate::record::TopicId;
 use crate::record::sha256;
 
 const CHUNK_BYTES: usize = 512 * 1024;

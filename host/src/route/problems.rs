@@ -3,22 +3,34 @@
 use std::collections::BTreeMap;
 
 use super::writer::Writer;
+use crate::checkpoint::RecoveryError;
 use crate::config::{OutOfRange, Route};
 use crate::control::Problem;
-use crate::delivery::{HoldReason, StuckPartition, StuckReason};
+use crate::delivery::{HoldReason, MissingCopy, RetryProblem, StuckPartition, StuckReason};
 use crate::kafka::OffsetGap;
 use crate::record::PartitionId;
 
+const HELD_FOR_LOSS: &str = r#"restore the topic or the name that `retry.topic` gave it, or set out_of_range = "earliest" to go on without them"#;
+
+/// The error types of the latest calls that failed, which say what a hold is about.
+#[derive(Default)]
+pub struct LastErrorTypes {
+    pub of_outage: String,
+    pub of_other_class: String,
+}
+
 pub fn describe(
     holds: &[HoldReason],
-    last_error_type: &str,
+    last_error_types: &LastErrorTypes,
     stuck: &[StuckPartition],
     gaps: &BTreeMap<PartitionId, OffsetGap>,
     writer: &Writer,
 ) -> Vec<Problem> {
     let stuck = stuck.iter().map(|stuck_partition| of_stuck_partition(stuck_partition, writer));
     let gaps = gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold));
-    holds.iter().map(|hold| of_hold(*hold, last_error_type)).chain(stuck).chain(gaps).collect()
+    // A broken deploy opens the breaker too, and says more.
+    let is_told = |hold: &&HoldReason| **hold != HoldReason::Breaker || !holds.contains(&HoldReason::BrokenDeploy);
+    holds.iter().filter(is_told).map(|hold| of_hold(*hold, last_error_types)).chain(stuck).chain(gaps).collect()
 }
 
 pub fn log(route: &Route, Problem { problem, record, cause }: &Problem) {
@@ -35,13 +47,18 @@ fn of_gap(gap: &OffsetGap, policy: OutOfRange) -> Problem {
 }
 
 /// A failure's message is left out, since it may quote the record.
-fn of_hold(hold: HoldReason, last_error_type: &str) -> Problem {
+fn of_hold(hold: HoldReason, LastErrorTypes { of_outage, of_other_class }: &LastErrorTypes) -> Problem {
     let outage = format!(
-        "calls fail as in an outage, the last with `{last_error_type}`, so only probes are made and nothing is parked; \
-         fix the service"
+        "calls fail as in an outage, the last with `{of_outage}`, so only probes are made and nothing is parked; \
+         fix the service, or if the records are at fault, see `nixie retry list` and `nixie retry give-up`"
+    );
+    let broken_deploy = format!(
+        "most records fail at once, the last with `{of_other_class}`, so they are retried for up to `breaker.max_hold`; \
+         fix the service or roll the plugin back, or run `nixie resume` to have them dead-lettered"
     );
     let (headline, cause) = match hold {
         HoldReason::Breaker => ("breaker is open", &*outage),
+        HoldReason::BrokenDeploy => ("broken deploy is suspected", &*broken_deploy),
         HoldReason::Flood => (
             "flood limit holds the route",
             "too many records were parked or skipped; swap in a fixed plugin, or fix the cause and run `nixie resume`",
@@ -57,7 +74,7 @@ fn of_stuck_partition(StuckPartition { partition, record, reason }: &StuckPartit
             let silent = || {
                 format!(
                     "cannot write to `{}`: Kafka does not answer; check the brokers and the topic",
-                    writer.topic(*partition, record, write)
+                    writer.topic(*partition, write)
                 )
             };
             ("partition is blocked", cause.clone().unwrap_or_else(silent))
@@ -65,7 +82,7 @@ fn of_stuck_partition(StuckPartition { partition, record, reason }: &StuckPartit
         StuckReason::Stranded => (
             "record keeps failing in place",
             "it is held, or cannot be told from an outage; fix the service, swap in a classifier that rejects it, \
-             or run `nixie resume --park`"
+             or run `nixie retry give-up`"
                 .into(),
         ),
         StuckReason::FillsMemory => (
@@ -74,4 +91,62 @@ fn of_stuck_partition(StuckPartition { partition, record, reason }: &StuckPartit
         ),
     };
     Problem { problem: headline.into(), record: Some(record.origin.to_string()), cause }
+}
+
+pub fn of_retries(route: &Route, problem: &RetryProblem, last_recovery_error: Option<&str>) -> Problem {
+    let name = |partition: PartitionId| format!("{}:{}", route.topics[partition.topic], partition.index);
+    let topic = route.checkpoint_topic();
+    let silent = || format!("Kafka does not answer; check the brokers and `{topic}`");
+    let (headline, record, cause) = match problem.clone() {
+        RetryProblem::CheckpointBlocked { partition, cause } => {
+            ("partition is blocked", Some(name(partition)), cause.unwrap_or_else(silent))
+        }
+        RetryProblem::SlowTakeover { partition } => {
+            let cause =
+                last_recovery_error.unwrap_or("the partition starts once they are read; wait, or check the brokers");
+            ("waiting records are not loaded yet", Some(name(partition)), cause.into())
+        }
+        RetryProblem::CannotRecover { partition, error } => {
+            let fix = match error {
+                RecoveryError::Newer => "upgrade nixie",
+                RecoveryError::Missing { .. } => HELD_FOR_LOSS,
+            };
+            ("waiting records cannot be loaded", Some(name(partition)), format!("on `{topic}`, {error}; {fix}"))
+        }
+        RetryProblem::CopiesMissing { first, count } => {
+            let cause = format!("Kafka no longer has the copy of {count} of them, so their keys wait; {HELD_FOR_LOSS}");
+            ("waiting records are missing", Some(location(route, first)), cause)
+        }
+        RetryProblem::CannotReadCopies { cause } => ("waiting records cannot be read", None, cause),
+        RetryProblem::IndexFull { limit } => {
+            let cause = format!(
+                "this instance has the {limit} that it can keep, so a source pauses once its memory is full; \
+                 fix what `nixie retry list` shows, or start more instances"
+            );
+            ("too many records wait", None, cause)
+        }
+        RetryProblem::NothingSucceeds => {
+            let cause = "that cannot be told from an outage, so no record is given up; fix the service, or if the records \
+                         are at fault, see `nixie retry list` and `nixie retry give-up`";
+            ("no call has succeeded for a minute", None, cause.into())
+        }
+    };
+    Problem { problem: headline.into(), record, cause }
+}
+
+/// `out_of_range = "earliest"` has passed over a waiting record.
+pub fn of_passed_copy(route: &Route, missing: MissingCopy) -> Problem {
+    let cause = "Kafka no longer has its copy, so its key goes on without it; recover it upstream".into();
+    Problem { problem: "waiting records are missing".into(), record: Some(location(route, missing)), cause }
+}
+
+pub fn of_passed_checkpoint(route: &Route, partition: PartitionId, error: &RecoveryError) -> Problem {
+    let record = Some(format!("{}:{}", route.topics[partition.topic], partition.index));
+    let cause =
+        format!("{error}, so the partition goes on without them; their copies may still be on the retry topics");
+    Problem { problem: "waiting records are missing".into(), record, cause }
+}
+
+fn location(route: &Route, MissingCopy { source, copy }: MissingCopy) -> String {
+    format!("{}:{}:{}", route.copy_topic(&route.topics[source.topic], copy.retry_tier), copy.partition, copy.offset)
 }

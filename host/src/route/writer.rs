@@ -1,21 +1,22 @@
 //! From the machine's writes to records on Kafka, and from Kafka's answers back.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
 use super::RouteContext;
-use super::inputs::{self, Input};
 use super::overflow::Overflow;
+use crate::checkpoint::CopyLocation;
 use crate::clock::now;
 use crate::config::Route;
-use crate::delivery::{Job, Write, WriteResult};
+use crate::delivery::{CheckpointHandle, Job, Write, WriteResult};
 use crate::kafka::{DeliveryFuture, Producer, RecordMetadata, SendError};
-use crate::letter::FailedRecord;
-use crate::record::{Content, Evidence, ParkTarget, PartitionId, Record};
+use crate::letter::{FailedRecord, follower_copy};
+use crate::record::{Content, Evidence, Origin, ParkTarget, PartitionId, Record};
+use crate::retries::read_copy;
 use crate::setup::Purpose;
 use crate::telemetry::Telemetry;
 
@@ -28,9 +29,15 @@ pub struct FinishedWrite {
     pub began: Instant,
 }
 
+pub struct FinishedCheckpoint {
+    pub handle: CheckpointHandle,
+    pub result: Result<i64, String>,
+}
+
 pub struct Writer {
     route: Arc<Route>,
-    inputs: Arc<[Input]>,
+    /// How many partitions each retry topic had at the start.
+    retry_partitions: BTreeMap<String, i32>,
     telemetry: Arc<Telemetry>,
     compacted_outputs: BTreeSet<Arc<str>>,
     principal: Option<String>,
@@ -39,11 +46,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(
-        RouteContext { cluster, snapshot, telemetry }: &RouteContext,
-        route: &Arc<Route>,
-        inputs: &Arc<[Input]>,
-    ) -> Self {
+    pub fn new(RouteContext { cluster, snapshot, telemetry }: &RouteContext, route: &Arc<Route>) -> Self {
         let settings = cluster.settings();
         let written = snapshot
             .required_topics(route)
@@ -51,10 +54,13 @@ impl Writer {
             .filter(|required| !matches!(required.purpose, Purpose::Source | Purpose::Control));
         let smallest_limit =
             written.filter_map(|required| Some(snapshot.config(&required.topic)?.max_message_bytes)).min();
+        let retry_topics = route.topics.iter().flat_map(|source| snapshot.retry_topics(route, source));
+        let retry_partitions =
+            retry_topics.filter_map(|topic| Some((topic.clone(), snapshot.facts(&topic)?.partitions))).collect();
         let is_compacted = |topic: &&Arc<str>| snapshot.config(topic).is_some_and(|config| config.is_compacted);
         Self {
             route: route.clone(),
-            inputs: inputs.clone(),
+            retry_partitions,
             telemetry: telemetry.clone(),
             compacted_outputs: route.outputs.values().filter(is_compacted).cloned().collect(),
             principal: settings.principal().map(String::from),
@@ -68,7 +74,10 @@ impl Writer {
         let began = Instant::now();
         let deliveries = match self.refusal(&job.record, &write) {
             None => {
-                Ok(self.records(&job, &write).map(|(topic, content)| self.producer.send(&topic, &content)).collect())
+                let send = |(topic, content): (Cow<str>, Cow<Content>)| {
+                    self.producer.send_at(&topic, self.partition_of_copy(&job, &write, &topic), &content)
+                };
+                Ok(self.records(&job, &write).map(send).collect())
             }
             Some(refusal) if matches!(*write, Write::Outputs(_)) => Err(WriteResult::OutputRefused(refusal)),
             Some(refusal) => Err(WriteResult::Failed(refusal)),
@@ -80,10 +89,24 @@ impl Writer {
                 Err(failure) => Err(failure),
             };
             let (result, metadata) = match outcome {
-                Ok(metadata) => (WriteResult::Acknowledged, metadata),
+                Ok(metadata) => (writer.acknowledgement(&job, &write, metadata), metadata),
                 Err(failure) => (failure, None),
             };
             FinishedWrite { job, write, result, metadata, began }
+        })
+    }
+
+    pub fn send_checkpoint(
+        &self,
+        handle: CheckpointHandle,
+        record: &Content,
+    ) -> BoxFuture<'static, FinishedCheckpoint> {
+        let topic = self.route.checkpoint_topic();
+        let delivery = self.producer.send_at(&topic, Some(0), record);
+        Box::pin(async move {
+            let result =
+                delivery.await.map(|it| it.offset).map_err(|error| format!("cannot write to `{topic}`: {error}"));
+            FinishedCheckpoint { handle, result }
         })
     }
 
@@ -92,16 +115,40 @@ impl Writer {
     }
 
     /// Where a write goes; for outputs, where the first one goes.
-    pub fn topic(&self, partition: PartitionId, record: &Record, write: &Write) -> String {
-        let (route, source) = (&self.route, inputs::source(&self.inputs, partition, record));
+    pub fn topic(&self, partition: PartitionId, write: &Write) -> String {
+        let route = &self.route;
+        let source = &route.topics[partition.topic];
         match write {
             Write::Outputs(outputs) => outputs[0].topic.to_string(),
-            Write::Retry { retry_tier, .. } => route.retry_topic(source, *retry_tier),
+            Write::Retry { retry_tier, .. } | Write::Copy { retry_tier, .. } => route.copy_topic(source, *retry_tier),
             Write::Park(ParkTarget::DeadLetter, _) => route.dead_letter_topic(source),
             Write::Park(ParkTarget::Quarantine, _) => route.quarantine_topic(source),
             Write::Park(ParkTarget::Output(name), _) => route.outputs[name].to_string(),
             Write::Skip(_) => route.audit_topic(source),
         }
+    }
+
+    /// A source partition's copies stay together, so that they can be read back in one go.
+    fn partition_of_copy(&self, job: &Job, write: &Write, topic: &str) -> Option<i32> {
+        let is_copy = matches!(write, Write::Retry { .. } | Write::Copy { .. });
+        is_copy.then(|| job.partition.index % self.retry_partitions.get(topic).map_or(1, |count| (*count).max(1)))
+    }
+
+    fn acknowledgement(&self, job: &Job, write: &Write, metadata: Option<RecordMetadata>) -> WriteResult {
+        let (
+            Write::Retry { retry_tier, .. } | Write::Copy { retry_tier, .. },
+            Some(RecordMetadata { partition, offset }),
+        ) = (write, metadata)
+        else {
+            return WriteResult::Acknowledged;
+        };
+        // A retry goes on as it would after a restart, with its trace and its last failure taken from its headers.
+        let is_retry = matches!(write, Write::Retry { .. });
+        let read_back = is_retry.then(|| self.records(job, write).next()).flatten().and_then(|(topic, content)| {
+            let here = Origin { topic: topic.into(), partition, offset, timestamp: None };
+            read_copy(&self.route, *retry_tier, here, content.into_owned())
+        });
+        WriteResult::Copied(CopyLocation { retry_tier: *retry_tier, partition, offset }, read_back.map(Box::new))
     }
 
     async fn await_deliveries(
@@ -130,7 +177,11 @@ impl Writer {
     ) -> Result<RecordMetadata, WriteResult> {
         let (topic, content) = self.records(job, write).nth(index).expect("one delivery for each record");
         if error.is_refusal() {
-            match self.producer.send_alone(&topic, &content).await {
+            let alone = match self.partition_of_copy(job, write, &topic) {
+                Some(partition) => self.producer.send_to(&topic, partition, &content),
+                None => self.producer.send_alone(&topic, &content),
+            };
+            match alone.await {
                 Ok(metadata) => return Ok(metadata),
                 Err(confirmed) => error = confirmed,
             }
@@ -140,10 +191,9 @@ impl Writer {
             Write::Outputs(_) if error.is_refusal() => {
                 Err(WriteResult::OutputRefused(format!("`{topic}` refuses an output: {error}")))
             }
-            Write::Retry { .. } if error.is_too_large() => Err(WriteResult::TooLargeToRetry),
+            Write::Retry { .. } | Write::Copy { .. } if error.is_too_large() => Err(WriteResult::TooLargeToRetry),
             Write::Park(_, evidence) if error.is_too_large() => {
-                let overflow_topic =
-                    self.route.overflow_topic(inputs::source(&self.inputs, job.partition, &job.record));
+                let overflow_topic = self.route.overflow_topic(&self.route.topics[job.partition.topic]);
                 let (failed_record, format) =
                     (self.failed_record(&job.record, evidence), self.route.dead_letter.format);
                 let parked = self.overflow.park(&self.producer, &failed_record, format, &topic, &overflow_topic).await;
@@ -181,14 +231,15 @@ impl Writer {
     ) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, Content>)> + use<'a> {
         let record = &*job.record;
         let own = |make: &dyn Fn(&str) -> Content| {
-            let topic = self.topic(job.partition, record, write);
+            let topic = self.topic(job.partition, write);
             let content = make(&topic);
             (&[][..], Some((Cow::Owned(topic), Cow::Owned(content))))
         };
         let dead_letter = &self.route.dead_letter;
         let (outputs, evidence) = match write {
             Write::Outputs(outputs) => (outputs.as_slice(), None),
-            Write::Retry { due_at, evidence, .. } => {
+            Write::Copy { evidence: None, .. } => own(&|topic| follower_copy(record, self.route.group(), topic)),
+            Write::Retry { due_at, evidence, .. } | Write::Copy { due_at, evidence: Some(evidence), .. } => {
                 own(&|topic| self.failed_record(record, evidence).retry(topic, *due_at))
             }
             Write::Park(_, evidence) => {

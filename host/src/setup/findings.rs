@@ -9,7 +9,6 @@ use serde::Serialize;
 use super::{ClusterSnapshot, Purpose, RequiredTopic};
 use crate::config::{Config, Route, Start};
 use crate::control::DEPENDENT_FEATURES;
-use crate::delivery::Ordering;
 use crate::kafka::{Cluster, OffsetGap, TopicConfig, TopicLookup};
 use crate::record::Millis;
 
@@ -54,6 +53,10 @@ impl fmt::Display for Finding {
     }
 }
 
+pub const EARLIER_RELEASE_RUNS: &str =
+    "an instance of an earlier release is in the group, and would break the order of the records that wait";
+pub const STOP_EARLIER_RELEASE: &str = "stop all instances of that release; this one waits until they have left";
+
 use Severity::{Error, Note, Warning};
 
 /// Fails with the errors among the findings, one to a line.
@@ -76,21 +79,6 @@ pub fn of_config(config: &Config) -> Vec<Finding> {
                 fix,
             ));
         }
-        let policy = route.policy();
-        if policy.ordering != Ordering::None
-            && !policy.delays.is_empty()
-            && policy.rules.iter().any(|rule| rule.retry_topics)
-        {
-            let unit = if policy.ordering == Ordering::Key { "key" } else { "partition" };
-            let problem = format!("a record on a retry topic may run after later records of its {unit}");
-            findings.push(Finding::new(
-                Warning,
-                "retry-order",
-                route,
-                problem,
-                "if that order must always hold, set retry.delays = []",
-            ));
-        }
     }
     findings
 }
@@ -111,17 +99,19 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot
             };
             const GRANT: &str = "grant the ACLs that `nixie topics` lists";
             const DESCRIBE: &str = "grant DescribeConfigs on it";
+            let (code, lacks) = match required.purpose {
+                Purpose::Control => ("no-control-topic", DEPENDENT_FEATURES),
+                _ => ("no-checkpoint-topic", "`nixie retry now` and `nixie retry give-up`"),
+            };
+            let is_optional = snapshot.is_optional(route, required.purpose);
             match snapshot.lookup(topic) {
-                TopicLookup::Forbidden if required.purpose == Purpose::Control => add(
+                TopicLookup::Forbidden if is_optional => {
+                    add(Warning, code, &format!("may not be used, so it lacks {lacks}"), GRANT)
+                }
+                TopicLookup::Nothing if is_optional && !will_create => add(
                     Warning,
-                    "no-control-topic",
-                    &format!("may not be used, so it lacks {DEPENDENT_FEATURES}"),
-                    GRANT,
-                ),
-                TopicLookup::Nothing if required.purpose == Purpose::Control && !will_create => add(
-                    Warning,
-                    "no-control-topic",
-                    &format!("does not exist, so it lacks {DEPENDENT_FEATURES}"),
+                    code,
+                    &format!("does not exist, so it lacks {lacks}"),
                     "have it made as `nixie topics` says",
                 ),
                 TopicLookup::Forbidden => add(Error, "topic-forbidden", "may not be used", GRANT),
@@ -203,12 +193,17 @@ fn check_topic_config(
     }
     let Some(spec) = required.spec.filter(|_| required.purpose != Purpose::Audit) else { return };
     if required.purpose != Purpose::Overflow && actual.max_message_bytes < spec.max_message_bytes {
-        let fate = if required.purpose == Purpose::Retry { "wait in place" } else { "go to the overflow topic" };
+        let fate = match required.purpose {
+            Purpose::Retry => "wait in place",
+            Purpose::Checkpoint => "not be redriven `--to route`",
+            _ => "go to the overflow topic",
+        };
         let problem =
             format!("takes only {} bytes, so the source's largest records would {fate}", actual.max_message_bytes);
         add(Warning, "size-limit", &problem, &format!("raise its max.message.bytes to {}", spec.max_message_bytes));
     }
     let (least, than) = match required.purpose {
+        Purpose::Checkpoint => (spec.retention.unwrap_or_default(), "its retry topics need"),
         Purpose::Retry => (2 * route.delays().into_iter().max().unwrap_or(0), "twice the longest delay"),
         _ if source.is_some_and(|source| source.retention > actual.retention) => {
             (spec.retention.unwrap_or_default(), "its source does")
@@ -247,13 +242,18 @@ pub fn of_groups(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot)
                 "stop them first, or give the route another `group`",
             ));
         }
+        if snapshot.has_retry_topics(route) && cluster.has_members_of_first_release(group)? {
+            findings.push(Finding::new(Warning, "earlier-release", route, EARLIER_RELEASE_RUNS, STOP_EARLIER_RELEASE));
+        }
         let commits = cluster.commits(group)?;
-        for required in snapshot.required_topics(route).iter().filter(|required| {
-            matches!(required.purpose, Purpose::Source | Purpose::Retry) && snapshot.facts(&required.topic).is_some()
-        }) {
+        for required in snapshot
+            .required_topics(route)
+            .iter()
+            .filter(|required| required.purpose == Purpose::Source && snapshot.facts(&required.topic).is_some())
+        {
             let logs = cluster.logs(&required.topic)?;
             let offsets = commits.of(&required.topic, logs.len())?;
-            if required.purpose == Purpose::Source && offsets.iter().all(Option::is_none) {
+            if offsets.iter().all(Option::is_none) {
                 let backlog: i64 = logs.iter().map(|log| log.end - log.start).sum();
                 let fate = if route.start == Start::Earliest { "process" } else { "pass over" };
                 let problem = format!(

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-pub use findings::{Severity, of_cluster, of_config, of_groups, refuse_errors};
+pub use findings::{
+    EARLIER_RELEASE_RUNS, STOP_EARLIER_RELEASE, Severity, of_cluster, of_config, of_groups, refuse_errors,
+};
 pub use required_topics::Purpose;
 use required_topics::RequiredTopic;
 

@@ -12,6 +12,8 @@ use crate::record::Millis;
 pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
 /// Chunks are written before their dead letter, and must not expire before it.
 const OVERFLOW_MARGIN: Millis = 86_400_000;
+/// A checkpoint must outlast the retry records that it speaks of, and those can outlast their retention by a segment.
+const CHECKPOINT_MARGIN: Millis = 7 * 86_400_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,11 +26,13 @@ pub enum Purpose {
     Overflow,
     Output,
     Control,
+    Checkpoint,
 }
 
 impl Purpose {
     pub fn name(self) -> &'static str {
-        ["source", "retry", "dead-letter", "quarantine", "audit", "overflow", "output", "control"][self as usize]
+        ["source", "retry", "dead-letter", "quarantine", "audit", "overflow", "output", "control", "checkpoint"]
+            [self as usize]
     }
 
     /// Whether the topic is one that nixie may create.
@@ -44,7 +48,7 @@ impl Purpose {
 pub struct RequiredTopic<'a> {
     pub topic: String,
     pub purpose: Purpose,
-    /// The source that it serves. An output and the control topic have none.
+    /// The source that it serves. An output, the control topic and the checkpoint topic have none.
     pub source: Option<&'a str>,
     /// Only nixie's own topics have a spec, and only once their source exists.
     pub spec: Option<TopicSpec>,
@@ -93,7 +97,34 @@ impl ClusterSnapshot {
             source: None,
             spec,
         });
+        required_topics.push(RequiredTopic {
+            topic: route.checkpoint_topic(),
+            purpose: Purpose::Checkpoint,
+            source: None,
+            spec: self.checkpoint_spec(route),
+        });
         required_topics
+    }
+
+    /// Whether the route runs, with fewer features, if it cannot use this topic.
+    pub fn is_optional(&self, route: &Route, purpose: Purpose) -> bool {
+        purpose == Purpose::Control || (purpose == Purpose::Checkpoint && !self.has_retry_topics(route))
+    }
+
+    pub fn has_retry_topics(&self, route: &Route) -> bool {
+        route.topics.iter().any(|source| !self.retry_topics(route, source).is_empty())
+    }
+
+    /// Redriven records wait on it too, so it must take what a retry topic takes.
+    fn checkpoint_spec(&self, route: &Route) -> Option<TopicSpec> {
+        let of_source = |source: &String| spec(route, Purpose::Retry, self.facts(source)?, self.config(source));
+        let retries = Vec::from_iter(route.topics.iter().filter_map(of_source));
+        Some(TopicSpec {
+            partitions: 1,
+            replicas: retries.iter().map(|it| it.replicas).max()?,
+            max_message_bytes: retries.iter().map(|it| it.max_message_bytes).fold(DEFAULT_MAX_MESSAGE_BYTES, Ord::max),
+            retention: Some(retries.iter().filter_map(|it| it.retention).max()?.saturating_add(CHECKPOINT_MARGIN)),
+        })
     }
 }
 
@@ -101,7 +132,7 @@ fn spec(route: &Route, purpose: Purpose, source: &TopicMetadata, config: Option<
     let largest = config.map_or(DEFAULT_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
     let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
     let (partitions, max_message_bytes, retention) = match purpose {
-        Purpose::Source | Purpose::Output | Purpose::Control => return None,
+        Purpose::Source | Purpose::Output | Purpose::Control | Purpose::Checkpoint => return None,
         Purpose::Retry => {
             let longest_delay = route.delays().into_iter().max().unwrap_or(0);
             (source.partitions, largest + EVIDENCE_ROOM, retention.max(2 * longest_delay))

@@ -32,9 +32,14 @@ pub enum Gauge {
     ShadowAttempts,
     OpenLetters,
     LetterExpiry,
+    Waiting,
+    Failing,
+    OldestFailure,
+    ConcurrencyLimit,
+    RateLimit,
 }
 
-const GAUGES: [(Gauge, &str, &str); 10] = [
+const GAUGES: [(Gauge, &str, &str); 15] = [
     (Gauge::Lag, "nixie.lag.records", "Offsets between the commits and the ends of this instance's partitions"),
     (Gauge::BlockedPartitions, "nixie.blocked.partitions", "Partitions that wait for a write to Kafka"),
     (Gauge::StuckOffset, "nixie.stuck.offset", "The offset of the record that keeps a partition from moving"),
@@ -49,6 +54,11 @@ const GAUGES: [(Gauge, &str, &str); 10] = [
         "nixie.oldest_letter.expiry_seconds",
         "Until retention may delete the oldest open dead letter",
     ),
+    (Gauge::Waiting, "nixie.waiting.records", "Records that have failed and will be retried, with those behind them"),
+    (Gauge::Failing, "nixie.failing.records", "The waiting records that have failed themselves"),
+    (Gauge::OldestFailure, "nixie.oldest_failure.age_seconds", "Since the oldest failing record first failed"),
+    (Gauge::ConcurrencyLimit, "nixie.concurrency.limit", "The calls in flight that the route allows itself now"),
+    (Gauge::RateLimit, "nixie.rate.limit", "The calls a second that the route allows itself now, if it has a limit"),
 ];
 
 pub struct GaugeValue {

@@ -1,33 +1,29 @@
-//! The simulated Kafka: the logs of the source and its retry topics, the group's commits, and the control topic.
+//! The simulated Kafka: the source, the retry and checkpoint topics, the group's commits, and the control topic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::record_checker::{Outcome, Position, Serial};
-use super::violation::Checked;
+use super::record_checker::{Outcome, Serial};
+use super::retry_logs::RetryLogs;
+use super::violation::{Checked, Violation};
 use super::world::Environment;
+use crate::checkpoint::{Recovered, RecoveryRequest};
 use crate::control::ControlState;
-use crate::delivery::{Job, Write};
-use crate::letter::FailedRecord;
-use crate::record::{Checkpoint, Checkpoints, Content, Millis, ParkTarget, PartitionId};
+use crate::delivery::{Job, Write, WriteResult};
+use crate::record::{Chain, Content, Millis, OffsetCommit, OffsetCommits, ParkTarget, PartitionId, Record};
 
-pub const GROUP: &str = "group";
-
-/// Topic 0 is the source, and topic N its retry topic N.
-pub fn topic_name(topic: usize) -> String {
-    format!("topic-{topic}")
-}
-
-pub fn identify(job: &Job) -> (Position, Serial) {
-    let value = job.record.content.value().and_then(|value| value.try_into().ok()).expect("the value is the serial");
-    ((job.partition, job.record.offset), Serial::from_be_bytes(value))
+pub fn serial_of(record: &Record) -> Serial {
+    Serial::from_be_bytes(record.content.value().and_then(|it| it.try_into().ok()).expect("the value is the serial"))
 }
 
 #[derive(Default)]
 pub struct Broker {
-    pub logs: BTreeMap<PartitionId, Log>,
-    pub commits: BTreeMap<PartitionId, Checkpoint>,
+    pub source: BTreeMap<PartitionId, Log>,
+    pub retry_logs: RetryLogs,
+    pub commits: BTreeMap<PartitionId, OffsetCommit>,
     /// For each partition, the commit that the present one replaced.
-    previous_commits: BTreeMap<PartitionId, Checkpoint>,
+    previous_commits: BTreeMap<PartitionId, OffsetCommit>,
+    /// For each partition, the records that a takeover would find through the last chain that was committed.
+    committed_waiting: BTreeMap<PartitionId, (Option<Chain>, BTreeSet<Serial>)>,
     /// The control topic's records, each with the time from which its readers get it.
     pub control_log: Vec<(Millis, Content)>,
     pub control_state: ControlState,
@@ -35,51 +31,48 @@ pub struct Broker {
 
 #[derive(Default)]
 pub struct Log {
-    pub records: BTreeMap<i64, StoredRecord>,
+    pub records: BTreeMap<i64, Content>,
     pub end: i64,
-}
-
-pub struct StoredRecord {
-    pub content: Content,
-    pub timestamp: Millis,
-    /// This is on the wall clock, like the timestamp.
-    pub due_at: Millis,
 }
 
 impl Broker {
     pub fn is_all_committed(&self) -> bool {
-        self.logs.iter().all(|(id, log)| self.commits.get(id).map_or(0, |commit| commit.offset) == log.end)
+        self.source.iter().all(|(id, log)| {
+            self.commits.get(id).is_some_and(|commit| {
+                let has_read_inbox =
+                    commit.pointer.as_ref().is_some_and(|it| it.inbox_offset == self.retry_logs.end(0));
+                commit.offset == log.end && commit.waiting() == Some(0) && has_read_inbox
+            })
+        })
     }
 }
 
 impl Environment {
-    pub fn append(&mut self, topic: usize, serial: Serial, content: Content, due_at: Millis) {
-        let spread = self.checker.records[serial].key.map_or(serial, |key| key as usize);
-        let id = PartitionId { topic, index: (spread % self.scenario.partitions as usize) as i32 };
-        let timestamp = self.wall();
-        let log = self.broker.logs.get_mut(&id).expect("the partition exists");
-        self.checker.stored((id, log.end));
-        log.records.insert(log.end, StoredRecord { content, timestamp, due_at });
+    /// Returns the record's offset.
+    pub fn append_to_source(&mut self, partition: PartitionId, content: Content) -> i64 {
+        let log = self.broker.source.get_mut(&partition).expect("the partition exists");
+        let offset = log.end;
+        log.records.insert(offset, content);
         // Compaction and transactions leave gaps.
         log.end += if self.scenario.random.u8(..8) == 0 { 3 } else { 1 };
+        offset
     }
 
     /// `is_from_owner` is false for a fenced instance, whose writes still land but keep no order.
-    pub fn store(&mut self, job: &Job, write: &Write, is_from_owner: bool) -> Checked {
-        let (position, serial) = identify(job);
+    pub fn store(&mut self, job: &Job, write: &Write, is_from_owner: bool) -> Result<WriteResult, Violation> {
+        let serial = serial_of(&job.record);
         let (event, outcome) = match write {
-            Write::Retry { retry_tier, due_at, evidence } => {
-                let failed = FailedRecord {
-                    record: &job.record,
-                    evidence,
-                    group: GROUP,
-                    owner: None,
-                    traceparent: String::new(),
-                };
-                self.append(*retry_tier, serial, failed.retry(&topic_name(*retry_tier), *due_at), *due_at);
-                self.count("retry");
-                self.checker.settled(position);
-                return Ok(());
+            Write::Retry { .. } | Write::Copy { .. } => {
+                let is_copy = matches!(write, Write::Copy { .. });
+                self.count(if !is_copy {
+                    "retry"
+                } else if job.copy.is_some() {
+                    "renewed copy"
+                } else {
+                    "follower"
+                });
+                let now = self.wall();
+                return Ok(self.broker.retry_logs.store_copy(job, write, now));
             }
             Write::Outputs(_) => ("output", Outcome::Processed),
             Write::Park(ParkTarget::Quarantine, _) => ("park", Outcome::Quarantined),
@@ -87,25 +80,43 @@ impl Environment {
             Write::Skip(_) => ("skip", Outcome::Skipped),
         };
         if outcome == Outcome::Processed && is_from_owner {
-            self.checker.output_landed(position, serial)?;
+            self.checker.output_landed(serial)?;
         }
         self.count(event);
-        self.checker.ended(position, serial, outcome)
+        self.checker.ended(serial, outcome).map(|()| WriteResult::Acknowledged)
     }
 
-    pub fn commit(&mut self, checkpoints: &Checkpoints) -> Checked {
-        for (id, checkpoint) in checkpoints {
-            let metadata = checkpoint.metadata(self.scenario.metadata_bytes);
-            let stored = Checkpoint::from_commit(checkpoint.offset, metadata.as_bytes());
+    pub fn commit(&mut self, commits: &OffsetCommits) -> Checked {
+        for (id, commit) in commits {
+            let metadata = commit.metadata(self.scenario.metadata_bytes);
+            let stored = OffsetCommit::from_commit(commit.offset, metadata.as_bytes());
             if !stored.settled.is_empty() {
                 self.count("commit metadata");
             }
-            self.checker.committed(*id, &stored)?;
+            let chain = stored.chain();
             if let Some(previous) = self.broker.commits.insert(*id, stored) {
                 self.broker.previous_commits.insert(*id, previous);
             }
+            if self.broker.committed_waiting.get(id).is_none_or(|(known, _)| *known != chain) {
+                let waiting = self.serials_in(&self.load(*id)?);
+                self.broker.committed_waiting.insert(*id, (chain, waiting));
+            }
+            self.checker.committed(*id, &self.broker.commits[id], &self.broker.committed_waiting[id].1)?;
         }
         Ok(())
+    }
+
+    /// Loads what a new owner would.
+    pub fn load(&self, partition: PartitionId) -> Result<Recovered, Violation> {
+        let commit = self.broker.commits.get(&partition).cloned();
+        let request = RecoveryRequest { partition, assignment: 0, commit, topic_id: None };
+        let (_, outcome) = self.broker.retry_logs.recover(vec![request], self.wall()).remove(0);
+        outcome.map_err(|_| Violation::CheckpointMissing { partition })
+    }
+
+    fn serials_in(&self, recovered: &Recovered) -> BTreeSet<Serial> {
+        let copies = recovered.entries.values().filter_map(|entry| self.broker.retry_logs.copy_at(entry.copy));
+        copies.map(|record| serial_of(&record)).collect()
     }
 
     /// A broker that has stalled takes a commit that had timed out, after the one that replaced it.
@@ -115,6 +126,19 @@ impl Environment {
             self.checker.committed_late(self.now, id, previous.offset);
             self.broker.commits.insert(id, previous);
         }
+    }
+
+    /// Kafka's reset tool moves the offset back or leaves it, and erases the metadata. Expiry erases both.
+    pub fn reset_offset(&mut self, id: PartitionId) -> Checked {
+        let random = &mut self.scenario.random;
+        let committed = self.broker.commits.remove(&id).map_or(0, |commit| commit.offset);
+        let earlier = (committed - random.i64(0..30)).max(0);
+        let offset = random.choice([None, Some(committed), Some(committed), Some(earlier)]).flatten();
+        self.broker.commits.extend(offset.map(|offset| (id, OffsetCommit::new(offset, []))));
+        self.broker.previous_commits.remove(&id);
+        let recovered = self.load(id)?;
+        let waiting = self.serials_in(&recovered);
+        self.checker.reset(id, offset.unwrap_or(0), recovered.inbox_offset, &waiting)
     }
 
     pub fn write_control(&mut self, record: Content) {

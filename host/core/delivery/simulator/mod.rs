@@ -6,8 +6,10 @@
 mod broker;
 mod control_checker;
 mod instance;
+mod operator;
 mod planted_bug;
 mod record_checker;
+pub(super) mod retry_logs;
 mod scenario;
 mod service;
 mod violation;
@@ -43,7 +45,10 @@ fn a_seed_gives_one_run_and_the_runs_meet_every_fault() {
     let writes = ["failed write", "abandoned write", "refused output", "retry", "park", "skip", "commit metadata"];
     let control = ["flood hold", "erased flood hold", "swap", "pause", "resume"];
     let others = ["outage call", "call batch", "paused partition"];
-    for event in [&faults[..], &writes, &control, &others].concat() {
+    let copies = ["follower", "renewed copy", "refused copy", "copy read", "unindexed retry"];
+    let checkpoints = ["checkpoint", "checkpoint of a fenced owner", "takeover", "takeover with no pointer", "reset"];
+    let inbox = ["redrive", "retry now", "give up"];
+    for event in [&faults[..], &writes, &copies, &checkpoints, &inbox, &control, &others].concat() {
         assert!(runs.iter().any(|counts| counts.contains_key(event)), "no run had a {event}");
     }
 }

@@ -19,6 +19,11 @@ pub enum Bug {
     KeepsFloodHoldAfterSwap,
     ClassifiesOutsideLimits,
     WaitsOnWallClock,
+    TrustsUnsentCopies,
+    TrustsFailedCheckpoints,
+    LoadsNothingWithoutPointer,
+    ClaimsOnlyWhenItWrites,
+    ReadsInboxFromItsEnd,
 }
 
 /// Some run among the first must break the promise that `is_expected` names.
@@ -101,4 +106,31 @@ fn classifying_a_refused_output_outside_the_limits_is_caught() {
 #[test]
 fn waiting_on_the_wall_clock_is_caught() {
     assert_caught(Bug::WaitsOnWallClock, |it| matches!(it, Violation::DrainOverdue | Violation::NeverSettled { .. }));
+}
+
+#[test]
+fn committing_before_a_follower_is_acknowledged_is_caught() {
+    assert_caught(Bug::TrustsUnsentCopies, |it| matches!(it, Violation::CommittedUnsettled { .. }));
+}
+
+#[test]
+fn pointing_to_a_checkpoint_that_was_not_stored_is_caught() {
+    assert_caught(Bug::TrustsFailedCheckpoints, |it| matches!(it, Violation::CheckpointMissing { .. }));
+}
+
+#[test]
+fn forgetting_the_waiting_records_after_a_reset_is_caught() {
+    assert_caught(Bug::LoadsNothingWithoutPointer, |it| matches!(it, Violation::CommittedUnsettled { .. }));
+}
+
+#[test]
+fn taking_over_with_no_claim_is_caught() {
+    assert_caught(Bug::ClaimsOnlyWhenItWrites, |it| {
+        matches!(it, Violation::CommittedUnsettled { .. } | Violation::CheckpointMissing { .. })
+    });
+}
+
+#[test]
+fn passing_over_the_redrives_from_before_a_takeover_is_caught() {
+    assert_caught(Bug::ReadsInboxFromItsEnd, |it| matches!(it, Violation::CommittedUnsettled { .. }));
 }

@@ -5,17 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::scenario::RecordKind;
 use super::violation::{Checked, Violation, require};
 use crate::delivery::Ordering;
-use crate::record::{Checkpoint, Class, Millis, PartitionId};
+use crate::record::{Class, Millis, OffsetCommit, PartitionId};
 
 /// The manual promises that every commit is sent again within 30 s.
 const LATE_COMMIT_REPAIRED_WITHIN: Millis = 31_000;
 
 /// A record's number among all that were produced.
 pub type Serial = usize;
-/// Where one copy of a record is, on a source or a retry topic.
-pub type Position = (PartitionId, i64);
-/// The records that must keep their order: a partition, with a key if the ordering is by key.
-type OrderGroup = (PartitionId, Option<u32>);
+
+/// The records that must keep their order. Redriven records keep theirs among each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OrderGroup {
+    partition: PartitionId,
+    key: Option<u32>,
+    is_redriven: bool,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -25,28 +29,48 @@ pub enum Outcome {
     Skipped,
 }
 
+/// Where a record first reaches nixie.
+#[derive(Clone, Copy)]
+pub enum Arrival {
+    Source {
+        offset: i64,
+    },
+    Inbox {
+        offset: i64,
+    },
+    /// An earlier release has left it on a retry topic.
+    RetryTopic,
+}
+
 pub struct ProducedRecord {
     pub kind: RecordKind,
+    pub partition: PartitionId,
     pub key: Option<u32>,
-    pub produced_at: Millis,
-    has_ended: bool,
+    pub arrival: Arrival,
 }
 
 #[derive(Default)]
 pub struct RecordChecker {
     pub records: Vec<ProducedRecord>,
     ordering: Ordering,
-    unsettled: BTreeMap<PartitionId, BTreeSet<i64>>,
+    /// The records whose end Kafka or the service has not seen.
+    unended: BTreeSet<(PartitionId, Serial)>,
+    /// The records that no owner has finished, and that the later ones of their group must therefore wait for.
+    unfinished: BTreeSet<(OrderGroup, Serial)>,
     commits: BTreeMap<PartitionId, i64>,
     /// When a late commit must have been replaced.
     repair_deadlines: BTreeMap<PartitionId, Millis>,
-    /// Under the present owner: the newest offset that was called, and whether that call is in flight.
-    turns: BTreeMap<OrderGroup, (i64, bool)>,
-    /// Under the present owner: the offsets whose outputs have landed.
-    outputs: BTreeMap<OrderGroup, BTreeSet<i64>>,
+    /// Under the present owner: the newest record that took effect.
+    turns: BTreeMap<OrderGroup, Serial>,
+    /// Under the present owner: the partitions and keys that have a call in flight.
+    in_flight: BTreeSet<(PartitionId, Option<u32>)>,
+    /// Under the present owner: the records whose outputs have landed.
+    outputs: BTreeMap<OrderGroup, BTreeSet<Serial>>,
+    /// Under the present owner: when a record's `retry-after` ends.
+    not_before: BTreeMap<Serial, Millis>,
     /// Kafka has refused a write of the present owner, so later outputs may pass it.
     had_refused_write: BTreeSet<PartitionId>,
-    /// On sources: the newest record that took effect, and the one that did so last.
+    /// The newest record that took effect, and the one that did so last.
     effects: BTreeMap<OrderGroup, (Serial, Serial)>,
 }
 
@@ -55,38 +79,51 @@ impl RecordChecker {
         Self { ordering, ..Self::default() }
     }
 
-    pub fn produced(&mut self, now: Millis, kind: RecordKind, key: Option<u32>) -> Serial {
-        self.records.push(ProducedRecord { kind, key, produced_at: now, has_ended: false });
-        self.records.len() - 1
-    }
-
-    pub fn stored(&mut self, (partition, offset): Position) {
-        self.unsettled.entry(partition).or_default().insert(offset);
+    pub fn produced(&mut self, record: ProducedRecord) {
+        let serial = self.records.len();
+        self.unended.insert((record.partition, serial));
+        self.records.push(record);
+        self.unfinished.extend(self.order_group(serial).map(|group| (group, serial)));
     }
 
     pub fn changed_owner(&mut self, partition: PartitionId) {
-        self.turns.retain(|(of, _), _| *of != partition);
-        self.outputs.retain(|(of, _), _| *of != partition);
+        self.turns.retain(|group, _| group.partition != partition);
+        self.in_flight.retain(|(of, _)| *of != partition);
+        self.outputs.retain(|group, _| group.partition != partition);
+        self.not_before.retain(|serial, _| self.records[*serial].partition != partition);
         self.had_refused_write.remove(&partition);
         self.excuse_late_commit(partition);
     }
 
-    pub fn call_began(&mut self, position: Position, serial: Serial, takes_effect: bool) -> Checked {
-        let (partition, offset) = position;
-        let Some(group) = self.order_group(partition, serial) else { return Ok(()) };
-        if takes_effect && partition.topic == 0 {
+    pub fn call_began(&mut self, now: Millis, serial: Serial, takes_effect: bool) -> Checked {
+        require(self.not_before.remove(&serial) <= Some(now), Violation::RanEarly { serial })?;
+        let Some(group) = self.order_group(serial) else { return Ok(()) };
+        let goes_back = self.turns.get(&group) > Some(&serial);
+        if takes_effect {
+            self.turns.insert(group, serial);
             let (newest, last) = self.effects.entry(group).or_default();
             *newest = serial.max(*newest);
             *last = serial;
         }
-        let before = self.turns.insert(group, (offset, true));
-        let is_in_order = before.is_none_or(|(previous, is_in_flight)| previous <= offset && !is_in_flight);
-        require(is_in_order, Violation::CallOutOfOrder { position })
+        let passes_another = self.unfinished.range((group, 0)..(group, serial)).next().is_some();
+        let is_alone = self.in_flight.insert((group.partition, group.key));
+        require(is_alone && !passes_another && !goes_back, Violation::CallOutOfOrder { serial })
     }
 
-    pub fn call_ended(&mut self, (partition, offset): Position, serial: Serial) {
-        if let Some(group) = self.order_group(partition, serial) {
-            self.turns.insert(group, (offset, false));
+    pub fn call_ended(&mut self, serial: Serial) {
+        if let Some(group) = self.order_group(serial) {
+            self.in_flight.remove(&(group.partition, group.key));
+        }
+    }
+
+    pub fn asked_to_wait(&mut self, serial: Serial, until: Millis) {
+        self.not_before.insert(serial, until);
+    }
+
+    /// Its call has succeeded, or its dead letter or skip event is on its way.
+    pub fn finished(&mut self, serial: Serial) {
+        if let Some(group) = self.order_group(serial) {
+            self.unfinished.remove(&(group, serial));
         }
     }
 
@@ -95,43 +132,66 @@ impl RecordChecker {
     }
 
     /// An output may land twice, but its first copy must come before those of later records.
-    pub fn output_landed(&mut self, position: Position, serial: Serial) -> Checked {
-        let (partition, offset) = position;
-        let Some(group) = self.order_group(partition, serial) else { return Ok(()) };
+    pub fn output_landed(&mut self, serial: Serial) -> Checked {
+        let Some(group) = self.order_group(serial) else { return Ok(()) };
         let landed = self.outputs.entry(group).or_default();
-        let was_passed = landed.insert(offset) && landed.last() != Some(&offset);
-        require(!was_passed || self.had_refused_write.contains(&partition), Violation::OutputOutOfOrder { position })
+        let was_passed = landed.insert(serial) && landed.last() != Some(&serial);
+        require(
+            !was_passed || self.had_refused_write.contains(&group.partition),
+            Violation::OutputOutOfOrder { serial },
+        )
     }
 
-    /// This copy has ended, or has a successor on a retry topic.
-    pub fn settled(&mut self, (partition, offset): Position) {
-        self.unsettled.entry(partition).or_default().remove(&offset);
-    }
-
-    pub fn ended(&mut self, position: Position, serial: Serial, outcome: Outcome) -> Checked {
-        self.settled(position);
-        let ProducedRecord { kind, has_ended, .. } = &mut self.records[serial];
-        *has_ended = true;
+    pub fn ended(&mut self, serial: Serial, outcome: Outcome) -> Checked {
+        let ProducedRecord { kind, partition, .. } = self.records[serial];
+        self.unended.remove(&(partition, serial));
         let deserved = match kind {
             RecordKind::Good { .. } => Outcome::Processed,
             RecordKind::Bad(Class::Corrupt) => Outcome::Quarantined,
             RecordKind::Bad(Class::Harmless) => Outcome::Skipped,
             RecordKind::Bad(_) | RecordKind::BadOutput => Outcome::DeadLettered,
         };
-        require(outcome == deserved, Violation::WrongOutcome { serial, kind: *kind, outcome })
+        require(outcome == deserved, Violation::WrongOutcome { serial, kind, outcome })
     }
 
-    /// `commit` is as the next owner will read it.
-    pub fn committed(&mut self, partition: PartitionId, commit: &Checkpoint) -> Checked {
+    /// `commit` is as the next owner will read it, and `waiting` are the records that it would find on Kafka.
+    pub fn committed(&mut self, partition: PartitionId, commit: &OffsetCommit, waiting: &BTreeSet<Serial>) -> Checked {
         self.repair_deadlines.remove(&partition);
         let before = self.commits.insert(partition, commit.offset);
         require(before <= Some(commit.offset), Violation::CommitFell { partition })?;
-        let unsettled = self.unsettled.entry(partition).or_default();
-        let mut claimed = commit.settled.iter().cloned().chain(std::iter::once(0..commit.offset));
-        match claimed.find_map(|range| unsettled.range(range).next()) {
-            Some(offset) => Err(Violation::CommittedUnsettled { position: (partition, *offset) }),
-            None => Ok(()),
-        }
+        let inbox_offset = commit.pointer.as_ref().map_or(0, |pointer| pointer.inbox_offset);
+        let lost = self.first_lost(partition, commit, inbox_offset, waiting);
+        lost.map_or(Ok(()), |serial| Err(Violation::CommittedUnsettled { serial }))
+    }
+
+    /// The pointer has been erased. A new owner would read its inbox from `inbox_offset`, and find `waiting`.
+    pub fn reset(
+        &mut self,
+        partition: PartitionId,
+        offset: i64,
+        inbox_offset: i64,
+        waiting: &BTreeSet<Serial>,
+    ) -> Checked {
+        self.repair_deadlines.remove(&partition);
+        self.commits.insert(partition, offset);
+        let lost = self.first_lost(partition, &OffsetCommit::new(offset, []), inbox_offset, waiting);
+        lost.map_or(Ok(()), |serial| Err(Violation::LostByReset { serial }))
+    }
+
+    fn first_lost(
+        &self,
+        partition: PartitionId,
+        commit: &OffsetCommit,
+        inbox_offset: i64,
+        waiting: &BTreeSet<Serial>,
+    ) -> Option<Serial> {
+        let is_passed = |serial: &Serial| match self.records[*serial].arrival {
+            Arrival::Source { offset } => commit.covers(offset),
+            Arrival::Inbox { offset } => offset < inbox_offset,
+            Arrival::RetryTopic => true,
+        };
+        let unended = self.unended.range((partition, 0)..=(partition, Serial::MAX)).map(|(_, serial)| *serial);
+        unended.filter(is_passed).find(|serial| !waiting.contains(serial))
     }
 
     /// The broker has taken an old commit after a newer one.
@@ -151,20 +211,22 @@ impl RecordChecker {
     }
 
     pub fn first_unended(&self) -> Option<Serial> {
-        self.records.iter().position(|record| !record.has_ended)
+        self.unended.iter().map(|(_, serial)| *serial).min()
     }
 
-    /// With no retry topics, a repeat after a crash must not leave an older record's effect on top.
+    /// A repeat after a crash or a reset must not leave an older record's effect on top.
     pub fn check_newest_ran_last(&self) -> Checked {
         let check = |(newest, last): &(_, _)| require(newest == last, Violation::OlderRecordRanLast { serial: *last });
         self.effects.values().try_for_each(check)
     }
 
-    fn order_group(&self, partition: PartitionId, serial: Serial) -> Option<OrderGroup> {
-        match self.ordering {
-            Ordering::Key => Some((partition, Some(self.records[serial].key?))),
-            Ordering::Partition => Some((partition, None)),
-            Ordering::None => None,
-        }
+    fn order_group(&self, serial: Serial) -> Option<OrderGroup> {
+        let ProducedRecord { partition, key, arrival, .. } = self.records[serial];
+        let key = match self.ordering {
+            Ordering::Key => Some(key?),
+            Ordering::Partition => None,
+            Ordering::None => return None,
+        };
+        Some(OrderGroup { partition, key, is_redriven: matches!(arrival, Arrival::Inbox { .. }) })
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::planted_bug::Bug;
-use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
+use crate::delivery::{Backoff, FloodLimit, MAX_WAITING, Ordering, Policy, Rule};
 use crate::record::{Class, Millis};
 
 /// Faults and bad records end at this time.
@@ -36,6 +36,13 @@ pub struct Scenario {
     /// Writes take longer than a drain may.
     pub writes_are_slow: Range<Millis>,
     pub metadata_bytes: usize,
+    /// The machine is told this, and renews its copies by it. Nothing expires.
+    pub retention: Millis,
+    pub max_waiting: usize,
+    /// The retry topics refuse some records.
+    pub has_large_records: bool,
+    /// An earlier release has left this many records on the retry topics.
+    pub unindexed_retries: usize,
     bad_share: f64,
 }
 
@@ -45,14 +52,17 @@ impl Scenario {
         let policy = Policy {
             ordering: pick(&mut random, [Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
             concurrency: pick(&mut random, [1, 4, 64]),
-            max_pending: pick(&mut random, [20_000, 64 << 20]),
+            max_pending: pick(&mut random, [4_000, 20_000, 64 << 20]),
             rate_limit: pick(&mut random, [None, None, Some(200.0)]),
             rules: Class::ALL.map(Rule::default_for),
             backoff: Backoff { initial: 20, max: 200, jitter: 0.2 },
             delays: pick(&mut random, [vec![], vec![300], vec![300, 1500]]),
+            doubles_waits: random.bool(),
             give_up_after: pick(&mut random, [0, 3000]),
             breaker_failures: pick(&mut random, [1, 5, 20]),
             breaker_probe: 100,
+            deploy_error_types: Vec::new(),
+            deploy_max_hold: pick(&mut random, [0, 2000]),
             flood: pick(&mut random, [None, None, Some(FloodLimit { max: 3, window: 10 })]),
         };
         let mut window = |longest| {
@@ -68,7 +78,13 @@ impl Scenario {
             keys: pick(&mut random, [1, 8, 500]),
             arrival_gap: pick(&mut random, [60, 400, 6000]),
             fault_gap: pick(&mut random, [500, 3000, 60_000]),
-            metadata_bytes: pick(&mut random, [20, 4096]),
+            metadata_bytes: pick(&mut random, [32, 4096]),
+            retention: pick(&mut random, [8_000, Millis::MAX, Millis::MAX]),
+            max_waiting: pick(&mut random, [30, MAX_WAITING, MAX_WAITING, MAX_WAITING]),
+            has_large_records: random.u8(..6) == 0,
+            // A good one has been through an outage already, and only `give_up_after` protects it from a second.
+            unindexed_retries: pick(&mut random, [0, 12])
+                * usize::from(!policy.delays.is_empty() && policy.give_up_after > 0),
             bad_share: pick(&mut random, [0.0, 0.05, 0.4]),
             random,
             bug,
@@ -80,11 +96,21 @@ impl Scenario {
         self.bug == Some(bug)
     }
 
+    /// Bad records can keep every other record from running. That cannot be told from an outage, so they rightly stay.
+    pub fn needs_operator(&self) -> bool {
+        self.policy.ordering == Ordering::Partition
+            || self.policy.delays.is_empty()
+            || self.has_large_records
+            || self.max_waiting < MAX_WAITING
+    }
+
+    pub fn next_key(&mut self) -> Option<u32> {
+        Some(self.random.u32(..self.keys)).filter(|_| self.random.u8(..10) > 0)
+    }
+
     pub fn next_record_kind(&mut self) -> RecordKind {
         let class = pick(&mut self.random, Class::ALL);
-        // With no retry topic, such a record at the head cannot be told from an outage, and rightly stays.
-        let could_strand = class.may_be_outage() && self.policy.delays.is_empty();
-        if self.random.f64() >= self.bad_share || could_strand {
+        if self.random.f64() >= self.bad_share {
             RecordKind::Good { has_output: self.random.bool() }
         } else {
             pick(&mut self.random, [RecordKind::Bad(class), RecordKind::Bad(class), RecordKind::BadOutput])

@@ -1,10 +1,10 @@
 //! The simulated plugins, and the service behind them.
 
-use super::broker::identify;
+use super::broker::serial_of;
 use super::planted_bug::Bug;
 use super::record_checker::Outcome;
 use super::scenario::{RecordKind, pick};
-use super::violation::{Checked, Violation, require};
+use super::violation::Violation;
 use super::world::Environment;
 use crate::delivery::Job;
 use crate::record::{Class, ClassifiedFailure, Failure, Millis, Output};
@@ -21,13 +21,16 @@ pub struct Call {
     pub failure: Option<Class>,
     /// Its partition has gone since it began.
     pub is_stale: bool,
+    pub has_stalled: bool,
+    is_in_outage: bool,
 }
 
 impl Environment {
     pub fn begin_call(&mut self, job: Job, rest_of_batch: Option<Vec<Job>>) -> Result<Call, Violation> {
-        let (position, serial) = identify(&job);
+        let serial = serial_of(&job.record);
+        let is_in_outage = self.scenario.outage.contains(&self.now);
         let mut longest = pick(&mut self.scenario.random, [5, 5, 5, 5, 50, 400]);
-        let failure = if self.scenario.outage.contains(&self.now) {
+        let failure = if is_in_outage {
             self.count("outage call");
             longest = pick(&mut self.scenario.random, [5, 5000]);
             let class = pick(&mut self.scenario.random, [Class::Transient, Class::Transient, Class::Systemic]);
@@ -38,10 +41,18 @@ impl Environment {
                 RecordKind::Good { .. } | RecordKind::BadOutput => None,
             }
         };
-        self.check_is_due(&job)?;
-        self.checker.call_began(position, serial, failure.is_none())?;
+        self.checker.call_began(self.now, serial, failure.is_none())?;
         let ends_at = self.now + self.scenario.random.i64(1..=longest);
-        Ok(Call { job, ends_at, is_classification: false, rest_of_batch, failure, is_stale: false })
+        Ok(Call {
+            job,
+            ends_at,
+            is_classification: false,
+            rest_of_batch,
+            failure,
+            is_stale: false,
+            has_stalled: false,
+            is_in_outage,
+        })
     }
 
     pub fn begin_classification(&mut self, job: Job) -> Call {
@@ -53,33 +64,33 @@ impl Environment {
             rest_of_batch: None,
             failure: Some(Class::Defect),
             is_stale: false,
+            has_stalled: false,
+            is_in_outage: false,
         }
     }
 
     pub fn end_call(&mut self, call: &Call) -> Result<CallResult, Violation> {
-        let (position, serial) = identify(&call.job);
+        let serial = serial_of(&call.job.record);
         if !call.is_stale && !call.is_classification {
-            self.checker.call_ended(position, serial);
+            self.checker.call_ended(serial);
         }
-        Ok(match (call.failure, self.checker.records[serial].kind) {
-            (Some(class), _) => {
-                let retry_after = pick(&mut self.scenario.random, [None, None, None, Some(50), Some(1000)]);
-                let failure = Failure { hint: Some(class), retry_after, ..Failure::default() };
-                Err(Box::new(ClassifiedFailure { failure, ..ClassifiedFailure::default() }))
+        let kind = self.checker.records[serial].kind;
+        let Some(class) = call.failure else {
+            self.checker.finished(serial);
+            if kind == (RecordKind::Good { has_output: false }) {
+                return self.checker.ended(serial, Outcome::Processed).map(|()| Ok(Vec::new()));
             }
-            (None, RecordKind::Good { has_output: false }) => {
-                self.checker.ended(position, serial, Outcome::Processed)?;
-                Ok(Vec::new())
-            }
-            (None, _) => Ok(vec![Output { topic: "out".into(), content: None, label: None }]),
-        })
-    }
-
-    /// A due time is stored on the wall clock, so it says nothing once that has been stepped.
-    fn check_is_due(&self, job: &Job) -> Checked {
-        let (position @ (partition, offset), serial) = identify(job);
-        let was_stepped = self.clock_stepped_at >= Some(self.checker.records[serial].produced_at);
-        let is_due = self.wall() >= self.broker.logs[&partition].records[&offset].due_at;
-        require(is_due || was_stepped, Violation::RanEarly { position })
+            return Ok(Ok(vec![Output { topic: "out".into(), content: None, label: None }]));
+        };
+        let random = &mut self.scenario.random;
+        let retry_after = pick(random, [None, None, None, Some(50), Some(1000)]);
+        let error_type = if call.is_in_outage { pick(random, ["http.503", "http.429", "http.timeout"]) } else { "bad" };
+        // An operator may cut a bad record's wait short, and a stall or a jump of the clock voids the failure.
+        let is_binding = matches!(kind, RecordKind::Good { .. }) && !call.is_stale && !call.has_stalled;
+        if let Some(wait) = retry_after.filter(|_| is_binding && self.clock_stepped_at < Some(call.ends_at - 5000)) {
+            self.checker.asked_to_wait(serial, self.now + wait.min(self.scenario.policy.max_retry_after()));
+        }
+        let failure = Failure { error_type: error_type.into(), hint: Some(class), retry_after, ..Failure::default() };
+        Ok(Err(Box::new(ClassifiedFailure { failure, ..ClassifiedFailure::default() })))
     }
 }

@@ -1,6 +1,6 @@
 //! The broken promises that the checkers report.
 
-use super::record_checker::{Outcome, Position, Serial};
+use super::record_checker::{Outcome, Serial};
 use super::scenario::RecordKind;
 use crate::record::PartitionId;
 
@@ -9,19 +9,21 @@ pub type Checked = Result<(), Violation>;
 #[derive(Debug)]
 #[expect(dead_code, reason = "the fields are for the message")]
 pub enum Violation {
-    CommittedUnsettled { position: Position },
+    CommittedUnsettled { serial: Serial },
+    LostByReset { serial: Serial },
+    CheckpointMissing { partition: PartitionId },
     CommitFell { partition: PartitionId },
     LateCommitNotRepaired { partition: PartitionId },
     WrongOutcome { serial: Serial, kind: RecordKind, outcome: Outcome },
-    CallOutOfOrder { position: Position },
-    OutputOutOfOrder { position: Position },
+    CallOutOfOrder { serial: Serial },
+    OutputOutOfOrder { serial: Serial },
     OlderRecordRanLast { serial: Serial },
-    RanEarly { position: Position },
+    RanEarly { serial: Serial },
     NeverSettled { serial: Serial },
     TooManyCalls,
     DrainOverdue,
-    WriteLandedAfterRelease { position: Position },
-    CalledAfterFence { position: Position },
+    WriteLandedAfterRelease { serial: Serial },
+    CalledAfterFence { serial: Serial },
     CalledWhilePaused,
     CalledDuringFloodHold,
     FloodHoldNotPublished,

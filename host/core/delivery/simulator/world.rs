@@ -6,10 +6,12 @@ use super::broker::{Broker, Log};
 use super::control_checker::ControlChecker;
 use super::instance::Instance;
 use super::planted_bug::Bug;
-use super::record_checker::{RecordChecker, Serial};
+use super::record_checker::{Arrival, ProducedRecord, RecordChecker, Serial};
+use super::retry_logs::unindexed_retry;
 use super::scenario::{FAULTS_END, RecordKind, Scenario, pick};
 use super::violation::{Checked, Violation};
-use crate::control::{Attribution, ControlRecord, OperatorCommand};
+use crate::checkpoint::RetryAction;
+use crate::control::ControlRecord;
 use crate::record::{ClockReading, Content, Millis, MonotonicTime, PartitionId};
 
 const WALL_CLOCK_START: Millis = 1_700_000_000_000;
@@ -58,18 +60,41 @@ impl Environment {
         self.clock_stepped_at = Some(self.now);
     }
 
-    fn command(&mut self, event: &'static str, record: fn(OperatorCommand) -> ControlRecord) {
-        self.count(event);
-        let attribution = Attribution { at: self.wall(), by: "operator".into() };
-        self.write_control(record(OperatorCommand { attribution, reason: None, park: BTreeMap::new() }).encode());
+    /// `store` puts the record where it first reaches nixie.
+    pub fn produce(
+        &mut self,
+        kind: RecordKind,
+        key: Option<u32>,
+        store: impl FnOnce(&mut Self, PartitionId, Content) -> Arrival,
+    ) {
+        let serial = self.checker.records.len();
+        let index = key.map_or(serial, |key| key as usize) % self.scenario.partitions as usize;
+        let partition = PartitionId { topic: 0, index: index as i32 };
+        let key_bytes = key.map(u32::to_be_bytes);
+        let content = Content::new(key_bytes.as_ref().map(|key| &key[..]), Some(&serial.to_be_bytes()), []);
+        let arrival = store(self, partition, content);
+        self.checker.produced(ProducedRecord { kind, partition, key, arrival });
     }
 
-    fn produce(&mut self, kind: RecordKind) {
-        let random = &mut self.scenario.random;
-        let key = Some(random.u32(..self.scenario.keys)).filter(|_| random.u8(..10) > 0);
-        let serial = self.checker.produced(self.now, kind, key);
-        let key = key.map(u32::to_be_bytes);
-        self.append(0, serial, Content::new(key.as_ref().map(|key| &key[..]), Some(&serial.to_be_bytes()), []), 0);
+    fn produce_to_source(&mut self, kind: RecordKind, key: Option<u32>) {
+        self.produce(kind, key, |env, partition, content| Arrival::Source {
+            offset: env.append_to_source(partition, content),
+        });
+    }
+
+    /// The earlier release chose the retry topic by a record's attempts, so a key's records lie on several.
+    fn leave_unindexed_retry(&mut self) {
+        self.count("unindexed retry");
+        let kind = self.scenario.next_record_kind();
+        let key = self.scenario.next_key();
+        self.produce(kind, key, |env, partition, content| {
+            let retry_tier = env.scenario.random.u8(1..=env.scenario.policy.delays.len() as u8);
+            let now = env.wall();
+            let retry =
+                unindexed_retry(retry_tier, partition.index, env.checker.records.len() as i64, &content, now + 300);
+            env.broker.retry_logs.append(retry_tier, env.scenario.random.i32(0..2), retry, now);
+            Arrival::RetryTopic
+        });
     }
 }
 
@@ -81,9 +106,7 @@ pub struct World {
 impl World {
     pub fn new(scenario: Scenario) -> Self {
         let mut broker = Broker::default();
-        for topic in 0..=scenario.policy.delays.len() {
-            broker.logs.extend((0..scenario.partitions).map(|index| (PartitionId { topic, index }, Log::default())));
-        }
+        broker.source.extend((0..scenario.partitions).map(|index| (PartitionId { topic: 0, index }, Log::default())));
         let mut env = Environment {
             now: 0,
             wall_clock_offset: WALL_CLOCK_START,
@@ -95,6 +118,9 @@ impl World {
             counts: EventCounts::new(),
             scenario,
         };
+        for _ in 0..env.scenario.unindexed_retries {
+            env.leave_unindexed_retry();
+        }
         let instances = (0..env.scenario.instances).map(|_| Instance::start(&mut env)).collect();
         Self { env, instances }
     }
@@ -109,9 +135,9 @@ impl World {
                 arrival_at = now + self.arrive(is_calm);
             }
             if now >= intervention_at {
-                intervention_at = now + if is_calm { self.resume_if_held() } else { self.fault()? };
+                intervention_at = now + if is_calm { self.help_where_held()? } else { self.fault()? };
             }
-            self.rebalance(is_calm);
+            self.rebalance();
             for instance in &mut self.instances {
                 instance.step(&mut self.env)?;
             }
@@ -133,9 +159,7 @@ impl World {
         if let Some(serial) = checker.first_unended().or((!self.is_settled()).then_some(Serial::MAX)) {
             return Err(Violation::NeverSettled { serial });
         }
-        if self.env.scenario.policy.delays.is_empty() {
-            checker.check_newest_ran_last()?;
-        }
+        checker.check_newest_ran_last()?;
         Ok(self.env.counts)
     }
 
@@ -144,26 +168,31 @@ impl World {
         let env = &mut self.env;
         if !is_calm {
             let kind = env.scenario.next_record_kind();
-            env.produce(kind);
+            let key = env.scenario.next_key();
+            env.produce_to_source(kind, key);
         } else if !env.broker.is_all_committed() {
-            env.produce(RecordKind::Good { has_output: false });
+            let new_key = env.scenario.keys + env.checker.records.len() as u32;
+            env.produce_to_source(RecordKind::Good { has_output: false }, Some(new_key));
         }
         let gap = if is_calm { CALM_ARRIVAL_GAP } else { env.scenario.arrival_gap };
         env.scenario.random.i64(1..2 * gap)
     }
 
     /// Returns the time until the next look.
-    fn resume_if_held(&mut self) -> Millis {
+    fn help_where_held(&mut self) -> Result<Millis, Violation> {
         if self.instances.iter().any(Instance::is_held) {
             self.env.command("resume", ControlRecord::Resume);
         }
-        OPERATOR_INTERVAL
+        if self.env.scenario.needs_operator() {
+            self.env.steer_bad_records(&self.instances, RetryAction::GiveUp)?;
+        }
+        Ok(OPERATOR_INTERVAL)
     }
 
     /// Returns the time until the next fault.
     fn fault(&mut self) -> Result<Millis, Violation> {
         let random = &mut self.env.scenario.random;
-        let kind = random.u8(..14);
+        let kind = random.u8(..20);
         let instance = random.usize(..self.instances.len());
         match kind {
             0 | 1 => self.env.step_wall_clock(),
@@ -173,16 +202,31 @@ impl World {
             }
             3 if self.env.scenario.random.bool() => self.env.command("pause", ControlRecord::Pause),
             3..=5 => self.env.command("resume", ControlRecord::Resume),
+            6 => self.env.redrive(),
+            7 => {
+                let action = pick(&mut self.env.scenario.random, [RetryAction::Now, RetryAction::GiveUp]);
+                self.env.steer_bad_records(&self.instances, action)?;
+            }
+            8 => self.reset_offsets()?,
             _ if self.instances[instance].is_running() => self.fault_of_instance(instance)?,
             _ => {}
         }
         Ok(self.env.scenario.random.i64(1..2 * self.env.scenario.fault_gap))
     }
 
+    /// Kafka allows it only while the group has no members. A fenced instance is none, and may still write.
+    fn reset_offsets(&mut self) -> Checked {
+        self.env.count("reset");
+        for instance in self.instances.iter_mut().filter(|instance| !instance.is_fenced()) {
+            instance.crash(&mut self.env)?;
+        }
+        Vec::from_iter(self.env.broker.source.keys().copied()).into_iter().try_for_each(|id| self.env.reset_offset(id))
+    }
+
     fn fault_of_instance(&mut self, index: usize) -> Checked {
         let env = &mut self.env;
         let instance = &mut self.instances[index];
-        let owned = Vec::from_iter(env.broker.logs.keys().copied().filter(|id| instance.owns(*id)));
+        let owned = Vec::from_iter(env.broker.source.keys().copied().filter(|id| instance.owns(*id)));
         let partition = env.scenario.random.choice(owned);
         let fault = pick(&mut env.scenario.random, ["crash", "stop", "stall", "revoke", "loss", "commit"]);
         match (fault, partition) {
@@ -197,22 +241,15 @@ impl World {
         Ok(())
     }
 
-    /// After the faults one instance takes all: one that has only retry partitions may never see a success.
-    fn rebalance(&mut self, is_calm: bool) {
+    fn rebalance(&mut self) {
         for instance in self.instances.iter_mut().filter(|instance| instance.has_exited) {
             *instance = Instance::start(&mut self.env);
         }
-        for partition in Vec::from_iter(self.env.broker.logs.keys().copied()) {
-            match self.instances.iter().position(|instance| instance.owns(partition)) {
-                Some(owner @ 1..) if is_calm && self.instances[owner].is_running() => {
-                    self.instances[owner].revoke(vec![partition], false, &self.env);
-                }
-                Some(_) => {}
-                None => {
-                    let heir = if is_calm { 0 } else { self.env.scenario.random.usize(..self.instances.len()) };
-                    if self.instances[heir].is_running() {
-                        self.instances[heir].assign(partition, &mut self.env);
-                    }
+        for partition in Vec::from_iter(self.env.broker.source.keys().copied()) {
+            if !self.instances.iter().any(|instance| instance.owns(partition)) {
+                let heir = self.env.scenario.random.usize(..self.instances.len());
+                if self.instances[heir].is_running() {
+                    self.instances[heir].assign(partition, &mut self.env);
                 }
             }
         }

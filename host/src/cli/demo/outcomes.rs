@@ -51,7 +51,7 @@ impl Observer for RecordOutcomes {
 
     fn write_finished(&mut self, FinishedWrite { job, write, result, .. }: &FinishedWrite, topic: &dyn Fn() -> String) {
         let (verb, evidence) = match (result, &**write) {
-            (WriteResult::Acknowledged, Write::Retry { evidence, .. }) => ("waits on", evidence),
+            (WriteResult::Copied(..), Write::Retry { evidence, .. }) => ("waits on", evidence),
             (WriteResult::Acknowledged, Write::Park(_, evidence)) => ("parked on", evidence),
             (WriteResult::Acknowledged, Write::Skip(evidence)) => ("skipped, as noted on", evidence),
             _ => return,

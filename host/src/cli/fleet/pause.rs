@@ -7,6 +7,8 @@ use serde_json::json;
 
 use super::{Fleet, Wait, advise};
 use crate::cli::output::{counted, print, print_json};
+use crate::clock::now;
+use crate::delivery::HoldReason;
 use crate::fleet::{CommandReason, CommandReceipt};
 
 #[derive(clap::Args)]
@@ -56,6 +58,13 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     let park = park.unwrap_or(0) as usize;
     let receipt = fleet.operator().resume(None, park).await.map_err(advise)?;
     let headline = match (park, before.pause().is_some() || before.flood().is_some()) {
+        (0, _)
+            if before
+                .live_reports(now())
+                .any(|it| it.holds.iter().any(|hold| hold == HoldReason::BrokenDeploy.name())) =>
+        {
+            format!("`{route}` is resumed, and takes the failures of its broken deploy for the records' own.")
+        }
         (0, true) => format!("`{route}` is resumed."),
         (0, false) => format!("`{route}` was not paused, and no flood held it."),
         _ => format!("`{route}` is resumed, and parks up to {} on the next failure.", counted(park, "record")),

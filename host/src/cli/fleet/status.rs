@@ -7,9 +7,11 @@ use anyhow::Result;
 use crate::cli::choose_route;
 use crate::cli::output::{age, counted, print, print_json, short_label, table};
 use crate::clock::now;
-use crate::config::Config;
-use crate::control::{ActivePlugin, ControlState, OperatorCommand, Problem, Release, ReleaseEnd, ShadowComparison};
-use crate::fleet::{self, InstanceStatus, PartitionLag, RouteStatus};
+use crate::config::{Config, Route};
+use crate::control::{
+    ActivePlugin, ControlState, LimitsReport, OperatorCommand, Problem, Release, ReleaseEnd, ShadowComparison,
+};
+use crate::fleet::{self, InstanceStatus, PartitionLag, RouteStatus, Waiting};
 use crate::kafka::{Cluster, Settings};
 use crate::record::Millis;
 use crate::setup::ClusterSnapshot;
@@ -46,14 +48,15 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         if index > 0 {
             print("")?;
         }
-        print_status(&status, &state)?;
+        print_status(route, &status, &state)?;
     }
     Ok(())
 }
 
-fn print_status(status: &RouteStatus, state: &ControlState) -> Result<()> {
+fn print_status(config: &Route, status: &RouteStatus, state: &ControlState) -> Result<()> {
     let RouteStatus { route, group, lag, instances, .. } = status;
     print(format_args!("Route {route}, group {group}: {}, lag {lag}", counted(instances.len(), "instance")))?;
+    describe_waiting(status.waiting).map_or(Ok(()), print)?;
     if let Some(problem) = &status.problem {
         print(format_args!("No instance can report: {problem}"))?;
     }
@@ -70,7 +73,7 @@ fn print_status(status: &RouteStatus, state: &ControlState) -> Result<()> {
         return Ok(());
     }
     let head = ["INSTANCE", "UP", "STATE", "LAG", "PARTITIONS", "PLUGINS"];
-    print(format_args!("\n{}", table(head, instances.iter().map(row))))?;
+    print(format_args!("\n{}", table(head, instances.iter().map(|instance| row(config, instance)))))?;
     if !status.unassigned.is_empty() {
         print(format_args!("\nWith no instance:\n{}", by_topic(&status.unassigned)))?;
     }
@@ -87,21 +90,40 @@ fn print_status(status: &RouteStatus, state: &ControlState) -> Result<()> {
     status.shadow.iter().try_for_each(print_comparison)
 }
 
-fn row(instance: &InstanceStatus) -> [String; 6] {
+fn describe_waiting(waiting: Option<Waiting>) -> Option<String> {
+    let Some(Waiting { records, failing, oldest_failure_at }) = waiting else {
+        return Some("How many records wait is not known yet; `nixie retry list` looks".into());
+    };
+    let failing = failing.map(|failing| format!(", {failing} of them failing")).unwrap_or_default();
+    let oldest = oldest_failure_at.map(|at| format!(", the oldest for {}", age(at))).unwrap_or_default();
+    (records > 0)
+        .then(|| format!("Waiting: {}{failing}{oldest}; see `nixie retry list`", counted(records as usize, "record")))
+}
+
+fn row(route: &Route, instance: &InstanceStatus) -> [String; 6] {
     let hold = |hold: &String| match hold.as_str() {
         "breaker" => "breaker open".into(),
+        "broken_deploy" => "broken deploy".into(),
         "flood" => "flood hold".into(),
         _ => hold.clone(),
     };
     let mut states = Vec::from_iter(instance.holds.iter().map(hold));
     states.extend(instance.troubles.iter().any(|trouble| trouble.record.is_some()).then(|| "blocked".into()));
+    if states.is_empty() {
+        states.push("running".into());
+    }
+    if let Some(LimitsReport { concurrency, rate }) = instance.limits.filter(|_| instance.holds.is_empty()) {
+        states.extend((concurrency < route.concurrency).then(|| format!("slowed to {concurrency} at a time")));
+        let is_reduced = |rate: &f64| route.rate_limit.is_none_or(|ceiling| *rate < ceiling.round());
+        states.extend(rate.filter(is_reduced).map(|rate| format!("slowed to {rate} a second")));
+    }
     let plugin = |ActivePlugin { role, stage, plugin }: &ActivePlugin| {
         format!("{stage} {} {}", role.name(), short_label(plugin))
     };
     [
         instance.id.into(),
         age(instance.started_at),
-        if states.is_empty() { "running".into() } else { states.join("\n") },
+        states.join("\n"),
         instance.lag.to_string(),
         by_topic(&instance.partitions),
         Vec::from_iter(instance.plugins.iter().map(plugin)).join("\n"),

@@ -90,6 +90,7 @@ impl CaseJson {
             retry_after: retry_after_ms.map(Into::into),
             details: details.into_iter().collect(),
             backtrace: None,
+            overload: None,
         });
         Ok(TestCase { line, record: Arc::new(record), attempt: self.attempt.map_or(1, NonZeroU32::get), failure })
     }

@@ -78,7 +78,7 @@ impl PreparedBatch {
         if let Some(topic) = self.plan.compacted_topics().next() {
             return Err(DltError::TargetCompacted { topic: topic.into() });
         }
-        // A route refuses to run with a compacted retry topic.
+        // A route refuses to run with a compacted checkpoint topic.
         if let Some(topic) = self.plan.undescribed_topics().next().filter(|_| *target != RedriveTarget::Route) {
             return Err(DltError::CompactionUnknown { topic: topic.into() });
         }

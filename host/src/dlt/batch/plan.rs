@@ -29,6 +29,8 @@ pub struct OutgoingRecord {
     pub topic: Arc<str>,
     /// With no partition, the key decides.
     pub partition: Option<i32>,
+    /// On the checkpoint topic, this is the source partition whose owner is to take the record.
+    pub for_partition: Option<String>,
     pub original: Content,
     pub fixed: Option<Content>,
     /// An earlier run has put the record here, but did not get to report that.

@@ -16,6 +16,7 @@ pub(super) fn plan(states: &LetterStates, letters: Vec<SelectedLetter>, topic: O
         let outgoing = (topic != selected.at.topic).then(|| OutgoingRecord {
             topic,
             partition: None,
+            for_partition: None,
             original: selected.stored.clone(),
             fixed: None,
             already_at: None,

@@ -1,6 +1,7 @@
 //! Plans a redrive: fetches each dead letter's original record, picks its destination and applies the fix. Planning
 //! writes nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,6 +11,7 @@ use super::selector::SelectedLetter;
 use super::{MAX_BATCH_BYTES, RedriveOptions, RedriveTarget};
 use crate::dlt::fix::FIX_TIMEOUT;
 use crate::dlt::{CancelToken, DltError, LeftOutReason, Letter, LetterStates, OriginalFetcher, RecordId, Result};
+use crate::kafka::usual_partitions;
 use crate::letter::redrive;
 use crate::record::Content;
 
@@ -23,12 +25,20 @@ pub(super) struct RedrivePlanner<'a> {
     options: &'a RedriveOptions,
     cancel: &'a CancelToken,
     originals: OriginalFetcher,
+    source_partitions: BTreeMap<String, i32>,
     plan: BatchPlan,
 }
 
 impl<'a> RedrivePlanner<'a> {
     pub fn new(states: &'a LetterStates, options: &'a RedriveOptions, cancel: &'a CancelToken) -> Self {
-        Self { states, options, cancel, originals: OriginalFetcher::new(&states.context), plan: BatchPlan::default() }
+        Self {
+            states,
+            options,
+            cancel,
+            originals: OriginalFetcher::new(&states.context),
+            source_partitions: BTreeMap::new(),
+            plan: BatchPlan::default(),
+        }
     }
 
     pub fn plan(mut self, letters: Vec<SelectedLetter>) -> Result<BatchPlan> {
@@ -84,13 +94,29 @@ impl<'a> RedrivePlanner<'a> {
             return Ok(Err(LeftOutReason::TooManyRedrives { redrives }));
         }
         let destination = self.destination(letter)?;
+        let is_for_route = self.options.target == RedriveTarget::Route && destination.is_ok();
+        let for_partition = is_for_route.then(|| self.source_partition(letter, &original)).transpose()?.flatten();
         Ok(destination.map(|(topic, partition)| OutgoingRecord {
             topic,
             partition,
+            for_partition,
             original,
             fixed: None,
             already_at: None,
         }))
+    }
+
+    /// Returns the partition that has the record's key, as `TOPIC:PARTITION`.
+    fn source_partition(&mut self, letter: &Letter, original: &Content) -> Result<Option<String>> {
+        let Some(source) = letter.route.and_then(|route| letter.source(route)) else { return Ok(None) };
+        let count = match self.source_partitions.get(source) {
+            Some(count) => *count,
+            None => self.states.context.cluster.partitions(source)? as i32,
+        };
+        self.source_partitions.insert(source.into(), count);
+        let by_key = || original.key().map_or(0, |key| usual_partitions(key, count)[0]);
+        let partition = letter.metadata.partition.filter(|it| (0..count).contains(it)).unwrap_or_else(by_key);
+        Ok(Some(format!("{source}:{partition}")))
     }
 
     /// Returns the topic that the record goes to, and the partition unless the key decides.
@@ -109,7 +135,7 @@ impl<'a> RedrivePlanner<'a> {
                 return Err(DltError::NoRetryTopic { route: route.name.clone() });
             }
             (RedriveTarget::Route, Some(route), _) => match letter.source(route) {
-                Some(source) => (route.retry_topic(source, 1), None),
+                Some(_) => (route.checkpoint_topic(), Some(0)),
                 None => return Ok(Err(LeftOutReason::SourceNotOfRoute)),
             },
         };

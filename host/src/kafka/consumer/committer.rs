@@ -11,7 +11,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::Subscription;
 use crate::kafka::error_reporter::ErrorReporter;
 use crate::kafka::raw::{PartitionOffset, Queue, QueueEvent};
-use crate::record::{Checkpoint, Checkpoints, PartitionId};
+use crate::record::{OffsetCommit, OffsetCommits, PartitionId};
 
 /// The default of a broker's `offset.metadata.max.bytes`.
 const METADATA_BYTES: usize = 4096;
@@ -22,7 +22,7 @@ pub enum CommitEvent {
     /// The commits that the partitions had when they were assigned.
     Fetched(Vec<(PartitionId, i64)>),
     /// The broker has stored these commits. They lack what did not fit the metadata.
-    Acknowledged { checkpoints: Checkpoints, sent_at: Instant, took: Duration },
+    Acknowledged { commits: OffsetCommits, sent_at: Instant, took: Duration },
     /// This member commits nothing more for these partitions.
     Released(Vec<PartitionId>),
 }
@@ -31,9 +31,9 @@ pub struct Committer<'a> {
     client: &'a BaseConsumer<ErrorReporter>,
     subscription: &'a Subscription,
     answers: Queue<'a>,
-    unsent: BTreeMap<PartitionId, Checkpoint>,
+    unsent: BTreeMap<PartitionId, OffsetCommit>,
     /// What the unanswered request holds.
-    sent: Option<BTreeMap<PartitionId, Checkpoint>>,
+    sent: Option<BTreeMap<PartitionId, OffsetCommit>>,
     sent_at: Instant,
     send_at: Instant,
     commit_events: Sender<CommitEvent>,
@@ -59,8 +59,8 @@ impl<'a> Committer<'a> {
         }
     }
 
-    pub fn add(&mut self, checkpoints: Checkpoints) {
-        self.unsent.extend(checkpoints);
+    pub fn add(&mut self, commits: OffsetCommits) {
+        self.unsent.extend(commits);
     }
 
     /// Another member may own these partitions now, and its commits must not be undone.
@@ -109,11 +109,11 @@ impl<'a> Committer<'a> {
             return;
         }
         let mut list = TopicPartitionList::with_capacity(self.unsent.len());
-        for (id, checkpoint) in &self.unsent {
+        for (id, commit) in &self.unsent {
             let (topic, partition) = self.subscription.name(*id);
             let mut element = list.add_partition(topic, partition);
-            element.set_offset(Offset::Offset(checkpoint.offset)).expect("a checkpoint is not negative");
-            element.set_metadata(checkpoint.metadata(self.metadata_bytes));
+            element.set_offset(Offset::Offset(commit.offset)).expect("a checkpoint is not negative");
+            element.set_metadata(commit.metadata(self.metadata_bytes));
         }
         self.sent = Some(std::mem::take(&mut self.unsent));
         self.sent_at = Instant::now();
@@ -135,22 +135,23 @@ impl<'a> Committer<'a> {
         let sent = self.sent.take().unwrap_or_default();
         let mut codes = positions.iter().map(|position| position.error).chain([code]);
         let Some(code) = codes.find(|code| *code != RDKafkaErrorCode::NoError) else {
-            let stored = |checkpoint: Checkpoint| {
-                Checkpoint::from_commit(checkpoint.offset, checkpoint.metadata(self.metadata_bytes).as_bytes())
+            let stored = |commit: OffsetCommit| OffsetCommit {
+                taken_at: commit.taken_at,
+                ..OffsetCommit::from_commit(commit.offset, commit.metadata(self.metadata_bytes).as_bytes())
             };
-            let checkpoints = sent.into_iter().map(|(id, checkpoint)| (id, stored(checkpoint))).collect();
+            let commits = sent.into_iter().map(|(id, commit)| (id, stored(commit))).collect();
             return self.notify(CommitEvent::Acknowledged {
-                checkpoints,
+                commits,
                 sent_at: self.sent_at,
                 took: self.sent_at.elapsed(),
             });
         };
-        for (id, checkpoint) in sent {
-            self.unsent.entry(id).or_insert(checkpoint);
+        for (id, commit) in sent {
+            self.unsent.entry(id).or_insert(commit);
         }
         self.send_at = Instant::now() + RESEND_AFTER;
         match code {
-            RDKafkaErrorCode::OffsetMetadataTooLarge => self.metadata_bytes /= 2,
+            RDKafkaErrorCode::OffsetMetadataTooLarge if self.metadata_bytes > 0 => self.metadata_bytes /= 2,
             // A rebalance is under way, and is reported as such.
             RDKafkaErrorCode::RebalanceInProgress
             | RDKafkaErrorCode::IllegalGeneration

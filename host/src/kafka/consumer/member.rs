@@ -1,11 +1,9 @@
 //! The poll loop: one member of the group, from joining to leaving.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use rdkafka::ClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
@@ -19,7 +17,7 @@ use super::{Command, CommitEvent, ConsumerEvent, FetchedBatch, Subscription};
 use crate::kafka::error_reporter::{self, ErrorReporter};
 use crate::kafka::offsets;
 use crate::kafka::raw::{PartitionOffset, Queue, QueueEvent};
-use crate::record::{MemberRole, PartitionId, PartitionMap};
+use crate::record::{PartitionId, PartitionMap};
 use crate::telemetry::Heartbeat;
 
 /// Events, answers and commands wake the thread. Only the broker's `max.poll.interval.ms` needs this.
@@ -34,23 +32,11 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The channels between a member and its route.
 pub struct RouteLink {
-    pub role: MemberRole,
     pub heartbeat: Heartbeat,
     pub events: Sender<ConsumerEvent>,
     pub commands: Receiver<Command>,
-    /// How many of the route's members have yet to make their last commit.
-    pub unfinished: Arc<AtomicUsize>,
-}
-
-/// The route must not go on with only its other member.
-impl Drop for RouteLink {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let _ = self
-                .events
-                .blocking_send(ConsumerEvent::Failed(anyhow!("its consumer has ended; report this as a bug")));
-        }
-    }
+    /// The embedded broker gives no topic ids.
+    pub has_topic_ids: bool,
 }
 
 pub struct Member<'a> {
@@ -82,7 +68,7 @@ pub fn serve(
         partitions: PartitionMap::default(),
         owes_assignment: false,
         next_lookup_at: Instant::now(),
-        topic_ids: TopicIds::new(&client, subscription, link.role),
+        topic_ids: TopicIds::new(&client, subscription, link.has_topic_ids),
         queue: Queue::of_consumer(client.client()).waking_this_thread(),
         batch: FetchedBatch::default(),
         link,
@@ -94,11 +80,7 @@ pub fn serve(
             member.await_release();
         }
     }
-    let deadline = Instant::now() + COMMIT_TIMEOUT;
     let (committed, _) = member.commit_last(&member.assigned());
-    // During a rebalance the other member's commit waits for this one to rejoin, which a static one that has gone never does.
-    link.unfinished.fetch_sub(1, Ordering::Relaxed);
-    member.answer_group(deadline, || link.unfinished.load(Ordering::Relaxed) == 0);
     let has_left = member.leave();
     drop(member);
     // Dropping a consumer waits for the broker without a deadline.
@@ -177,7 +159,7 @@ impl Member<'_> {
                 }
             }
             (PartitionEOF | AutoOffsetReset, None) => {}
-            // librdkafka says these once. Retries would go on to a topic that nobody reads, and expire there.
+            // librdkafka says these once, and the route would then wait in silence.
             (TopicAuthorizationFailed, Some((id, _))) => {
                 bail!("it may not read its topic; grant Read on the topic `{}`", self.subscription.name(id).0)
             }
@@ -200,7 +182,7 @@ impl Member<'_> {
         let mut recreated = Vec::new();
         if !self.is_closing {
             let are_lost = self.client.assignment_lost();
-            self.emit(ConsumerEvent::Revoking { member: self.link.role, partitions: partitions.clone(), are_lost });
+            self.emit(ConsumerEvent::Revoking { partitions: partitions.clone(), are_lost });
             self.await_release();
             let committed;
             (committed, recreated) = self.commit_last(&partitions);
@@ -225,12 +207,8 @@ impl Member<'_> {
         if client.close_queue().is_err() {
             return false;
         }
-        self.answer_group(Instant::now() + LEAVE_TIMEOUT, || client.closed());
-        client.closed()
-    }
-
-    fn answer_group(&mut self, deadline: Instant, is_done: impl Fn() -> bool) {
-        while !is_done() && Instant::now() < deadline {
+        let deadline = Instant::now() + LEAVE_TIMEOUT;
+        while !client.closed() && Instant::now() < deadline {
             if std::mem::take(&mut self.owes_assignment) {
                 // The group must have its answer. A consumer that is closing takes nothing.
                 let _ = self.client.incremental_assign(&self.list(&[]));
@@ -241,6 +219,7 @@ impl Member<'_> {
                 let _ = self.handle(event);
             }
         }
+        client.closed()
     }
 
     fn take_commands(&mut self) {
@@ -255,8 +234,11 @@ impl Member<'_> {
     fn await_release(&mut self) {
         let deadline = Instant::now() + RELEASE_TIMEOUT;
         loop {
-            let command = match self.link.commands.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            // The last checkpoint may need a commit before it.
+            self.committer.poll();
+            let command = match self.link.commands.recv_timeout(LEAVING_WAIT) {
                 Ok(command) => command,
+                Err(RecvTimeoutError::Timeout) if Instant::now() < deadline => continue,
                 Err(error) => return self.is_closing |= error == RecvTimeoutError::Disconnected,
             };
             let is_answer = matches!(command, Command::Release(_) | Command::Close(_));
@@ -270,10 +252,9 @@ impl Member<'_> {
     fn apply_command(&mut self, command: Command) {
         self.is_closing |= matches!(command, Command::Close(_));
         match command {
-            Command::Commit(mut checkpoints) | Command::Release(mut checkpoints) | Command::Close(mut checkpoints) => {
-                checkpoints
-                    .retain(|(id, _)| !matches!(self.partitions.get(*id), Some(PartitionState::Recreated { .. })));
-                self.committer.add(checkpoints)
+            Command::Commit(mut commits) | Command::Release(mut commits) | Command::Close(mut commits) => {
+                commits.retain(|(id, _)| !matches!(self.partitions.get(*id), Some(PartitionState::Recreated { .. })));
+                self.committer.add(commits)
             }
             Command::ConfirmRecreation(partition) => {
                 if let Some(state) = self.partitions.get_mut(partition) {

@@ -1,7 +1,4 @@
-//! A route's consumer. It polls on threads of its own, which no wait of the route ever stops.
-//!
-//! It is two members of the group: one for the sources, and one for the retry topics. Kafka's assignors even out
-//! only each member's count of partitions, so with one member a new instance would get nothing but retry topics.
+//! A route's member of its consumer group. It polls on a thread of its own, which no wait of the route ever stops.
 
 mod batch;
 mod committer;
@@ -10,8 +7,6 @@ mod partition_state;
 mod recreation;
 mod start_offsets;
 
-use std::collections::BTreeMap;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc as sync};
 use std::thread::Thread;
 
@@ -25,7 +20,7 @@ pub use committer::CommitEvent;
 use super::error_reporter::ErrorReporter;
 use super::{OffsetGap, Settings};
 use crate::config::{OutOfRange, Start};
-use crate::record::{Checkpoint, Checkpoints, MemberRole, PartitionId};
+use crate::record::{OffsetCommit, OffsetCommits, PartitionId, TopicId};
 use crate::telemetry::Heartbeat;
 
 const BATCHES_AHEAD: usize = 2;
@@ -34,28 +29,33 @@ pub struct Subscription {
     pub route: String,
     pub group: String,
     /// A [`PartitionId`]'s topic is an index into this list.
-    pub topics: Vec<(Arc<str>, Start, MemberRole)>,
+    pub topics: Vec<Arc<str>>,
+    pub start: Start,
     pub out_of_range: OutOfRange,
-    /// The embedded broker gives no topic ids.
-    pub has_topic_ids: bool,
 }
 
 impl Subscription {
     fn id(&self, topic: &[u8], index: i32) -> Option<PartitionId> {
-        self.topics.iter().position(|(name, ..)| name.as_bytes() == topic).map(|topic| PartitionId { topic, index })
+        self.topics.iter().position(|name| name.as_bytes() == topic).map(|topic| PartitionId { topic, index })
     }
 
     fn name(&self, id: PartitionId) -> (&str, i32) {
-        (&self.topics[id.topic].0, id.index)
+        (&self.topics[id.topic], id.index)
     }
 }
 
+pub struct AssignedPartition {
+    pub id: PartitionId,
+    pub commit: Option<OffsetCommit>,
+    /// Old brokers and the embedded one give none.
+    pub topic_id: Option<TopicId>,
+}
+
 pub enum ConsumerEvent {
-    Assigned(Vec<(PartitionId, Option<Checkpoint>)>),
+    Assigned(Vec<AssignedPartition>),
     Batch(FetchedBatch),
     /// Answer with [`Consumer::release`]. Lost partitions may have a new owner already.
     Revoking {
-        member: MemberRole,
         partitions: Vec<PartitionId>,
         are_lost: bool,
     },
@@ -69,84 +69,50 @@ pub enum ConsumerEvent {
     /// Answer with [`Consumer::confirm_recreation`].
     Recreated {
         partition: PartitionId,
+        topic_id: Option<TopicId>,
         is_held: bool,
     },
     /// Nothing more is read. Answer with [`Consumer::close`].
     Failed(anyhow::Error),
-    /// One member has closed. An error says that its last commit did not get through.
+    /// The member has closed. An error says that its last commit did not get through.
     Closed(Result<()>),
 }
 
 enum Command {
     Pause(Vec<(PartitionId, bool)>),
     ConfirmRecreation(PartitionId),
-    Commit(Checkpoints),
-    Release(Checkpoints),
-    Close(Checkpoints),
-}
-
-struct MemberHandle {
-    /// Its use bounds it: there are a few commands for each event or tick, and each is taken at the next poll.
-    commands: sync::Sender<Command>,
-    thread: Thread,
-}
-
-impl MemberHandle {
-    fn send(&self, command: Command) {
-        // If the thread has ended, `Consumer::next` says so.
-        let _ = self.commands.send(command);
-        self.thread.unpark();
-    }
+    Commit(OffsetCommits),
+    Release(OffsetCommits),
+    Close(OffsetCommits),
 }
 
 pub struct Consumer {
     events: mpsc::Receiver<ConsumerEvent>,
-    members: BTreeMap<MemberRole, MemberHandle>,
+    /// Its use bounds it: there are a few commands for each event or tick, and each is taken at the next poll.
+    commands: sync::Sender<Command>,
+    thread: Thread,
     /// Its use bounds it: there is at most one for each command or rebalance.
     commit_events: sync::Receiver<CommitEvent>,
-    subscription: Arc<Subscription>,
 }
 
 impl Consumer {
-    pub fn start(
-        settings: &Settings,
-        mut subscription: Subscription,
-        heartbeat: impl Fn() -> Heartbeat,
-    ) -> Result<Self> {
-        // The mock broker serves one instance, and is slow to take in a second member.
-        if settings.is_for_mock() {
-            subscription.has_topic_ids = false;
-            subscription.topics.iter_mut().for_each(|(.., role)| *role = MemberRole::Sources);
-        }
-        let mut clients = Vec::new();
-        for role in [MemberRole::Sources, MemberRole::Retries] {
-            let topics = Vec::from_iter(subscription.topics.iter().filter(|it| it.2 == role).map(|it| &*it.0));
-            if !topics.is_empty() {
-                let config = settings.member(&subscription.group, role);
-                let client: BaseConsumer<_> =
-                    config.create_with_context(ErrorReporter::for_route(&subscription.route))?;
-                client.subscribe(&topics)?;
-                clients.push((role, client));
-            }
-        }
+    pub fn start(settings: &Settings, subscription: Subscription, heartbeat: Heartbeat) -> Result<Self> {
+        let client: BaseConsumer<_> = settings
+            .consumer(&subscription.group)
+            .create_with_context(ErrorReporter::for_route(&subscription.route))?;
+        client.subscribe(&Vec::from_iter(subscription.topics.iter().map(|topic| &**topic)))?;
         let (event_sender, events) = mpsc::channel(BATCHES_AHEAD);
         let (commit_sender, commit_events) = sync::channel();
-        let mut consumer =
-            Self { events, members: BTreeMap::new(), commit_events, subscription: Arc::new(subscription) };
-        let unfinished = Arc::new(AtomicUsize::new(clients.len()));
-        for (role, client) in clients {
-            let (sender, commands) = sync::channel();
-            let subscription = consumer.subscription.clone();
-            let events = event_sender.clone();
-            let link =
-                member::RouteLink { role, heartbeat: heartbeat(), events, commands, unfinished: unfinished.clone() };
-            let commit_events = commit_sender.clone();
-            let poll = move || member::serve(client, &subscription, &link, commit_events);
-            let running =
-                std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
-            consumer.members.insert(role, MemberHandle { commands: sender, thread: running.thread().clone() });
-        }
-        Ok(consumer)
+        let (commands, command_receiver) = sync::channel();
+        let link = member::RouteLink {
+            heartbeat,
+            events: event_sender,
+            commands: command_receiver,
+            has_topic_ids: !settings.is_for_mock(),
+        };
+        let poll = move || member::serve(client, &subscription, &link, commit_sender);
+        let running = std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
+        Ok(Self { events, commands, thread: running.thread().clone(), commit_events })
     }
 
     pub async fn next(&mut self) -> Option<ConsumerEvent> {
@@ -159,58 +125,43 @@ impl Consumer {
 
     /// `true` pauses a partition, and `false` resumes it.
     pub fn pause(&self, changes: Vec<(PartitionId, bool)>) {
-        self.send_to_members(changes, Command::Pause);
+        if !changes.is_empty() {
+            self.send(Command::Pause(changes));
+        }
     }
 
     /// A commit that fails is repeated, unless a newer one has come.
-    pub fn commit(&self, checkpoints: Checkpoints) {
-        self.send_to_members(checkpoints, Command::Commit);
+    pub fn commit(&self, commits: OffsetCommits) {
+        self.send(Command::Commit(commits));
     }
 
     pub fn confirm_recreation(&self, partition: PartitionId) {
-        self.members[&self.subscription.topics[partition.topic].2].send(Command::ConfirmRecreation(partition));
+        self.send(Command::ConfirmRecreation(partition));
     }
 
-    pub fn release(&self, member: MemberRole, last: Checkpoints) {
-        self.members[&member].send(Command::Release(last));
+    pub fn release(&self, last: OffsetCommits) {
+        self.send(Command::Release(last));
     }
 
     /// Commits and leaves the group. [`Self::closed`] tells how that ends.
-    pub fn close(&self, last: Checkpoints) {
-        self.split_by_member(last).for_each(|(member, last)| member.send(Command::Close(last)));
+    pub fn close(&self, last: OffsetCommits) {
+        self.send(Command::Close(last));
     }
 
-    /// The error says that a last commit did not get through.
+    /// The error says that the last commit did not get through.
     pub async fn closed(&mut self) -> Result<()> {
-        let mut open = self.members.len();
-        let mut outcome = Ok(());
-        while open > 0 {
+        loop {
             match self.next().await {
-                Some(ConsumerEvent::Closed(committed)) => {
-                    open -= 1;
-                    outcome = outcome.and(committed);
-                }
+                Some(ConsumerEvent::Closed(committed)) => return committed,
                 Some(_) => {}
                 None => bail!("its consumer has ended; report this as a bug"),
             }
         }
-        outcome
     }
 
-    fn send_to_members<T>(&self, items: Vec<(PartitionId, T)>, command: fn(Vec<(PartitionId, T)>) -> Command) {
-        if !items.is_empty() {
-            let split_by_member = self.split_by_member(items).filter(|(_, share)| !share.is_empty());
-            split_by_member.for_each(|(member, share)| member.send(command(share)));
-        }
-    }
-
-    /// Gives each member the items of its own partitions.
-    fn split_by_member<T>(
-        &self,
-        mut items: Vec<(PartitionId, T)>,
-    ) -> impl Iterator<Item = (&MemberHandle, Vec<(PartitionId, T)>)> {
-        self.members.iter().map(move |(role, member)| {
-            (member, items.extract_if(.., |(id, _)| self.subscription.topics[id.topic].2 == *role).collect())
-        })
+    fn send(&self, command: Command) {
+        // If the thread has ended, `Self::next` says so.
+        let _ = self.commands.send(command);
+        self.thread.unpark();
     }
 }

@@ -14,8 +14,8 @@ use super::{ConsumerEvent, Subscription};
 use crate::config::OutOfRange;
 use crate::kafka::OffsetGap;
 use crate::kafka::error_reporter::ErrorReporter;
-use crate::kafka::raw::{Queue, TopicId};
-use crate::record::{Checkpoint, MemberRole, PartitionId};
+use crate::kafka::raw::Queue;
+use crate::record::{OffsetCommit, PartitionId, TopicId};
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
 /// The question may queue behind a fetch that waits for records.
@@ -30,11 +30,14 @@ pub struct TopicIds<'a> {
 }
 
 impl<'a> TopicIds<'a> {
-    pub fn new(client: &'a BaseConsumer<ErrorReporter>, subscription: &'a Subscription, role: MemberRole) -> Self {
-        let topics = subscription.topics.iter().filter(|it| it.2 == role && subscription.has_topic_ids);
-        let topics = topics.map(|it| &*it.0).collect();
+    pub fn new(client: &'a BaseConsumer<ErrorReporter>, subscription: &'a Subscription, are_given: bool) -> Self {
+        let topics = subscription.topics.iter().filter(|_| are_given).map(|topic| &**topic).collect();
         let answers = Queue::new(client.client()).waking_this_thread();
         Self { topics, known: BTreeMap::new(), answers, unanswered: 0, ask_at: Instant::now() }
+    }
+
+    pub fn of(&self, topic: &str) -> Option<TopicId> {
+        self.known.get(topic).copied()
     }
 
     /// The topics whose id has changed. `at_once` asks now, and waits for the answer.
@@ -80,7 +83,8 @@ impl Member<'_> {
             } else {
                 self.restart_at(partition, 0)?;
             }
-            self.emit(ConsumerEvent::Recreated { partition, is_held });
+            let topic_id = self.topic_ids.of(self.subscription.name(partition).0);
+            self.emit(ConsumerEvent::Recreated { partition, topic_id, is_held });
         }
         Ok(())
     }
@@ -108,7 +112,7 @@ impl Member<'_> {
 
     /// Kafka has dropped the old commits, but this member may have made one since.
     fn commit_zero(&mut self, partition: PartitionId) {
-        self.committer.add(vec![(partition, Checkpoint::from_commit(0, &[]))]);
+        self.committer.add(vec![(partition, OffsetCommit::from_commit(0, &[]))]);
     }
 
     fn among<'p>(&self, topics: &[String], partitions: impl IntoIterator<Item = &'p PartitionId>) -> Vec<PartitionId> {

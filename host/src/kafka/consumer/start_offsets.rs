@@ -13,10 +13,10 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::member::{COMMIT_TIMEOUT, Member};
 use super::partition_state::PartitionState;
-use super::{CommitEvent, ConsumerEvent};
+use super::{AssignedPartition, CommitEvent, ConsumerEvent};
 use crate::config::{OutOfRange, Start};
 use crate::kafka::{OffsetGap, error_reporter, offsets};
-use crate::record::{Checkpoint, PartitionId};
+use crate::record::{OffsetCommit, PartitionId};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -62,7 +62,7 @@ impl Member<'_> {
         refused.min().map(|(_, id, position)| (id, position))
     }
 
-    fn accept(&mut self, starts: Vec<(PartitionId, Option<Checkpoint>)>) -> Result<()> {
+    fn accept(&mut self, starts: Vec<(PartitionId, Option<OffsetCommit>)>) -> Result<()> {
         self.owes_assignment = false;
         self.assign(starts.iter().map(|(id, commit)| (*id, commit.as_ref().map(|commit| commit.offset))))?;
         let partitions: Vec<_> = starts.iter().map(|(id, _)| *id).collect();
@@ -70,7 +70,14 @@ impl Member<'_> {
         partitions.into_iter().for_each(|id| self.partitions.insert(id, PartitionState::Assigned));
         let commits = starts.iter().filter_map(|(id, commit)| Some((*id, commit.as_ref()?.offset)));
         self.committer.notify(CommitEvent::Fetched(commits.collect()));
-        self.emit(ConsumerEvent::Assigned(starts));
+        // A checkpoint names its source by id, so that its offsets are not taken for those of a later topic.
+        let lacks_id = starts.iter().any(|(id, _)| self.topic_ids.of(self.subscription.name(*id).0).is_none());
+        let recreated = self.topic_ids.changed(lacks_id);
+        let assigned =
+            |(id, commit)| AssignedPartition { id, commit, topic_id: self.topic_ids.of(self.subscription.name(id).0) };
+        let assigned = starts.into_iter().map(assigned).collect();
+        self.emit(ConsumerEvent::Assigned(assigned));
+        self.restart_recreated(&recreated)?;
         Ok(())
     }
 
@@ -101,11 +108,10 @@ impl Member<'_> {
         Ok(self.client.incremental_assign(&list)?)
     }
 
-    fn starts(&mut self, partitions: &[PartitionId]) -> BrokerResult<Vec<(PartitionId, Option<Checkpoint>)>> {
+    fn starts(&mut self, partitions: &[PartitionId]) -> BrokerResult<Vec<(PartitionId, Option<OffsetCommit>)>> {
         let starts = self.commits(partitions)?;
         let uncommitted = starts.iter().filter(|(_, commit)| commit.is_none()).map(|(id, _)| id.topic);
-        let from_latest: BTreeSet<_> =
-            uncommitted.filter(|topic| self.subscription.topics[*topic].1 == Start::Latest).collect();
+        let from_latest: BTreeSet<_> = uncommitted.filter(|_| self.subscription.start == Start::Latest).collect();
         if from_latest.is_empty() {
             return Ok(starts);
         }
@@ -116,7 +122,7 @@ impl Member<'_> {
     /// `start = "latest"` holds once, for the whole topic. A partition that then has no commit was added
     /// later, and is read from its beginning.
     fn commit_latest_if_new(&mut self, topic: usize) -> BrokerResult<()> {
-        let name = &*self.subscription.topics[topic].0;
+        let name = &*self.subscription.topics[topic];
         let metadata =
             self.client.fetch_metadata(Some(name), REQUEST_TIMEOUT).map_err(|error| error_reporter::code(&error))?;
         let indexes = metadata.topics().iter().flat_map(|topic| topic.partitions()).map(|partition| partition.id());
@@ -129,7 +135,7 @@ impl Member<'_> {
         }
         let logs: Vec<_> = all.iter().map(|id| self.log(*id)).collect::<BrokerResult<_>>()?;
         self.committer
-            .add(all.iter().zip(&logs).map(|(id, log)| (*id, Checkpoint::from_commit(log.end, &[]))).collect());
+            .add(all.iter().zip(&logs).map(|(id, log)| (*id, OffsetCommit::from_commit(log.end, &[]))).collect());
         let is_committed = self.committer.flush(COMMIT_TIMEOUT);
         self.committer.forget(&all);
         if !is_committed {
@@ -148,14 +154,14 @@ impl Member<'_> {
         Ok(())
     }
 
-    fn commits(&self, partitions: &[PartitionId]) -> BrokerResult<Vec<(PartitionId, Option<Checkpoint>)>> {
+    fn commits(&self, partitions: &[PartitionId]) -> BrokerResult<Vec<(PartitionId, Option<OffsetCommit>)>> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
         let commits = offsets::committed(self.client, partitions.iter().map(|id| self.subscription.name(*id)))?;
         let read = commits.iter().filter_map(|at| {
-            let checkpoint = (at.offset >= 0).then(|| Checkpoint::from_commit(at.offset, &at.metadata));
-            Some((self.subscription.id(at.topic.as_bytes(), at.partition)?, checkpoint))
+            let commit = (at.offset >= 0).then(|| OffsetCommit::from_commit(at.offset, &at.metadata));
+            Some((self.subscription.id(at.topic.as_bytes(), at.partition)?, commit))
         });
         Ok(read.collect())
     }

@@ -20,7 +20,6 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 pub use group::{group_names, groups_with_commits, member_client_ids};
 pub use message::Message;
 pub use queue::{Queue, QueueEvent};
-pub use topic::TopicId;
 
 use crate::record::Header;
 

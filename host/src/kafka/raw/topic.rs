@@ -6,9 +6,7 @@ use std::time::Duration;
 use rdkafka::bindings;
 
 use super::{Queue, text};
-
-/// The id is all zeros on a broker from before Kafka 2.8.
-pub type TopicId = [i64; 2];
+use crate::record::TopicId;
 
 impl Queue<'_> {
     /// Exactly one answer comes to this queue, within `timeout`.
@@ -45,7 +43,10 @@ impl Queue<'_> {
                     bindings::rd_kafka_Uuid_most_significant_bits(id),
                     bindings::rd_kafka_Uuid_least_significant_bits(id),
                 ];
-                (text(bindings::rd_kafka_TopicDescription_name(topic)), halves)
+                (
+                    text(bindings::rd_kafka_TopicDescription_name(topic)),
+                    (i128::from(halves[0]) << 64 | i128::from(halves[1] as u64)).to_be_bytes(),
+                )
             });
             Some(ids.collect())
         }

@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::Driver;
 use crate::delivery::Action;
 use crate::kafka::CommitEvent;
-use crate::record::{Checkpoints, Millis};
-use crate::route::FinishedWrite;
+use crate::record::{Millis, OffsetCommits};
 use crate::route::calls::{FinishedBatch, FinishedCall, FinishedClassification, FinishedTask};
+use crate::route::writer::{FinishedCheckpoint, FinishedWrite};
 
 /// How long the task works before it looks at its events, and lets other routes run.
 const TURN: Millis = 2;
@@ -18,7 +18,7 @@ const SUCCESSES_PER_CLOCK_READING: u32 = 8;
 pub enum TurnEnd {
     Idle,
     TimeIsUp,
-    Close(Checkpoints),
+    Close(OffsetCommits),
 }
 
 impl Driver {
@@ -42,13 +42,20 @@ impl Driver {
                 },
                 Action::Classify(job, refusal) => self.calls.classify(self.version.plugins.clone(), job, *refusal),
                 Action::Write(job, write) => self.writes.push(self.writer.send(job, write)),
+                Action::WriteCheckpoint(handle, record) => {
+                    self.checkpoints.push(self.writer.send_checkpoint(handle, &record));
+                }
+                Action::Recover(requests) => self.readers.recover(requests)?,
+                Action::FollowInbox { from } => self.readers.follow_inbox(from)?,
+                Action::ReadCopies(request) => self.readers.read_copies(*request)?,
                 Action::AbandonWrites => {
+                    self.checkpoints.clear();
                     self.writes.clear();
                     self.writer.abandon_all();
                 }
-                Action::Commit(checkpoints) => self.consumer.commit(checkpoints),
-                Action::Release { member, partitions, checkpoints } => {
-                    self.consumer.release(member, checkpoints);
+                Action::Commit(commits) => self.consumer.commit(commits),
+                Action::Release { partitions, commits } => {
+                    self.consumer.release(commits);
                     self.gaps.retain(|id, _| !partitions.contains(id));
                 }
                 Action::PublishFloodHold { plugins } => {
@@ -61,7 +68,7 @@ impl Driver {
                         control.erase_flood_hold();
                     }
                 }
-                Action::Close(checkpoints) => return Ok(TurnEnd::Close(checkpoints)),
+                Action::Close(commits) => return Ok(TurnEnd::Close(commits)),
             }
             let finished_batch = self.calls.try_finished_batch()?;
             let now = self.read_clock();
@@ -93,7 +100,7 @@ impl Driver {
     pub(super) fn write_finished(&mut self, finished: FinishedWrite) {
         self.read_clock();
         let job = &finished.job;
-        let topic = || self.writer.topic(job.partition, &job.record, &finished.write);
+        let topic = || self.writer.topic(job.partition, &finished.write);
         self.observers.iter_mut().for_each(|observer| observer.write_finished(&finished, &topic));
         // A late answer must not bring back what observers keep for a partition.
         if !self.machine.is_assigned(job.partition) {
@@ -101,6 +108,11 @@ impl Driver {
             self.observers.iter_mut().for_each(|observer| observer.commit_event(&event));
         }
         self.machine.write_finished(job.handle, finished.result);
+    }
+
+    pub(super) fn checkpoint_written(&mut self, FinishedCheckpoint { handle, result }: FinishedCheckpoint) {
+        self.read_clock();
+        self.machine.checkpoint_written(handle, result);
     }
 
     /// Records are let in a few at a time, and only when nothing else can start. With a quick plugin, all
@@ -130,8 +142,10 @@ impl Driver {
         if let Some(shadow) = &call.plugins.shadow {
             shadow.offer(&call.job.record, call.job.attempt, &call.result);
         }
-        if let Some(classified) = call.result.as_ref().err().filter(|it| it.class().may_be_outage()) {
-            self.last_error_type.clone_from(&classified.failure.error_type);
+        if let Err(classified) = &call.result {
+            let last = &mut self.last_error_types;
+            let kept = if classified.class().may_be_outage() { &mut last.of_outage } else { &mut last.of_other_class };
+            kept.clone_from(&classified.failure.error_type);
         }
         self.machine.call_finished(call.job.handle, call.result);
     }

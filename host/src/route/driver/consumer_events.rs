@@ -5,7 +5,6 @@ use crate::clock;
 use crate::kafka::{CommitEvent, ConsumerEvent, Fetched, OffsetGap};
 use crate::letter::{self, ReadContext};
 use crate::record::{Origin, PartitionId};
-use crate::route::inputs::Input;
 use crate::route::problems;
 
 impl Driver {
@@ -14,14 +13,14 @@ impl Driver {
         match event {
             ConsumerEvent::Batch(batch) => self.unread = batch,
             ConsumerEvent::Assigned(starts) => {
-                self.log_rebalance("partitions assigned", starts.iter().map(|(id, _)| id));
+                self.log_rebalance("partitions assigned", starts.iter().map(|it| &it.id));
                 // What is told of an earlier assignment must not be taken for this one.
                 self.take_commit_events();
-                starts.into_iter().for_each(|(id, commit)| self.machine.assign(id, commit));
+                starts.into_iter().for_each(|it| self.machine.assign(it.id, it.commit, it.topic_id));
             }
-            ConsumerEvent::Revoking { member, partitions, are_lost } => {
+            ConsumerEvent::Revoking { partitions, are_lost } => {
                 self.log_rebalance(if are_lost { "partitions lost" } else { "partitions revoked" }, &partitions);
-                self.machine.revoke(member, partitions, are_lost);
+                self.machine.revoke(partitions, are_lost);
             }
             ConsumerEvent::OutOfRange { partition, gap, new_position } => {
                 if let Some(next) = new_position {
@@ -29,10 +28,10 @@ impl Driver {
                 }
                 self.report_gap(partition, gap, new_position.is_none());
             }
-            ConsumerEvent::Recreated { partition, is_held } => {
-                self.machine.repositioned(partition, 0);
+            ConsumerEvent::Recreated { partition, topic_id, is_held } => {
+                self.machine.recreated(partition, topic_id);
                 self.consumer.confirm_recreation(partition);
-                let gap = OffsetGap::of_recreated(&self.inputs[partition.topic].topic, partition.index);
+                let gap = OffsetGap::of_recreated(&self.sources[partition.topic], partition.index);
                 self.report_gap(partition, gap, is_held);
             }
             ConsumerEvent::Failed(error) => {
@@ -45,8 +44,8 @@ impl Driver {
 
     pub(super) fn take_commit_events(&mut self) {
         for event in self.consumer.commit_events() {
-            if let CommitEvent::Acknowledged { checkpoints, sent_at, .. } = &event {
-                self.machine.commit_acknowledged(clock::to_monotonic(*sent_at), checkpoints.iter().map(|(id, _)| *id));
+            if let CommitEvent::Acknowledged { commits, sent_at, .. } = &event {
+                self.machine.commit_acknowledged(clock::to_monotonic(*sent_at), commits);
             }
             self.observers.iter_mut().for_each(|observer| observer.commit_event(&event));
         }
@@ -65,9 +64,8 @@ impl Driver {
             Fetched::Record { offset, timestamp, content } => (offset, timestamp, content),
             Fetched::End { next } => return self.machine.advance(id, next),
         };
-        let &Input { ref topic, retry_tier, delay, .. } = &self.inputs[id.topic];
-        let here = Origin { topic: topic.clone(), partition: id.index, offset, timestamp };
-        let context = ReadContext { group: self.route.group(), retry_tier, delay, now: self.clock.wall };
+        let here = Origin { topic: self.sources[id.topic].clone(), partition: id.index, offset, timestamp };
+        let context = ReadContext { group: self.route.group(), retry_tier: 0, delay: 0, now: self.clock.wall };
         match letter::read(here, content, &context) {
             Some(record) => self.machine.fetched(id, record),
             None => self.machine.advance(id, offset + 1),
@@ -84,7 +82,7 @@ impl Driver {
     }
 
     fn log_rebalance<'a>(&self, what: &str, partitions: impl IntoIterator<Item = &'a PartitionId>) {
-        let name = |id: &PartitionId| format!("{}:{}", self.inputs[id.topic].topic, id.index);
+        let name = |id: &PartitionId| format!("{}:{}", self.sources[id.topic], id.index);
         let names = Vec::from_iter(partitions.into_iter().map(name));
         if !names.is_empty() {
             tracing::info!(route = self.route.name, partitions = names.join(" "), "{what}");

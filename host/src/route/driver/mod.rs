@@ -2,6 +2,7 @@
 
 mod actions;
 mod consumer_events;
+mod reads;
 mod status;
 
 use std::collections::BTreeMap;
@@ -19,16 +20,18 @@ use super::RouteContext;
 use super::calls::Calls;
 use super::control_sync::ControlSync;
 use super::dlt_backlog::BacklogTask;
-use super::inputs::{self, Input};
 use super::observers::{self, Observer};
-use super::writer::{FinishedWrite, Writer};
+use super::problems::LastErrorTypes;
+use super::readers::Readers;
+use super::writer::{FinishedCheckpoint, FinishedWrite, Writer};
 use crate::clock;
-use crate::config::Route;
-use crate::delivery::{COMMIT_INTERVAL, Machine, MachineOptions};
+use crate::config::{OutOfRange, Route};
+use crate::delivery::{COMMIT_INTERVAL, MAX_WAITING, Machine, MachineOptions};
 use crate::fleet::ControlTopic;
-use crate::kafka::{Consumer, FetchedBatch, OffsetGap};
-use crate::record::{Checkpoints, ClockReading, Millis, MonotonicTime, PartitionId};
+use crate::kafka::{Consumer, FetchedBatch, OffsetGap, Subscription};
+use crate::record::{ClockReading, Millis, MonotonicTime, OffsetCommits, PartitionId};
 use crate::releases::Version;
+use crate::setup::Purpose;
 use crate::telemetry::Heartbeat;
 use actions::TurnEnd;
 
@@ -41,9 +44,12 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A route with enough ready records still takes a consumer event this often, so that polling never stops.
 const EVENT_INTERVAL: Millis = 50;
 
+/// Copies are not renewed more often than a retention of this length calls for.
+const MIN_RETENTION: Millis = 4_000;
+
 pub struct Driver {
     route: Arc<Route>,
-    inputs: Arc<[Input]>,
+    sources: Vec<Arc<str>>,
     machine: Machine,
     /// The time that the machine was last told.
     clock: ClockReading,
@@ -57,10 +63,11 @@ pub struct Driver {
     control: Option<ControlSync>,
     calls: Calls,
     writes: FuturesUnordered<BoxFuture<'static, FinishedWrite>>,
+    checkpoints: FuturesUnordered<BoxFuture<'static, FinishedCheckpoint>>,
+    readers: Readers,
     observers: Vec<Box<dyn Observer>>,
     backlog: BacklogTask,
-    /// The error type of the latest call that failed as in an outage.
-    last_error_type: String,
+    last_error_types: LastErrorTypes,
     report_status_at: MonotonicTime,
     heartbeat: Heartbeat,
     /// The partitions that `out_of_range` holds.
@@ -77,36 +84,49 @@ impl Driver {
         extra_observer: Option<Box<dyn Observer>>,
     ) -> Result<Self> {
         let settings = context.cluster.settings();
-        let inputs = inputs::of(route, &context.snapshot).into();
+        let names = route.names();
         let heartbeat = |of| context.telemetry.health.watch(format!("the {of} of route `{}`", route.name));
-        let writer = Arc::new(Writer::new(context, route, &inputs));
-        let observers = observers::usual(context, route, &inputs).into_iter().chain(extra_observer).collect();
-        let consumer = Consumer::start(settings, inputs::subscription(route, &inputs), || heartbeat("poll thread"))?;
+        let writer = Arc::new(Writer::new(context, route));
+        let observers = observers::usual(context, route).into_iter().chain(extra_observer).collect();
+        let subscription = Subscription {
+            route: route.name.clone(),
+            group: route.group().into(),
+            topics: names.sources.clone(),
+            start: route.start,
+            out_of_range: route.out_of_range,
+        };
+        let consumer = Consumer::start(settings, subscription, heartbeat("poll thread"))?;
         let version = versions.borrow_and_update().clone();
         let options = MachineOptions {
             seed: fastrand::u64(..),
             drain_timeout: MAX_DRAIN.min(settings.max_poll_interval() / 2).as_millis() as Millis,
             plugins: version.fingerprint.clone(),
+            names: context.snapshot.facts(&names.checkpoint_topic).map(|_| names.clone()),
+            retention: shortest_retention(context, route),
+            passes_over_missing: route.out_of_range == OutOfRange::Earliest,
+            max_waiting: MAX_WAITING,
         };
         let clock = clock::read();
         let mut machine = Machine::new(route.policy(), options, clock);
         Ok(Self {
             route: route.clone(),
-            control: control.map(|control| ControlSync::join(control, &route.name, &mut machine)),
+            control: control.map(|control| ControlSync::join(control, context, route, &mut machine)),
             machine,
             clock,
             consumer,
             unread: FetchedBatch::default(),
             took_event_at: MonotonicTime::LONG_AGO,
             writer,
-            inputs,
+            sources: names.sources,
             versions,
             version,
             calls: Calls::new(),
             writes: FuturesUnordered::new(),
+            checkpoints: FuturesUnordered::new(),
+            readers: Readers::new(context, route),
             observers,
             backlog: BacklogTask::new(route, &context.cluster, &context.telemetry),
-            last_error_type: String::new(),
+            last_error_types: LastErrorTypes::default(),
             report_status_at: MonotonicTime::LONG_AGO,
             heartbeat: heartbeat("task"),
             gaps: BTreeMap::new(),
@@ -123,7 +143,7 @@ impl Driver {
             let has_more_to_do = match self.carry_out_actions()? {
                 TurnEnd::Idle => false,
                 TurnEnd::TimeIsUp => true,
-                TurnEnd::Close(checkpoints) => return self.close(checkpoints).await,
+                TurnEnd::Close(commits) => return self.close(commits).await,
             };
             let event_due_at = self.took_event_at + EVENT_INTERVAL;
             let is_event_due = self.read_clock() >= event_due_at;
@@ -140,12 +160,15 @@ impl Driver {
             let wake_at = if defers_events { deadline.min(event_due_at) } else { deadline };
             // A timer would round the wait up to the next millisecond.
             let has_more_to_do = has_more_to_do || wake_at <= self.clock.monotonic;
+            let wants_inbox = self.machine.wants_inbox();
             tokio::select! {
                 event = self.consumer.next(), if !defers_events && self.unread.is_empty() => {
                     self.take_event(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
                 }
                 Some(finished) = self.calls.next() => self.task_finished(finished?),
                 Some(finished) = self.writes.next() => self.write_finished(finished),
+                Some(finished) = self.checkpoints.next() => self.checkpoint_written(finished),
+                event = self.readers.next(wants_inbox) => self.take_read(event),
                 _ = ticks.tick() => self.tick(),
                 Ok(()) = self.versions.changed() => self.swap_plugins(),
                 _ = stop.changed(), if !self.machine.is_stopping() => {
@@ -193,8 +216,8 @@ impl Driver {
         self.report_status_at = MonotonicTime::LONG_AGO;
     }
 
-    async fn close(mut self, checkpoints: Checkpoints) -> Result<()> {
-        self.consumer.close(checkpoints);
+    async fn close(mut self, commits: OffsetCommits) -> Result<()> {
+        self.consumer.close(commits);
         let left = self.control.as_ref().map(|control| timeout(LEAVE_TIMEOUT, control.leave()));
         let closed = timeout(CLOSE_TIMEOUT, self.consumer.closed()).await;
         self.take_commit_events();
@@ -203,4 +226,13 @@ impl Driver {
             closed.unwrap_or_else(|_| Err(anyhow!("Kafka does not answer, so some records may be processed again")));
         self.failure.map_or(closed, Err)
     }
+}
+
+/// Where Kafka does not tell a topic's retention, the one that `nixie topics` asks for stands in.
+fn shortest_retention(RouteContext { snapshot, .. }: &RouteContext, route: &Route) -> Millis {
+    let required = snapshot.required_topics(route).into_iter();
+    let with_copies = required.filter(|it| matches!(it.purpose, Purpose::Retry | Purpose::Checkpoint));
+    let retentions =
+        with_copies.filter_map(|it| snapshot.config(&it.topic).map(|it| it.retention).or_else(|| it.spec?.retention));
+    retentions.min().unwrap_or(Millis::MAX).max(MIN_RETENTION)
 }

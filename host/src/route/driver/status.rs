@@ -13,12 +13,29 @@ impl Driver {
         self.report_status_at = self.clock.monotonic + STATUS_INTERVAL;
         let stuck = &self.machine.stuck_partitions();
         let holds = &Vec::from_iter(HoldReason::ALL.into_iter().filter(|reason| self.machine.is_held(*reason)));
-        let problems = &problems::describe(holds, &self.last_error_type, stuck, &self.gaps, &self.writer);
-        let status =
-            Status { clock: self.clock, holds, stuck, gaps: &self.gaps, problems, plugins: &self.version.plugins };
+        let mut problems = problems::describe(holds, &self.last_error_types, stuck, &self.gaps, &self.writer);
+        let last_recovery_error = self.readers.last_recovery_error();
+        let retry_problems = &self.machine.retry_problems();
+        problems.extend(
+            retry_problems.iter().map(|problem| problems::of_retries(&self.route, problem, last_recovery_error)),
+        );
+        let problems = &problems;
+        let waiting = &self.machine.waiting();
+        let limits = self.machine.limits();
+        let status = Status {
+            clock: self.clock,
+            holds,
+            stuck,
+            gaps: &self.gaps,
+            problems,
+            retry_problems,
+            waiting,
+            limits,
+            plugins: &self.version.plugins,
+        };
         self.observers.iter_mut().for_each(|observer| observer.status(&status));
         if let Some(control) = &mut self.control {
-            control.report(&status, &self.machine, &self.version, &self.inputs);
+            control.report(&status, &self.machine, &self.version);
         }
         // One instance counts for all: the owner of the first source's first partition.
         self.backlog.set_running(self.machine.is_assigned(PartitionId { topic: 0, index: 0 }));

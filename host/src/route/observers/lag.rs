@@ -12,7 +12,6 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::kafka::{Cluster, CommitEvent};
 use crate::record::PartitionId;
-use crate::route::inputs::Input;
 
 const ASK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -20,7 +19,7 @@ type Offsets = BTreeMap<PartitionId, i64>;
 
 pub struct Lag {
     cluster: Arc<Cluster>,
-    inputs: Arc<[Input]>,
+    sources: Arc<[Arc<str>]>,
     commits: Offsets,
     /// The ends as Kafka last gave them. While Kafka does not answer, lag cannot grow.
     ends: Offsets,
@@ -29,10 +28,10 @@ pub struct Lag {
 }
 
 impl Lag {
-    pub fn new(cluster: &Arc<Cluster>, inputs: &Arc<[Input]>) -> Self {
+    pub fn new(cluster: &Arc<Cluster>, sources: &Arc<[Arc<str>]>) -> Self {
         Self {
             cluster: cluster.clone(),
-            inputs: inputs.clone(),
+            sources: sources.clone(),
             commits: Offsets::new(),
             ends: Offsets::new(),
             request: None,
@@ -43,21 +42,21 @@ impl Lag {
     pub fn committed(&mut self, event: &CommitEvent) {
         match event {
             CommitEvent::Fetched(offsets) => self.commits.extend(offsets.iter().copied()),
-            CommitEvent::Acknowledged { checkpoints, .. } => {
-                self.commits.extend(checkpoints.iter().map(|(id, checkpoint)| (*id, checkpoint.offset)));
+            CommitEvent::Acknowledged { commits, .. } => {
+                self.commits.extend(commits.iter().map(|(id, commit)| (*id, commit.offset)));
             }
             CommitEvent::Released(partitions) => self.commits.retain(|id, _| !partitions.contains(id)),
         }
     }
 
-    /// Returns the lag of each of the route's topics, in order. It is `None` until the topic has a partition with a commit and an end.
+    /// Returns the lag of each of the route's sources, in order. It is `None` until the topic has a partition with a commit and an end.
     pub fn by_topic(&mut self) -> Vec<Option<i64>> {
         self.refresh_ends();
         let of_topic = |topic| {
             let commits = self.commits.iter().filter(|(id, _)| id.topic == topic);
             commits.filter_map(|(id, commit)| Some((self.ends.get(id)? - commit).max(0))).reduce(|sum, lag| sum + lag)
         };
-        (0..self.inputs.len()).map(of_topic).collect()
+        (0..self.sources.len()).map(of_topic).collect()
     }
 
     fn refresh_ends(&mut self) {
@@ -70,10 +69,10 @@ impl Lag {
         }
         self.ask_at = Instant::now() + ASK_INTERVAL;
         let cluster = self.cluster.clone();
-        let inputs = self.inputs.clone();
+        let sources = self.sources.clone();
         let ids = Vec::from_iter(self.commits.clone());
         self.request = Some(spawn_blocking(move || {
-            let names: Vec<_> = ids.iter().map(|(id, _)| (&*inputs[id.topic].topic, id.index)).collect();
+            let names: Vec<_> = ids.iter().map(|(id, _)| (&*sources[id.topic], id.index)).collect();
             ids.iter().zip(cluster.ends(&names)).filter_map(|((id, _), end)| Some((*id, end?))).collect()
         }));
     }

@@ -1,6 +1,6 @@
 //! A route's metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,17 +13,20 @@ use super::lag::Lag;
 use super::{FinishedCall, FinishedClassification, FinishedWrite, Observer, Status};
 use crate::clock;
 use crate::config::Route;
-use crate::delivery::{HoldReason, Job, StuckReason, Write, WriteResult};
+use crate::delivery::{HoldReason, Job, RetryProblem, StuckReason, Write, WriteResult};
 use crate::kafka::{Cluster, CommitEvent};
 use crate::record::{Class, ClassifiedFailure, ParkTarget, PartitionId, PartitionMap};
-use crate::route::inputs::{self, Input};
+use crate::retries::lag_by_retry_topic;
+use crate::setup::ClusterSnapshot;
 use crate::telemetry::{Gauge, GaugeValue, Telemetry, route_labels};
 
 const OUTCOMES_OF_FAILURE: [&str; 5] = ["retried", "dead_lettered", "quarantined", "diverted", "skipped"];
 
 pub struct RouteMetrics {
     route: Arc<Route>,
-    inputs: Arc<[Input]>,
+    topics: Arc<[Arc<str>]>,
+    /// For each source, its retry topics in order.
+    retry_topics: Vec<Vec<String>>,
     telemetry: Arc<Telemetry>,
     /// Successes on sources are added up here, and handed to the SDK a few times a second.
     sources: PartitionMap<PartitionCounts>,
@@ -40,23 +43,30 @@ struct PartitionCounts {
 }
 
 impl RouteMetrics {
-    pub fn new(route: &Arc<Route>, inputs: &Arc<[Input]>, telemetry: &Arc<Telemetry>, cluster: &Arc<Cluster>) -> Self {
+    pub fn new(
+        route: &Arc<Route>,
+        snapshot: &ClusterSnapshot,
+        telemetry: &Arc<Telemetry>,
+        cluster: &Arc<Cluster>,
+    ) -> Self {
         let seconds = |role| telemetry.metrics.plugin_call.bind(&route_labels(route, [KeyValue::new("role", role)]));
+        let topics = Arc::<[_]>::from(route.names().sources);
         let mut metrics = Self {
             route: route.clone(),
-            inputs: inputs.clone(),
+            topics: topics.clone(),
+            retry_topics: route.topics.iter().map(|source| snapshot.retry_topics(route, source)).collect(),
             telemetry: telemetry.clone(),
             sources: PartitionMap::default(),
             failures: FailureSeries::new(route, telemetry),
             processor_seconds: seconds("processor"),
             classifier_seconds: seconds("classifier"),
-            lag: Lag::new(cluster, inputs),
+            lag: Lag::new(cluster, &topics),
         };
         // A series that appears with its first record shows no increase.
-        for source in inputs.iter().filter(|input| input.retry_tier == 0) {
-            metrics.count_processed(0, &source.topic);
+        for source in topics.iter() {
+            metrics.count_processed(0, source);
             for (outcome, class) in OUTCOMES_OF_FAILURE.into_iter().flat_map(|it| Class::ALL.map(|class| (it, class))) {
-                metrics.failures.count_outcome(0, &source.topic, class, outcome);
+                metrics.failures.count_outcome(0, source, class, outcome);
             }
         }
         let endings = OUTCOMES_OF_FAILURE.into_iter().filter(|outcome| *outcome != "retried");
@@ -73,21 +83,21 @@ impl RouteMetrics {
         self.telemetry.metrics.records.add(records, &route_labels(&self.route, labels));
     }
 
-    /// `None` for a retry topic, where every record has failed.
-    fn counts(&mut self, id: PartitionId) -> Option<&mut PartitionCounts> {
-        (self.inputs[id.topic].retry_tier == 0).then(|| self.sources.get_or_default(id))
+    /// `None` for a record that has waited on Kafka, and so has no neighbours.
+    fn counts(&mut self, job: &Job) -> Option<&mut PartitionCounts> {
+        job.copy.is_none().then(|| self.sources.get_or_default(job.partition))
     }
 
     fn processed(&mut self, job: &Job) {
         if job.record.redrive.is_some() {
             self.count_redriven(1, "processed");
         }
-        match self.counts(job.partition) {
+        match self.counts(job) {
             Some(counts) => {
                 counts.processed += 1;
                 counts.runs.succeeded(job.sequence);
             }
-            None => self.count_processed(1, inputs::source(&self.inputs, job.partition, &job.record)),
+            None => self.count_processed(1, &self.topics[job.partition.topic]),
         }
     }
 
@@ -95,7 +105,7 @@ impl RouteMetrics {
         if classified.classifier.is_some() {
             self.classifier_seconds.record(classified.took.as_secs_f64());
         }
-        let source = inputs::source(&self.inputs, job.partition, &job.record);
+        let source = &self.topics[job.partition.topic];
         self.failures.count_failure(source, classified.class(), &classified.failure.error_type);
     }
 
@@ -104,7 +114,7 @@ impl RouteMetrics {
         for (id, counts) in self.sources.iter_mut().filter(|(_, counts)| counts.processed > 0) {
             *by_topic.entry(id.topic).or_default() += std::mem::take(&mut counts.processed);
         }
-        by_topic.into_iter().for_each(|(topic, count)| self.count_processed(count, &self.inputs[topic].topic));
+        by_topic.into_iter().for_each(|(topic, count)| self.count_processed(count, &self.topics[topic]));
     }
 
     fn readings(&mut self, status: &Status) -> Vec<GaugeValue> {
@@ -113,12 +123,30 @@ impl RouteMetrics {
             let labels = labels.iter().map(|(name, value)| KeyValue::new(*name, value.to_string()));
             readings.push(GaugeValue { gauge, value, labels: route_labels(&self.route, labels) });
         };
-        let topic = |id: &PartitionId| ("topic", &*self.inputs[id.topic].topic);
+        let topic = |id: &PartitionId| ("topic", &*self.topics[id.topic]);
 
-        for (input, lag) in self.inputs.iter().zip(self.lag.by_topic()) {
+        for (source, lag) in self.topics.iter().zip(self.lag.by_topic()) {
             if let Some(lag) = lag {
-                read(Gauge::Lag, lag, &[("topic", &input.topic)]);
+                read(Gauge::Lag, lag, &[("topic", source)]);
             }
+        }
+        let waiting = status.waiting;
+        if !waiting.is_incomplete {
+            let mut by_retry_topic = BTreeMap::<&str, u64>::new();
+            for (id, counts) in &waiting.on_kafka {
+                for (topic, count) in self.retry_topics[id.topic].iter().zip(lag_by_retry_topic(counts)) {
+                    *by_retry_topic.entry(topic).or_default() += count;
+                }
+            }
+            by_retry_topic.into_iter().for_each(|(topic, lag)| read(Gauge::Lag, lag as i64, &[("topic", topic)]));
+            read(Gauge::Waiting, waiting.records as i64, &[]);
+            read(Gauge::Failing, waiting.failing as i64, &[]);
+            let age = waiting.oldest_failure_at.map_or(0, |at| status.clock.wall.saturating_sub(at).max(0) / 1000);
+            read(Gauge::OldestFailure, age, &[]);
+        }
+        read(Gauge::ConcurrencyLimit, status.limits.concurrency as i64, &[]);
+        if let Some(rate) = status.limits.rate {
+            read(Gauge::RateLimit, rate.ceil() as i64, &[]);
         }
         for (id, counts) in self.sources.iter() {
             let labels = [topic(&id), ("partition", &id.index.to_string())];
@@ -126,12 +154,18 @@ impl RouteMetrics {
             read(Gauge::ConsecutiveParkedPeak, counts.runs.recent_peak(status.clock.monotonic) as i64, &labels);
         }
         let holds = HoldReason::ALL.map(|hold| (hold.name(), status.holds.contains(&hold)));
-        let holds = holds.into_iter().chain([("out_of_range", !status.gaps.is_empty())]);
+        let has_problem = |is_it: fn(&RetryProblem) -> bool| status.retry_problems.iter().any(is_it);
+        let holds = holds.into_iter().chain([
+            ("out_of_range", !status.gaps.is_empty() || has_problem(RetryProblem::is_loss)),
+            ("too_many_waiting", has_problem(|it| matches!(it, RetryProblem::IndexFull { .. }))),
+        ]);
         holds.for_each(|(reason, is_held)| read(Gauge::Held, is_held.into(), &[("reason", reason)]));
 
         let blocked =
             status.stuck.iter().filter(|stuck_partition| matches!(stuck_partition.reason, StuckReason::Blocked { .. }));
-        read(Gauge::BlockedPartitions, blocked.count() as i64, &[]);
+        let mut blocked = BTreeSet::from_iter(blocked.map(|stuck_partition| stuck_partition.partition));
+        blocked.extend(status.retry_problems.iter().filter_map(RetryProblem::blocked_partition));
+        read(Gauge::BlockedPartitions, blocked.len() as i64, &[]);
         for stuck_partition in status.stuck {
             let reason = match stuck_partition.reason {
                 StuckReason::Blocked { .. } => "write_fails",
@@ -141,7 +175,7 @@ impl RouteMetrics {
             let (id, partition) = (&stuck_partition.partition, stuck_partition.partition.index.to_string());
             read(
                 Gauge::StuckOffset,
-                stuck_partition.record.offset,
+                stuck_partition.record.origin.offset,
                 &[topic(id), ("partition", &partition), ("reason", reason)],
             );
         }
@@ -180,6 +214,7 @@ impl Observer for RouteMetrics {
     fn write_finished(&mut self, FinishedWrite { job, write, result, .. }: &FinishedWrite, _: &dyn Fn() -> String) {
         let (outcome, evidence) = match (result, &**write) {
             (WriteResult::Failed(_) | WriteResult::TooLargeToRetry | WriteResult::OutputRefused(_), _) => return,
+            (_, Write::Copy { .. }) => return,
             (_, Write::Outputs(_)) => return self.processed(job),
             (_, Write::Retry { evidence, .. }) => ("retried", evidence),
             (_, Write::Park(ParkTarget::DeadLetter, evidence)) => ("dead_lettered", evidence),
@@ -187,7 +222,7 @@ impl Observer for RouteMetrics {
             (_, Write::Park(ParkTarget::Output(_), evidence)) => ("diverted", evidence),
             (_, Write::Skip(evidence)) => ("skipped", evidence),
         };
-        let (source, class) = (inputs::source(&self.inputs, job.partition, &job.record), evidence.classified.class());
+        let (source, class) = (&self.topics[job.partition.topic], evidence.classified.class());
         self.failures.count_outcome(1, source, class, outcome);
         if job.record.redrive.is_some() && !matches!(**write, Write::Retry { .. }) {
             self.count_redriven(1, outcome);
@@ -196,7 +231,7 @@ impl Observer for RouteMetrics {
             let now = clock::read();
             let seconds = now.wall.saturating_sub(evidence.first_failure_at).max(0) as f64 / 1000.0;
             self.failures.record_time_to_park(source, class, seconds);
-            if let Some(counts) = self.counts(job.partition) {
+            if let Some(counts) = self.counts(job) {
                 counts.runs.parked(now.monotonic, job.sequence);
             }
         }

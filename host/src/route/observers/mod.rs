@@ -13,11 +13,10 @@ use std::sync::Arc;
 
 use super::RouteContext;
 use super::calls::{FinishedCall, FinishedClassification};
-use super::inputs::Input;
 use super::writer::FinishedWrite;
 use crate::config::Route;
 use crate::control::Problem;
-use crate::delivery::{HoldReason, StuckPartition};
+use crate::delivery::{HoldReason, Limits, RetryProblem, StuckPartition, WaitingSummary};
 use crate::kafka::{CommitEvent, OffsetGap};
 use crate::plugin::Plugins;
 use crate::record::{ClockReading, PartitionId};
@@ -46,21 +45,23 @@ pub struct Status<'a> {
     pub gaps: &'a BTreeMap<PartitionId, OffsetGap>,
     /// The holds, the stuck partitions and the gaps, in words.
     pub problems: &'a [Problem],
+    pub retry_problems: &'a [RetryProblem],
+    pub waiting: &'a WaitingSummary,
+    pub limits: Limits,
     pub plugins: &'a Plugins,
 }
 
 pub fn usual(
-    RouteContext { cluster, telemetry, .. }: &RouteContext,
+    RouteContext { cluster, snapshot, telemetry }: &RouteContext,
     route: &Arc<Route>,
-    inputs: &Arc<[Input]>,
 ) -> Vec<Box<dyn Observer>> {
     let mut observers: Vec<Box<dyn Observer>> =
         vec![Box::new(record_log::RecordLog::new(route, telemetry)), Box::new(problem_log::ProblemLog::new(route))];
     if telemetry.metrics.are_on() {
-        observers.push(Box::new(metrics::RouteMetrics::new(route, inputs, telemetry, cluster)));
+        observers.push(Box::new(metrics::RouteMetrics::new(route, snapshot, telemetry, cluster)));
     }
     if telemetry.tracer.is_on() {
-        observers.push(Box::new(spans::Spans::new(route, inputs, telemetry)));
+        observers.push(Box::new(spans::Spans::new(route, telemetry)));
     }
     observers
 }

@@ -36,7 +36,7 @@ impl Observer for RecordLog {
 
     fn write_finished(&mut self, FinishedWrite { job, write, result, .. }: &FinishedWrite, topic: &dyn Fn() -> String) {
         let (fate, evidence) = match (result, &**write) {
-            (WriteResult::Acknowledged, Write::Retry { evidence, .. }) => ("record waits on a retry topic", evidence),
+            (WriteResult::Copied(..), Write::Retry { evidence, .. }) => ("record waits on a retry topic", evidence),
             (WriteResult::Acknowledged, Write::Park(_, evidence)) => ("record parked", evidence),
             (WriteResult::Acknowledged, Write::Skip(evidence)) => ("record skipped", evidence),
             _ => return,

@@ -1,7 +1,7 @@
 //! What a commit says is settled beyond its offset.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use nixie_core::record::Checkpoint;
+use nixie_core::record::OffsetCommit;
 
 /// The input is tried as the metadata and as its decoded runs, since few changes to base64 leave it valid.
 pub fn check(input: &[u8]) {
@@ -14,12 +14,12 @@ pub fn check(input: &[u8]) {
         position += 1 << (run % 40);
         position
     };
-    let written = Checkpoint::new(7, input.chunks_exact(2).map(|runs| edge(runs[0])..edge(runs[1])));
-    assert_eq!(Checkpoint::from_commit(7, written.metadata(usize::MAX).as_bytes()), written);
+    let written = OffsetCommit::new(7, input.chunks_exact(2).map(|runs| edge(runs[0])..edge(runs[1])));
+    assert_eq!(OffsetCommit::from_commit(7, written.metadata(usize::MAX).as_bytes()), written);
 }
 
 fn check_commit(offset: i64, metadata: &[u8]) {
-    let read = Checkpoint::from_commit(offset, metadata);
+    let read = OffsetCommit::from_commit(offset, metadata);
     let settled = &read.settled;
     assert!(settled.is_empty() || metadata.starts_with(format!("nixie1:{offset}:").as_bytes()));
     assert!(settled.len() <= metadata.len() / 2);
@@ -27,8 +27,8 @@ fn check_commit(offset: i64, metadata: &[u8]) {
     assert!(settled.iter().all(|range| offset <= range.start && range.start < range.end), "{read:?}");
     assert!(settled.is_sorted_by(|lower, higher| lower.end < higher.start), "{read:?}");
 
-    assert_eq!(Checkpoint::from_commit(offset, read.metadata(usize::MAX).as_bytes()), read);
+    assert_eq!(OffsetCommit::from_commit(offset, read.metadata(usize::MAX).as_bytes()), read);
     let cut = read.metadata(metadata.len() / 2);
     assert!(cut.len() <= metadata.len() / 2);
-    assert!(settled.starts_with(&Checkpoint::from_commit(offset, cut.as_bytes()).settled));
+    assert!(settled.starts_with(&OffsetCommit::from_commit(offset, cut.as_bytes()).settled));
 }

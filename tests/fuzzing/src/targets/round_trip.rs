@@ -38,6 +38,7 @@ pub fn evidence(text: &str, attempts: u32, choice: usize) -> Evidence {
         retry_after: Some(attempts.into()),
         details: details.clone(),
         backtrace: (!text.is_empty()).then(|| text.into()),
+        overload: None,
     };
     let verdict = Verdict { class, retry_after: None, destination: Some(text.to_owned().into()), details };
     let verdict = (choice & 16 == 0).then_some(verdict);
@@ -79,7 +80,14 @@ fn survives_parking_and_a_redrive(case @ FailedRecord { record, evidence, .. }: 
     assert_eq!(opened.classified.failure, evidence.classified.failure);
     assert_eq!(opened.classified.verdict, evidence.classified.verdict);
 
-    let back = RedriveHeaders { topic: "orders", is_addressed: true, batch: "b", operator: "o", traceparent: None };
+    let back = RedriveHeaders {
+        topic: "orders",
+        is_addressed: true,
+        for_partition: None,
+        batch: "b",
+        operator: "o",
+        traceparent: None,
+    };
     let read = letter::read(place("orders"), back.record(&metadata, &record.content), &CONTEXT).unwrap();
     assert_eq!((&read.content, &read.origin), (&record.content, &record.origin));
     assert_eq!(read.redrives(), record.redrives().saturating_add(1));

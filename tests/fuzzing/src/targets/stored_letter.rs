@@ -88,7 +88,14 @@ fn misses_no_overflow(metadata: &LetterMetadata) {
 
 fn can_be_redriven(metadata: &LetterMetadata) {
     let original = restored(metadata);
-    let back = RedriveHeaders { topic: "target", is_addressed: false, batch: "b", operator: "o", traceparent: None };
+    let back = RedriveHeaders {
+        topic: "target",
+        is_addressed: false,
+        for_partition: None,
+        batch: "b",
+        operator: "o",
+        traceparent: None,
+    };
     let sent = back.record(metadata, &original);
     let count = redrive::count(metadata, &original).saturating_add(1);
     let (postmark, group) = RedriveKey::of("target", &sent).unwrap();

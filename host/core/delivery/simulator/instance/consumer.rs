@@ -1,27 +1,25 @@
 //! An instance's simulated consumer: its assignment, its fetches and its commits.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Instance;
-use crate::delivery::simulator::broker::{GROUP, topic_name};
 use crate::delivery::simulator::planted_bug::Bug;
-use crate::delivery::simulator::scenario::DRAIN_TIMEOUT;
+use crate::delivery::simulator::retry_logs::SOURCE;
+use crate::delivery::simulator::scenario::{DRAIN_TIMEOUT, pick};
 use crate::delivery::simulator::violation::Checked;
 use crate::delivery::simulator::world::Environment;
-use crate::letter::{self, ReadContext};
-use crate::record::{Checkpoint, Checkpoints, MemberRole, Millis, MonotonicTime, Origin, PartitionId, Timestamp};
+use crate::record::{Millis, MonotonicTime, OffsetCommit, OffsetCommits, Origin, PartitionId, Record};
 
 #[derive(Default)]
 pub struct Consumer {
     /// The next offset to fetch, for each partition that the instance takes for its own.
     positions: BTreeMap<PartitionId, i64>,
     paused: BTreeSet<PartitionId>,
-    revokes: BTreeMap<MemberRole, PendingRevoke>,
+    revoke: Option<PendingRevoke>,
     /// The group has given up the instance, which learns of it at this time.
     learns_of_fence_at: Option<Millis>,
     acknowledgements: VecDeque<CommitAcknowledgement>,
-    last_sent: BTreeMap<PartitionId, Checkpoint>,
+    last_sent: BTreeMap<PartitionId, OffsetCommit>,
 }
 
 struct PendingRevoke {
@@ -32,11 +30,7 @@ struct PendingRevoke {
 struct CommitAcknowledgement {
     arrives_at: Millis,
     sent_at: MonotonicTime,
-    partitions: Vec<PartitionId>,
-}
-
-fn member_of(partition: PartitionId) -> MemberRole {
-    if partition.topic == 0 { MemberRole::Sources } else { MemberRole::Retries }
+    commits: OffsetCommits,
 }
 
 impl Consumer {
@@ -49,7 +43,7 @@ impl Consumer {
     }
 
     pub fn freeze(&mut self, wakes_at: Millis, env: &mut Environment) {
-        self.revokes.values_mut().for_each(|revoke| revoke.deadline = revoke.deadline.max(wakes_at));
+        self.revoke.iter_mut().for_each(|revoke| revoke.deadline = revoke.deadline.max(wakes_at));
         self.positions.keys().for_each(|partition| env.checker.excuse_late_commit(*partition));
     }
 
@@ -57,27 +51,21 @@ impl Consumer {
         self.acknowledgements.front().map(|acknowledgement| acknowledgement.arrives_at)
     }
 
-    pub fn revoke_deadlines(&self) -> impl Iterator<Item = Millis> {
-        self.revokes.values().map(|revoke| revoke.deadline)
+    pub fn revoke_deadline(&self) -> Option<Millis> {
+        self.revoke.as_ref().map(|revoke| revoke.deadline)
     }
 
-    pub fn release(
-        &mut self,
-        member: MemberRole,
-        partitions: &[PartitionId],
-        checkpoints: &Checkpoints,
-        env: &mut Environment,
-    ) -> Checked {
-        let revoke = self.revokes.remove(&member).expect("only a revoke is answered");
+    pub fn release(&mut self, partitions: &[PartitionId], commits: &OffsetCommits, env: &mut Environment) -> Checked {
+        let revoke = self.revoke.take().expect("only a revoke is answered");
         self.positions.retain(|id, _| !partitions.contains(id));
         self.paused.retain(|id| !partitions.contains(id));
         self.last_sent.retain(|id, _| !partitions.contains(id));
-        if revoke.are_lost || self.is_fenced() { Ok(()) } else { env.commit(checkpoints) }
+        if revoke.are_lost || self.is_fenced() { Ok(()) } else { env.commit(commits) }
     }
 
-    pub fn close(&mut self, checkpoints: &Checkpoints, env: &mut Environment) -> Checked {
-        let is_losing = self.revokes.values().any(|revoke| revoke.are_lost);
-        if is_losing || self.is_fenced() { Ok(()) } else { env.commit(checkpoints) }
+    pub fn close(&mut self, commits: &OffsetCommits, env: &mut Environment) -> Checked {
+        let is_losing = self.revoke.iter().any(|revoke| revoke.are_lost);
+        if is_losing || self.is_fenced() { Ok(()) } else { env.commit(commits) }
     }
 }
 
@@ -91,43 +79,42 @@ impl Instance {
         let commit = env.broker.commits.get(&partition).cloned();
         self.consumer.positions.insert(partition, commit.as_ref().map_or(0, |commit| commit.offset));
         self.machine.set_clock(env.clock());
-        self.machine.assign(partition, commit);
+        self.machine.assign(partition, commit, None);
         env.checker.changed_owner(partition);
     }
 
     /// A member answers one revoke before it gets the next.
     pub fn revoke(&mut self, partitions: Vec<PartitionId>, are_lost: bool, env: &Environment) {
-        let Some(member) = partitions.first().copied().map(member_of) else { return };
-        if let Entry::Vacant(revoke) = self.consumer.revokes.entry(member) {
+        if self.consumer.revoke.is_none() && !partitions.is_empty() {
             let deadline = env.now + if are_lost { 0 } else { DRAIN_TIMEOUT };
-            revoke.insert(PendingRevoke { deadline, are_lost });
+            self.consumer.revoke = Some(PendingRevoke { deadline, are_lost });
             self.machine.set_clock(env.clock());
-            self.machine.revoke(member, partitions, are_lost);
+            self.machine.revoke(partitions, are_lost);
         }
     }
 
     /// The broker takes a commit only from a member.
-    pub(super) fn commit(&mut self, mut checkpoints: Checkpoints, env: &mut Environment) -> Checked {
+    pub(super) fn commit(&mut self, mut commits: OffsetCommits, env: &mut Environment) -> Checked {
         if env.scenario.has(Bug::SkipsRecommits) && !self.machine.stall.is_holding() {
             let last_sent = &mut self.consumer.last_sent;
-            checkpoints.retain(|(id, it)| last_sent.insert(*id, it.clone()).as_ref() != Some(it));
+            commits.retain(|(id, it)| last_sent.insert(*id, it.clone()).as_ref() != Some(it));
         }
         if !self.consumer.is_fenced() {
-            env.commit(&checkpoints)?;
+            env.commit(&commits)?;
         } else if !env.scenario.has(Bug::TrustsCommitsAfterStall) {
             return Ok(());
         }
         self.consumer.acknowledgements.push_back(CommitAcknowledgement {
             arrives_at: env.now + env.scenario.random.i64(1..150),
             sent_at: env.clock().monotonic,
-            partitions: checkpoints.iter().map(|(id, _)| *id).collect(),
+            commits,
         });
         Ok(())
     }
 
     pub(super) fn poll(&mut self, env: &mut Environment) {
         while let Some(it) = self.consumer.acknowledgements.pop_front_if(|it| it.arrives_at <= env.now) {
-            self.machine.commit_acknowledged(it.sent_at, it.partitions);
+            self.machine.commit_acknowledged(it.sent_at, &it.commits);
         }
         if self.consumer.learns_of_fence_at.is_some_and(|at| at <= env.now) {
             self.lose_all_partitions(env);
@@ -147,22 +134,17 @@ impl Instance {
         if self.consumer.positions.is_empty() {
             self.consumer.learns_of_fence_at = None;
         }
-        let (sources, retries) = self.consumer.positions.keys().partition(|id| member_of(**id) == MemberRole::Sources);
-        self.revoke(sources, true, env);
-        self.revoke(retries, true, env);
+        self.revoke(self.consumer.positions.keys().copied().collect(), true, env);
     }
 
     fn fetch(&mut self, env: &mut Environment) {
         let Consumer { positions, paused, .. } = &mut self.consumer;
         for (&id, position) in positions.iter_mut().filter(|(id, _)| !paused.contains(id)) {
-            let log = &env.broker.logs[&id];
-            let delay = id.topic.checked_sub(1).map_or(0, |index| env.scenario.policy.delays[index]);
-            let context = ReadContext { group: GROUP, retry_tier: id.topic, delay, now: env.wall() };
-            for (&offset, stored) in log.records.range(*position..).take(env.scenario.random.usize(1..20)) {
-                let timestamp = Some(Timestamp { millis: stored.timestamp, log_append: false });
-                let here = Origin { topic: topic_name(id.topic).into(), partition: id.index, offset, timestamp };
-                let record = letter::read(here, stored.content.clone(), &context).expect("there is one group");
-                self.machine.fetched(id, record);
+            let log = &env.broker.source[&id];
+            let most = pick(&mut env.scenario.random, [0, 1, 20]);
+            for (&offset, content) in log.records.range(*position..).take(env.scenario.random.usize(..=most)) {
+                let origin = Origin { topic: SOURCE.into(), partition: id.index, offset, timestamp: None };
+                self.machine.fetched(id, Record::fresh(origin, content.clone()));
                 *position = offset + 1;
             }
             if log.records.range(*position..).next().is_none() {

@@ -2,19 +2,22 @@
 
 mod consumer;
 mod producer;
+mod readers;
 
-use super::broker::identify;
+use super::broker::serial_of;
 use super::control_checker::InstanceView;
 use super::planted_bug::Bug;
+use super::retry_logs::names;
 use super::scenario::{DRAIN_TIMEOUT, pick};
 use super::service::Call;
 use super::violation::{Checked, Violation, require};
 use super::world::Environment;
 use crate::control::{Attribution, ControlRecord, ControlState, FloodRecord};
-use crate::delivery::{Action, HoldReason, Job, Machine, MachineOptions, Ordering};
+use crate::delivery::{Action, FailingInPlace, HoldReason, Job, Machine, MachineOptions, Ordering};
 use crate::record::{Class, Content, Millis};
 use consumer::Consumer;
 use producer::Producer;
+use readers::Readers;
 
 /// The group gives up a member that is silent for longer.
 const SESSION_TIMEOUT: Millis = 6_000;
@@ -23,6 +26,7 @@ pub struct Instance {
     machine: Machine,
     consumer: Consumer,
     producer: Producer,
+    readers: Readers,
     calls: Vec<Call>,
     /// The control topic as far as this instance has read it.
     control_state: ControlState,
@@ -46,6 +50,10 @@ impl Instance {
             seed: env.scenario.random.u64(..),
             drain_timeout: if env.scenario.has(Bug::DrainsWithNoDeadline) { Millis::MAX } else { DRAIN_TIMEOUT },
             plugins: env.plugins.clone(),
+            names: Some(names()),
+            retention: env.scenario.retention,
+            passes_over_missing: false,
+            max_waiting: env.scenario.max_waiting,
         };
         let mut machine = Machine::new(policy, options, env.clock());
         machine.join_control_topic("instance", &env.broker.control_state);
@@ -53,6 +61,7 @@ impl Instance {
             machine,
             consumer: Consumer::default(),
             producer: Producer::default(),
+            readers: Readers::default(),
             calls: Vec::new(),
             control_state: env.broker.control_state.clone(),
             control_records_read: env.broker.control_log.len(),
@@ -71,6 +80,14 @@ impl Instance {
 
     pub fn is_held(&self) -> bool {
         self.machine.is_held(HoldReason::Flood) || self.machine.is_held(HoldReason::Paused)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.consumer.is_fenced()
+    }
+
+    pub fn failing_in_place(&self) -> Vec<FailingInPlace> {
+        self.machine.failing_in_place(100).0
     }
 
     pub fn crash(&mut self, env: &mut Environment) -> Checked {
@@ -98,12 +115,14 @@ impl Instance {
         // A plugin takes its timeout for the record's fault, and the machine must not believe it.
         for call in &mut self.calls {
             call.failure = call.failure.or(Some(Class::Rejected).filter(|_| env.scenario.random.bool()));
+            call.has_stalled = true;
         }
     }
 
     pub fn next_event_at(&self, env: &Environment) -> Millis {
         let deadline = env.now + (self.machine.next_deadline() - env.clock().monotonic);
         let answers = self.calls.iter().map(|call| call.ends_at).chain(self.producer.next_answer_at());
+        let answers = answers.chain(self.readers.next_answer_at());
         self.frozen_until.unwrap_or_else(|| answers.chain(self.consumer.next_answer_at()).fold(deadline, Ord::min))
     }
 
@@ -117,17 +136,24 @@ impl Instance {
         self.machine.set_clock(env.clock());
         self.end_calls(env)?;
         self.answer_writes(env)?;
+        self.answer_reads(env);
         self.poll(env);
         self.follow_control_topic(env);
         if self.plugins != env.plugins && env.scenario.random.u8(..4) == 0 {
             self.swap_plugins(env)?;
         }
         let mut batch = self.machine.start_call_batch(pick(&mut env.scenario.random, [0, 0, 0, 6]));
-        if !batch.is_empty() {
+        self.carry_out_actions(env)?;
+        if !batch.is_empty() && !self.has_exited {
             env.count("call batch");
             self.begin_call(batch.remove(0), Some(batch), env)?;
         }
-        self.carry_out_actions(env)?;
+        // The reports must not panic, whatever the state.
+        if env.scenario.random.u8(..50) == 0 {
+            let waiting = self.machine.waiting();
+            assert!(waiting.failing <= waiting.records, "{waiting:?}");
+            drop((self.machine.stuck_partitions(), self.machine.retry_problems()));
+        }
         self.check_deadlines(env)
     }
 
@@ -137,13 +163,17 @@ impl Instance {
                 Action::Call(job) => self.begin_call(job, None, env)?,
                 Action::Classify(job, _) => self.begin_classification(job, env)?,
                 Action::Write(job, write) => self.send(job, write, env),
+                Action::WriteCheckpoint(handle, record) => self.producer.send_checkpoint(handle, record, env),
+                Action::Recover(requests) => self.readers.recover(requests, env),
+                Action::FollowInbox { from } => self.readers.follow_inbox(from, env),
+                Action::ReadCopies(request) => self.readers.read_copies(request, env),
                 Action::AbandonWrites if env.scenario.has(Bug::KeepsAbandonedWrites) => self.producer.stop_answering(),
                 Action::AbandonWrites => self.abandon_writes(env)?,
-                Action::Commit(checkpoints) => self.commit(checkpoints, env)?,
-                Action::Release { member, partitions, checkpoints } => {
+                Action::Commit(commits) => self.commit(commits, env)?,
+                Action::Release { partitions, commits } => {
                     self.calls.iter_mut().for_each(|call| call.is_stale |= partitions.contains(&call.job.partition));
                     self.producer.released(&partitions);
-                    self.consumer.release(member, &partitions, &checkpoints, env)?;
+                    self.consumer.release(&partitions, &commits, env)?;
                 }
                 Action::PublishFloodHold { .. } if env.scenario.has(Bug::KeepsFloodHoldToItself) => {}
                 Action::PublishFloodHold { plugins } => {
@@ -156,9 +186,9 @@ impl Instance {
                     env.count("erased flood hold");
                     env.write_control(Content::new(Some(ControlRecord::FLOOD_KEY.as_bytes()), None, []));
                 }
-                Action::Close(checkpoints) => {
+                Action::Close(commits) => {
                     self.has_exited = true;
-                    return self.consumer.close(&checkpoints, env);
+                    return self.consumer.close(&commits, env);
                 }
             }
         }
@@ -217,13 +247,13 @@ impl Instance {
     }
 
     fn check_may_call(&self, job: &Job, env: &Environment) -> Checked {
-        require(!self.consumer.is_fenced(), Violation::CalledAfterFence { position: identify(job).0 })?;
+        require(!self.consumer.is_fenced(), Violation::CalledAfterFence { serial: serial_of(&job.record) })?;
         require(self.calls.len() < env.scenario.policy.concurrency, Violation::TooManyCalls)?;
         env.control_checker.call_began(env.now, &self.view())
     }
 
     fn check_deadlines(&mut self, env: &Environment) -> Checked {
-        let deadlines = self.consumer.revoke_deadlines().chain(self.stop_deadline);
+        let deadlines = self.consumer.revoke_deadline().into_iter().chain(self.stop_deadline);
         require(self.has_exited || deadlines.min().is_none_or(|deadline| env.now < deadline), Violation::DrainOverdue)?;
         let is_holding = self.machine.is_held(HoldReason::Flood);
         self.holds_for_flood_since = is_holding.then(|| self.holds_for_flood_since.unwrap_or(env.now));

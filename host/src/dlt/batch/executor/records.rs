@@ -80,6 +80,7 @@ impl<'a> RecordBuilder<'a> {
         let headers = RedriveHeaders {
             topic: &outgoing.topic,
             is_addressed: is_own && !matches!(options.target, RedriveTarget::Topic(_)),
+            for_partition: outgoing.for_partition.as_deref(),
             batch: self.batch,
             operator: &self.request.operator,
             traceparent: traceparent.as_deref().or(letter.metadata.traceparent.as_deref()),

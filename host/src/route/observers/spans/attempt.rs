@@ -21,14 +21,15 @@ impl Spans {
         classified: Option<&ClassifiedFailure>,
         is_settled: bool,
     ) {
-        let (record, topic) = (&*job.record, &*self.inputs[job.partition.topic].topic);
+        let record = &*job.record;
+        let read_at = self.read_at(job);
         let mut trace = self.telemetry.tracer.record_trace(record);
-        self.trace_wait(job, &trace, times.start);
+        self.trace_wait(job, &read_at.topic, &trace, times.start);
         let (traced, ids) = (TracedRecord::new(self, record, &trace, &summary), trace.ids);
 
-        let mut process = SpanBuilder::messaging(("process", "process"), Some(topic), SpanKind::Consumer)
+        let mut process = SpanBuilder::messaging(("process", "process"), Some(&read_at.topic), SpanKind::Consumer)
             .with_ids_and_times(ids.attempt, trace.parent.span_id(), times.clone())
-            .at(job.partition.index, record.offset)
+            .at(read_at.partition, read_at.offset)
             .linked(trace.link.clone())
             .failed(classified.map(|classified| &classified.failure.error_type));
         if record.content.value().is_none() {
@@ -63,17 +64,17 @@ impl Spans {
         (trace.is_recorded, trace.ids) = (true, random_attempt_ids());
         trace.last = Some(RecordedAttempt { ids, at: times.end, summary });
         if is_settled {
-            self.uncommitted.add(job, traced, ids.attempt);
+            self.uncommitted.add(job, read_at, traced, ids.attempt);
         }
     }
 
-    fn trace_wait(&self, job: &Job, trace: &RecordTrace, until: SystemTime) {
+    fn trace_wait(&self, job: &Job, topic: &str, trace: &RecordTrace, until: SystemTime) {
         let (place, since, after) = match (&trace.last, job.record.hop.as_deref()) {
             (Some(RecordedAttempt { at, summary, .. }), _) if summary.failure.is_some() => ("in place", *at, summary),
             (None, Some(hop)) if let Some(after) = &hop.after => {
                 // Rounded up, or it could begin before the attempt that it follows.
                 let since = SystemTime::UNIX_EPOCH + Duration::from_millis(hop.written_at.max(0).unsigned_abs() + 1);
-                (&*self.inputs[job.partition.topic].topic, since, after)
+                (topic, since, after)
             }
             _ => return,
         };

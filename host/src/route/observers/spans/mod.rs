@@ -13,28 +13,40 @@ use opentelemetry::trace::SpanKind;
 
 use super::{FinishedCall, FinishedClassification, FinishedWrite, Observer};
 use crate::config::Route;
-use crate::delivery::{Write, WriteResult};
+use crate::delivery::{Job, Write, WriteResult};
 use crate::kafka::CommitEvent;
 use crate::record::AttemptSummary;
-use crate::route::inputs::Input;
 use crate::telemetry::{SpanBuilder, Telemetry, random_span_id};
 use commit::Uncommitted;
 use traced::TracedRecord;
 
 pub struct Spans {
     route: Arc<Route>,
-    inputs: Arc<[Input]>,
     telemetry: Arc<Telemetry>,
     uncommitted: Uncommitted,
 }
 
+struct ReadAt {
+    topic: String,
+    partition: i32,
+    offset: i64,
+}
+
 impl Spans {
-    pub fn new(route: &Arc<Route>, inputs: &Arc<[Input]>, telemetry: &Arc<Telemetry>) -> Self {
-        Self {
-            route: route.clone(),
-            inputs: inputs.clone(),
-            telemetry: telemetry.clone(),
-            uncommitted: Uncommitted::default(),
+    pub fn new(route: &Arc<Route>, telemetry: &Arc<Telemetry>) -> Self {
+        Self { route: route.clone(), telemetry: telemetry.clone(), uncommitted: Uncommitted::default() }
+    }
+
+    /// Returns where the record was read for this attempt: on its source, or where its copy is.
+    fn read_at(&self, job: &Job) -> ReadAt {
+        let source = &self.route.topics[job.partition.topic];
+        match job.copy {
+            Some(copy) => ReadAt {
+                topic: self.route.copy_topic(source, copy.retry_tier),
+                partition: copy.partition,
+                offset: copy.offset,
+            },
+            None => ReadAt { topic: source.clone(), partition: job.partition.index, offset: job.record.offset },
         }
     }
 
@@ -44,7 +56,7 @@ impl Spans {
         let traced = TracedRecord::new(self, &job.record, &trace, &last.summary);
 
         // The id that went into the headers is for the last try. The siblings of a refused output bear it too.
-        let is_acknowledged = matches!(result, WriteResult::Acknowledged);
+        let is_acknowledged = matches!(result, WriteResult::Acknowledged | WriteResult::Copied(..));
         let id = if is_acknowledged || matches!(result, WriteResult::OutputRefused(_)) {
             last.ids.send
         } else {
@@ -52,6 +64,7 @@ impl Spans {
         };
         let (purpose, bears_context, outputs) = match &**write {
             Write::Outputs(outputs) => ("output", outputs.iter().any(|output| output.content.is_some()), &outputs[..]),
+            Write::Copy { .. } => return,
             Write::Retry { .. } => ("retry", true, &[][..]),
             Write::Park(place, _) => (place.name(), true, &[][..]),
             Write::Skip(_) => ("skip", true, &[][..]),
@@ -62,7 +75,7 @@ impl Spans {
             .with_ids_and_times(id, last.ids.attempt, since(*began))
             .with("nixie.purpose", purpose.to_owned())
             .failed(match result {
-                WriteResult::Acknowledged => None,
+                WriteResult::Acknowledged | WriteResult::Copied(..) => None,
                 WriteResult::Failed(_) => Some("nixie.write-failed"),
                 WriteResult::TooLargeToRetry => Some("nixie.too-large"),
                 WriteResult::OutputRefused(_) => Some("nixie.output-refused"),
@@ -74,7 +87,7 @@ impl Spans {
         };
         traced.export(send);
         if is_acknowledged {
-            self.uncommitted.add(job, traced, last.ids.attempt);
+            self.uncommitted.add(job, self.read_at(job), traced, last.ids.attempt);
         }
     }
 }
@@ -102,7 +115,7 @@ impl Observer for Spans {
     }
 
     fn commit_event(&mut self, event: &CommitEvent) {
-        self.uncommitted.committed(event, &self.inputs);
+        self.uncommitted.committed(event);
     }
 }
 

@@ -1,0 +1,90 @@
+//! Tells a broken deploy from bad records: most recent records fail as a `defect`, or as with a gateway's 404.
+
+use std::collections::VecDeque;
+
+use crate::record::{Millis, MonotonicTime};
+
+const RESULTS_COUNT_FOR: Millis = 60_000;
+
+pub struct DeployGuard {
+    threshold: usize,
+    max_hold: Millis,
+    /// How many records have had their first result.
+    results: u64,
+    /// The latest of them that failed this way, each with its number and its time.
+    failures: VecDeque<(u64, MonotonicTime)>,
+    state: State,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Watching,
+    Holding {
+        since: MonotonicTime,
+        last_held_at: MonotonicTime,
+    },
+    /// The failures are taken for the records' own, until their share falls.
+    Believing,
+}
+
+impl DeployGuard {
+    pub fn new(threshold: u32, max_hold: Millis) -> Self {
+        Self { threshold: threshold as usize, max_hold, results: 0, failures: VecDeque::new(), state: State::Watching }
+    }
+
+    pub fn is_holding(&self) -> bool {
+        matches!(self.state, State::Holding { .. })
+    }
+
+    pub fn is_believing(&self) -> bool {
+        matches!(self.state, State::Believing)
+    }
+
+    #[inline]
+    pub fn count_other_result(&mut self) {
+        self.results += 1;
+    }
+
+    /// Returns whether the record is to be retried, and not blamed. A record's failure counts only once.
+    pub fn holds_failure(&mut self, now: MonotonicTime, counts: bool) -> bool {
+        if counts {
+            self.results += 1;
+            self.failures.push_back((self.results, now));
+        }
+        self.review(now);
+        if let State::Holding { last_held_at, .. } = &mut self.state {
+            *last_held_at = now;
+        }
+        self.is_holding()
+    }
+
+    pub fn believe(&mut self, now: MonotonicTime) {
+        if self.is_holding() {
+            self.state = State::Believing;
+            // They are as old as the hold, and would otherwise end the belief at once.
+            self.failures.iter_mut().for_each(|(_, at)| *at = now);
+        }
+    }
+
+    pub fn review(&mut self, now: MonotonicTime) {
+        // While every key is held no record has a first result, so time alone must not end the hold.
+        let still_fails =
+            matches!(self.state, State::Holding { last_held_at, .. } if now - last_held_at < RESULTS_COUNT_FOR);
+        let window = 2 * self.threshold as u64;
+        while let Some(&(number, at)) = self.failures.front()
+            && (self.results - number >= window || (now - at >= RESULTS_COUNT_FOR && !still_fails))
+        {
+            self.failures.pop_front();
+        }
+        let count = self.failures.len();
+        self.state = match self.state {
+            // A share that wavers about the threshold must not begin one hold after another.
+            State::Believing if 2 * count >= self.threshold => State::Believing,
+            _ if count < self.threshold => State::Watching,
+            State::Holding { since, .. } if now - since < self.max_hold => self.state,
+            State::Holding { .. } => return self.believe(now),
+            State::Watching if self.max_hold > 0 => State::Holding { since: now, last_held_at: now },
+            _ => State::Believing,
+        };
+    }
+}

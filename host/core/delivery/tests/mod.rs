@@ -1,0 +1,9 @@
+//! The machine's rules, one at a time. The simulator mixes them with faults.
+
+mod durable_waiting;
+mod failure_policy;
+mod load;
+mod operators;
+mod outages;
+mod protocol;
+mod rig;

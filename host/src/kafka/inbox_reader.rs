@@ -1,0 +1,139 @@
+//! Follows the first partition of a topic from an offset that can be changed. It joins no group.
+
+use std::sync::{Arc, mpsc as sync};
+use std::thread::Thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::mpsc;
+
+use super::Cluster;
+use super::error_reporter::ErrorReporter;
+use super::raw::{Queue, QueueEvent};
+use crate::record::{Content, Origin};
+
+const MAX_BATCH_RECORDS: usize = 512;
+const MAX_BATCH_BYTES: usize = 1 << 20;
+const IDLE_WAIT: Duration = Duration::from_secs(60);
+
+pub enum InboxEvent {
+    Record(Origin, Content),
+    End { next: i64 },
+    Failed(String),
+}
+
+/// Each start has a number, so that what was read before it can be dropped.
+type Start = (u64, i64);
+
+pub struct InboxReader {
+    starts: Option<sync::Sender<Start>>,
+    batches: mpsc::Receiver<(u64, Vec<InboxEvent>)>,
+    start_number: u64,
+    thread: Thread,
+}
+
+impl Cluster {
+    pub fn inbox_reader(&self, group: &str, topic: &str) -> Result<InboxReader> {
+        let mut config = self.settings.consumer(group);
+        // A topic that was recreated is read anew.
+        config.set("auto.offset.reset", "earliest").set("queued.max.messages.kbytes", "2048");
+        let client: BaseConsumer<_> = config.create_with_context(ErrorReporter::quiet())?;
+        let (starts, start_receiver) = sync::channel();
+        let (batch_sender, batches) = mpsc::channel(1);
+        let topic = Arc::from(topic);
+        let work = move || follow(&client, &topic, &start_receiver, &batch_sender);
+        let running = std::thread::Builder::new().name("inbox".into()).spawn(work).context("cannot start a thread")?;
+        Ok(InboxReader { starts: Some(starts), batches, start_number: 0, thread: running.thread().clone() })
+    }
+}
+
+impl InboxReader {
+    pub fn start_at(&mut self, offset: i64) {
+        self.start_number += 1;
+        // If the thread has ended, `Self::next` says so.
+        let _ = self.starts.as_ref().map(|starts| starts.send((self.start_number, offset)));
+        self.thread.unpark();
+    }
+
+    pub async fn next(&mut self) -> Vec<InboxEvent> {
+        loop {
+            match self.batches.recv().await {
+                Some((start_number, batch)) if start_number == self.start_number => return batch,
+                Some(_) => {}
+                None => return vec![InboxEvent::Failed("its inbox reader has ended; report this as a bug".into())],
+            }
+        }
+    }
+}
+
+impl Drop for InboxReader {
+    fn drop(&mut self) {
+        self.starts = None;
+        self.thread.unpark();
+    }
+}
+
+fn follow(
+    client: &BaseConsumer<ErrorReporter>,
+    topic: &Arc<str>,
+    starts: &sync::Receiver<Start>,
+    batches: &mpsc::Sender<(u64, Vec<InboxEvent>)>,
+) {
+    let queue = Queue::of_consumer(client.client()).waking_this_thread();
+    let mut start_number = 0;
+    loop {
+        let batch = match starts.try_recv() {
+            Ok((number, offset)) => {
+                start_number = number;
+                let Err(error) = assign(client, topic, offset) else { continue };
+                vec![InboxEvent::Failed(format!("cannot read `{topic}`: {error}"))]
+            }
+            Err(sync::TryRecvError::Empty) => read_batch(&queue, topic),
+            Err(sync::TryRecvError::Disconnected) => return,
+        };
+        if batch.is_empty() {
+            std::thread::park_timeout(IDLE_WAIT);
+        } else if batches.blocking_send((start_number, batch)).is_err() {
+            return;
+        }
+    }
+}
+
+fn assign(client: &BaseConsumer<ErrorReporter>, topic: &str, offset: i64) -> Result<()> {
+    let mut assignment = TopicPartitionList::new();
+    assignment.add_partition_offset(topic, 0, Offset::Offset(offset))?;
+    // Once this returns, librdkafka drops what it had fetched for the earlier assignment.
+    Ok(client.assign(&assignment)?)
+}
+
+fn read_batch(queue: &Queue, topic: &Arc<str>) -> Vec<InboxEvent> {
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    while batch.len() < MAX_BATCH_RECORDS
+        && bytes < MAX_BATCH_BYTES
+        && let Some(mut event) = queue.poll(Duration::ZERO)
+    {
+        batch.push(match event.decode() {
+            QueueEvent::Record(it) => {
+                let content = Content::with_encoded_headers(it.key, it.value, it.headers);
+                bytes += content.size();
+                InboxEvent::Record(
+                    Origin { topic: topic.clone(), partition: 0, offset: it.offset, timestamp: it.timestamp },
+                    content,
+                )
+            }
+            QueueEvent::Error { code: RDKafkaErrorCode::PartitionEOF, at: Some(at), .. } if at.offset >= 0 => {
+                InboxEvent::End { next: at.offset }
+            }
+            QueueEvent::Error { code: RDKafkaErrorCode::TopicAuthorizationFailed, .. } => {
+                InboxEvent::Failed(format!("it may not read its topic; grant Read on the topic `{topic}`"))
+            }
+            // The route's consumer reports trouble with the cluster.
+            _ => continue,
+        });
+    }
+    batch
+}
