@@ -33,7 +33,7 @@ function source({ topic, lag, written_rate }, tone) {
 }
 
 function retryTopic({ topic, lag, delay_ms }, tone) {
-  const kind = delay_ms === null ? "Retry, being drained" : `Retry after ${span(delay_ms)}`;
+  const kind = delay_ms === null ? "Retry, being drained" : `Retry topic · ${span(delay_ms)}`;
   return node(`div.node.${tone}`, {}, `↺ ${kind}`, topic, count(lag), "waiting");
 }
 

@@ -85,7 +85,7 @@ paths:
     parameters: [{ $ref: "#/components/parameters/route" }]
     post:
       operationId: resume
-      summary: End the route's pause and its flood hold
+      summary: End the route's pause, its flood hold and its hold for a broken deploy
       requestBody: { $ref: "#/components/requestBodies/Steering" }
       responses:
         "200": { $ref: "#/components/responses/Steered" }
@@ -282,6 +282,7 @@ components:
         group: { type: string }
         owner: { $ref: "#/components/schemas/Text" }
         lag: { type: integer }
+        waiting: { $ref: "#/components/schemas/Waiting" }
         paused:
           type: [object, "null"]
           properties: { at: { type: integer }, by: { type: string }, reason: { $ref: "#/components/schemas/Text" } }
@@ -300,15 +301,23 @@ components:
             properties:
               topic: { type: string }
               kind: { type: string, enum: [source, retry, dead-letter, quarantine, compensation] }
-              delay_ms: { $ref: "#/components/schemas/Whole" }
+              delay_ms: { $ref: "#/components/schemas/Whole", description: "A retry topic's delay. A record's own wait may differ." }
               written_rate: { type: [number, "null"], description: Offsets a second since the first request of the last 30 s }
-              settled_rate: { type: [number, "null"], description: "Likewise, of the group's commits" }
-              lag: { $ref: "#/components/schemas/Whole" }
+              settled_rate: { type: [number, "null"], description: "Likewise, of the group's commits; on a retry topic, of the copies that no longer wait" }
+              lag: { $ref: "#/components/schemas/Whole", description: "On a retry topic, the records that wait there" }
               open_letters: { $ref: "#/components/schemas/Whole" }
               oldest_letter_at: { $ref: "#/components/schemas/Whole" }
     Lag:
       type: object
       properties: { topic: { type: string }, partition: { type: integer }, lag: { type: integer } }
+    Waiting:
+      type: [object, "null"]
+      description: The records that have failed and will be retried, with those behind them. Null while that is not known.
+      required: [records, failing, oldest_failure_at]
+      properties:
+        records: { type: integer }
+        failing: { $ref: "#/components/schemas/Whole", description: Those that have failed themselves. Only a running instance tells. }
+        oldest_failure_at: { $ref: "#/components/schemas/Whole", description: The earliest first failure among them }
     Instance:
       type: object
       required: [id, version, plugins, releases, refusals]
@@ -332,12 +341,20 @@ components:
             candidate: { $ref: "#/components/schemas/Text" }
             candidate_stage: { type: [object, "null"] }
         refusals: { type: object, additionalProperties: { type: string }, description: "Why a release does not run, by its id" }
-        holds: { type: array, items: { type: string } }
+        holds: { type: array, items: { type: string }, description: "Any of breaker, broken_deploy, flood and paused" }
         troubles:
           type: array
           items:
             type: object
             properties: { problem: { type: string }, record: { $ref: "#/components/schemas/Text" }, cause: { type: string } }
+        waiting: { $ref: "#/components/schemas/Waiting" }
+        limits:
+          type: [object, "null"]
+          description: What the instance allows itself now, at or below the route's `concurrency` and `rate_limit`
+          required: [concurrency, rate]
+          properties:
+            concurrency: { type: integer }
+            rate: { type: [number, "null"], description: "Calls a second, or null for no limit" }
     Comparison:
       type: [object, "null"]
       description: A shadow against the live plugins

@@ -5,11 +5,13 @@ import { badge, confirmed, control, figures, h, heading, mono, muted, notice, se
 import { flow } from "./flow.js";
 import { age, count, counted, rate } from "./words.js";
 
-const HOLDS = { breaker: "breaker open", flood: "flood hold" };
+// The first that applies names the state. A broken deploy opens the breaker too, and says more.
+const HOLDS = { broken_deploy: "broken deploy", breaker: "breaker open", flood: "flood hold" };
 const TONES = ["bad", "warn", "good"];
 const MAX_TROUBLES = 5;
 
 const sum = (items, field) => items.reduce((total, item) => total + (item[field] ?? 0), 0);
+const hasHold = (instances, hold) => instances.some((instance) => instance.holds.includes(hold));
 
 export function overviewPage(session) {
   const draw = ({ routes }, refresh) => {
@@ -35,7 +37,7 @@ function totals(routes) {
 
 // Its tone and its name.
 function state({ instances, paused, problem, lag_problem }) {
-  const hold = instances.flatMap((instance) => instance.holds).find((hold) => hold in HOLDS);
+  const hold = Object.keys(HOLDS).find((hold) => hasHold(instances, hold));
   if (hold) return ["bad", HOLDS[hold]];
   if (troubles(instances).length) return ["bad", "blocked"];
   if (paused) return ["warn", "paused"];
@@ -84,12 +86,15 @@ function steering(session, { route, paused, instances }, refresh) {
     field: h("label", {}, "Reason", h("input", { name: "reason" })),
     act: order("pause"),
   });
+  const isDeployHeld = hasHold(instances, "broken_deploy");
   const resume = () => ({
     title: `Resume ${route}?`,
-    text: "This ends its pause and its flood hold, on every instance.",
+    text: isDeployHeld
+      ? "This ends its pause and its holds, on every instance. Records that keep failing then become dead letters."
+      : "This ends its pause and its flood hold, on every instance.",
     verb: "Resume",
     act: order("resume"),
   });
-  const isHeld = paused || instances.some((instance) => instance.holds.includes("flood"));
+  const isHeld = paused || isDeployHeld || hasHold(instances, "flood");
   return control(session, isHeld ? "Resume…" : "Pause…", { onclick: () => confirmed(isHeld ? resume() : pause()) });
 }

@@ -119,7 +119,7 @@ function targets(route) {
     "fieldset",
     {},
     h("legend", {}, "Send to"),
-    route?.has_retry_topic && choice("route", "The route", "through its retry topic; only the failed group sees it"),
+    route?.has_retry_topic && choice("route", "The route", "last in its key's queue; only the failed group sees it"),
     choice("source", "The source", "on its own partition; other consumers see it again"),
     choice("topic", "Another topic", "the key decides the partition"),
     h("div.for-topic", {}, topicField("Topic", null, false)),
