@@ -102,7 +102,7 @@ tests:
         exp_alerts:
           - exp_labels: { route: lasting, owner: o, severity: critical }
             exp_annotations:
-              summary: lasting cannot write to Kafka, which blocks 2 of its partitions
+              summary: lasting waits for Kafka, which blocks 2 of its partitions
               runbook_url: docs/runbook.md#nixiepartitionblocked
       - eval_time: 16m
         alertname: NixieRouteHeld
@@ -118,6 +118,74 @@ tests:
             exp_annotations:
               summary: lasting keeps failing on t:0:12345678
               runbook_url: docs/runbook.md#nixierecordstuck
+
+  - name: a record that has failed for over 15 minutes, with the waiting records of all instances
+    interval: 1m
+    input_series:
+      - { series: 'nixie_oldest_failure_age_seconds{instance="a", route="old", owner="o"}', values: 0+60x17 0+0x2 }
+      - { series: 'nixie_oldest_failure_age_seconds{instance="b", route="old", owner="o"}', values: 5+0x20 }
+      - { series: 'nixie_waiting_records{instance="a", route="old", owner="o"}', values: 1200000+0x17 0+0x2 }
+      - { series: 'nixie_waiting_records{instance="b", route="old", owner="o"}', values: 34+0x20 }
+      - { series: 'nixie_oldest_failure_age_seconds{instance="a", route="recent", owner="o"}', values: 600+0x20 }
+      - { series: 'nixie_oldest_failure_age_seconds{instance="b", route="recent", owner="o"}', values: 600+0x20 }
+      - { series: 'nixie_waiting_records{instance="a", route="recent", owner="o"}', values: 9000+0x20 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: NixieWaitingTooLong, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: NixieWaitingTooLong
+        exp_alerts:
+          - exp_labels: { route: old, owner: o, severity: warning }
+            exp_annotations:
+              summary: "A record of old has been failing for over 15 minutes; waiting records: 1200034"
+              runbook_url: docs/runbook.md#nixiewaitingtoolong
+      - { eval_time: 18m, alertname: NixieWaitingTooLong, exp_alerts: [] }
+
+  - name: over a million waiting records on one instance warn, and its limit pages
+    interval: 1m
+    input_series:
+      - { series: 'nixie_waiting_records{instance="a", route="full", owner="o"}', values: 5000000+0x5 }
+      - { series: 'nixie_route_held{instance="a", route="full", owner="o", reason="too_many_waiting"}', values: 1+0x5 }
+      - { series: 'nixie_waiting_records{instance="a", route="spread", owner="o"}', values: 1000000+0x5 }
+      - { series: 'nixie_waiting_records{instance="b", route="spread", owner="o"}', values: 1000000+0x5 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NixieTooManyWaiting
+        exp_alerts:
+          - exp_labels: { route: full, owner: o, severity: warning }
+            exp_annotations:
+              summary: 5000000 records of full wait on one instance, which can keep 5 million
+              runbook_url: docs/runbook.md#nixietoomanywaiting
+      - eval_time: 3m
+        alertname: NixieRouteHeld
+        exp_alerts:
+          - exp_labels: { route: full, owner: o, reason: too_many_waiting, severity: critical }
+            exp_annotations:
+              summary: "full is held: too_many_waiting"
+              runbook_url: docs/runbook.md#nixierouteheld
+
+  - name: a broken deploy pages once, and hides no outage of another route
+    interval: 1m
+    input_series:
+      - { series: 'nixie_route_held{route="deploy", owner="o", reason="broken_deploy"}', values: 1+0x5 }
+      - { series: 'nixie_route_held{route="deploy", owner="o", reason="breaker"}', values: 1+0x5 }
+      - { series: 'nixie_route_held{route="outage", owner="o", reason="broken_deploy"}', values: 0+0x5 }
+      - { series: 'nixie_route_held{route="outage", owner="o", reason="breaker"}', values: 1+0x5 }
+      - { series: 'nixie_route_held{route="brief", owner="o", reason="broken_deploy"}', values: 0 0 0 1 0 }
+    alert_rule_test:
+      - eval_time: 3m30s
+        alertname: NixieBrokenDeploy
+        exp_alerts:
+          - exp_labels: { route: deploy, owner: o, severity: critical }
+            exp_annotations:
+              summary: Most records of deploy fail as after a broken deploy, and will become dead letters
+              runbook_url: docs/runbook.md#nixiebrokendeploy
+      - eval_time: 3m30s
+        alertname: NixieRouteHeld
+        exp_alerts:
+          - exp_labels: { route: outage, owner: o, reason: breaker, severity: critical }
+            exp_annotations:
+              summary: "outage is held: breaker"
+              runbook_url: docs/runbook.md#nixierouteheld
 
   - name: a pause pages nobody, until it seems forgotten
     interval: 1m
@@ -162,7 +230,7 @@ tests:
         exp_alerts:
           - exp_labels: { route: grows, owner: o, topic: t, severity: warning }
             exp_annotations:
-              summary: grows keeps falling behind on t
+              summary: The lag of grows on t keeps growing
               runbook_url: docs/runbook.md#nixielaggrowing
 
   - name: a route that no instance reports, and not one that has moved to another

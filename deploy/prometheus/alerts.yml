@@ -77,7 +77,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.route }} cannot write to Kafka, which blocks {{ $value }} of its partitions"
+          summary: "{{ $labels.route }} waits for Kafka, which blocks {{ $value }} of its partitions"
           runbook_url: docs/runbook.md#nixiepartitionblocked
 
       - alert: NixieRecordStuck
@@ -93,8 +93,47 @@ groups:
             {{ $labels.topic }}:{{ $labels.partition }}:{{ $value | printf "%.0f" }}
           runbook_url: docs/runbook.md#nixierecordstuck
 
+      # Its value is the number of records that wait.
+      - alert: NixieWaitingTooLong
+        expr: |
+          sum by (route, owner) (nixie_waiting_records)
+          and max by (route, owner) (nixie_oldest_failure_age_seconds) > 15 * 60
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A record of {{ $labels.route }} has been failing for over 15 minutes;
+            waiting records: {{ $value | printf "%.0f" }}
+          runbook_url: docs/runbook.md#nixiewaitingtoolong
+
+      # The limit is for each instance. NixieRouteHeld fires when one reaches it.
+      - alert: NixieTooManyWaiting
+        expr: max by (route, owner) (nixie_waiting_records) > 1000000
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value | printf "%.0f" }} records of {{ $labels.route }} wait on one instance, which can keep 5 million
+          runbook_url: docs/runbook.md#nixietoomanywaiting
+
+      # It fires sooner than NixieRouteHeld, because this hold ends by itself, in dead letters.
+      - alert: NixieBrokenDeploy
+        expr: max by (route, owner) (nixie_route_held{reason="broken_deploy"}) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Most records of {{ $labels.route }} fail as after a broken deploy, and will become dead letters"
+          runbook_url: docs/runbook.md#nixiebrokendeploy
+
+      # A broken deploy opens the breaker too, and must not page twice.
       - alert: NixieRouteHeld
-        expr: max by (route, owner, reason) (nixie_route_held{reason!="paused"}) > 0
+        expr: |
+          max by (route, owner, reason) (
+            nixie_route_held{reason!~"paused|broken_deploy|breaker"}
+            or (nixie_route_held{reason="breaker"} unless ignoring (reason) nixie_route_held{reason="broken_deploy"} > 0)
+          ) > 0
         for: 2m
         labels:
           severity: critical
@@ -128,7 +167,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.route }} keeps falling behind on {{ $labels.topic }}"
+          summary: "The lag of {{ $labels.route }} on {{ $labels.topic }} keeps growing"
           runbook_url: docs/runbook.md#nixielaggrowing
 
       - alert: NixieBacklogGrowing
