@@ -2,10 +2,14 @@
 
 use std::fs;
 
+use nixie_core::checkpoint::Link;
+
 use crate::input;
 
 pub type Seeds = Vec<Vec<u8>>;
 
+const CHECKPOINT: &str = include_str!("../../../host/core/checkpoint/samples/v1-checkpoint.hex");
+const COMMAND: &str = include_str!("../../../host/core/checkpoint/samples/v1-command.json");
 const CONTROL: &str = include_str!("../../../host/core/control/samples/v1.tsv");
 const FORWARDER_KEY: &str = "%08%03%12%02in%18%02%20%22%28%80%d0%95%ff%bc%31%32%01k";
 
@@ -69,7 +73,30 @@ pub fn events() -> Seeds {
 }
 
 pub fn commit_metadata() -> Seeds {
-    vec![b"nixie1:7:AQIBrAI".into(), b"nixie1:0:AAEBAQEB".into()]
+    ["nixie1:7:AQIBrAI", "nixie1:0:AAEBAQEB", "nixie2:7:52:40-51:0,3:AQIBrAI", "nixie2:0:0:::"].map(Vec::from).into()
+}
+
+/// Returns the sample, its body alone, and a claim with nothing waiting.
+pub fn checkpoints() -> Seeds {
+    let sample = hex::decode(CHECKPOINT.trim()).unwrap();
+    let body = Link::decode(&sample).unwrap().1.to_vec();
+    let claim = [&[1, 0, 1, 1, 2, 2, 6][..], &[0; 22]].concat();
+    vec![sample, body, claim]
+}
+
+pub fn log_records() -> Seeds {
+    let record = |value: &str, headers: &str| format!("(key)\torders:5\n(value)\t{value}\n{headers}\n").into_bytes();
+    let checkpoint = String::from_iter(hex::decode(CHECKPOINT.trim()).unwrap().iter().map(|it| format!("%{it:02x}")));
+    let redrive = "x-nixie\tversion=1,kind=redrive,topic=billing.checkpoints,count=6\n\
+        kafka_dlt-original-topic\torders\nkafka_dlt-original-partition\t5\nkafka_dlt-original-offset\t258\n\
+        kafka_dlt-original-consumer-group\tbilling\nx-redrive\t1\nx-redrive-for\torders:5";
+    vec![
+        record(&checkpoint, "x-nixie-checkpoint\t1"),
+        record("?", "x-nixie-checkpoint\t2"),
+        record(COMMAND.trim(), "x-nixie-command\t1"),
+        record(r#"{"action":"now","targets":[{"key_hash":0,"offset":0,"rank":-2}]}"#, "x-nixie-command\t1"),
+        record("v", redrive),
+    ]
 }
 
 pub fn control_records() -> Seeds {

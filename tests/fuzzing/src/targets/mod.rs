@@ -1,12 +1,14 @@
 //! Each target takes any bytes, and panics if a property does not hold for them.
 
 mod audit_event;
+mod checkpoint;
 mod chunks;
 mod commit_metadata;
 mod control_record;
 mod control_state;
 mod encoded_headers;
 mod forwarder_key;
+mod log_record;
 mod round_trip;
 mod route_block;
 mod stored_letter;
@@ -27,12 +29,14 @@ pub struct Target {
 pub const TARGETS: &[Target] = &[
     Target { name: "audit_event", seeds: seeds::events, properties: audit_event::check },
     Target { name: "control_state", seeds: seeds::control_topics, properties: control_state::check },
+    Target { name: "checkpoint", seeds: seeds::checkpoints, properties: checkpoint::check },
     Target { name: "chunks", seeds: seeds::chunks, properties: chunks::check },
     Target { name: "commit_metadata", seeds: seeds::commit_metadata, properties: commit_metadata::check },
     Target { name: "control_record", seeds: seeds::control_records, properties: control_record::check },
     Target { name: "encoded_headers", seeds: seeds::encoded_headers, properties: encoded_headers::check },
     Target { name: "foreign_letter", seeds: seeds::foreign_letters, properties: stored_letter::check },
     Target { name: "forwarder_key", seeds: seeds::forwarder_keys, properties: forwarder_key::check },
+    Target { name: "log_record", seeds: seeds::log_records, properties: log_record::check },
     Target { name: "own_letter", seeds: seeds::letters, properties: stored_letter::check },
     Target { name: "round_trip", seeds: seeds::failures, properties: round_trip::check },
     Target { name: "route_block", seeds: seeds::letters, properties: route_block::check },

@@ -49,6 +49,7 @@ pub fn evidence(text: &str, attempts: u32, choice: usize) -> Evidence {
 
 pub fn survives(record: &Record, evidence: &Evidence) {
     let case = FailedRecord { record, evidence, group: CONTEXT.group, owner: None, traceparent: "00-a-b-01".into() };
+    survives_as_a_follower(record);
     survives_a_retry(&case);
     survives_a_skip(&case);
     for format in [Format::Text, Format::Spring, Format::Envelope] {
@@ -57,10 +58,18 @@ pub fn survives(record: &Record, evidence: &Evidence) {
     survives_an_overflow(&case);
 }
 
+fn survives_as_a_follower(record: &Record) {
+    let read = letter::read(place("retry"), letter::follower_copy(record, CONTEXT.group, "retry"), &CONTEXT).unwrap();
+    assert_eq!((&read.content, &read.origin, read.redrives()), (&record.content, &record.origin, record.redrives()));
+    assert_eq!((read.retry_state.attempts, read.due_at), (0, None));
+    assert!(read.hop.unwrap().is_indexed);
+}
+
 fn survives_a_retry(case @ FailedRecord { record, evidence, .. }: &FailedRecord) {
     let read = letter::read(place("retry"), case.retry("retry", NOW), &CONTEXT).unwrap();
     assert_eq!((&read.content, &read.origin, read.redrives()), (&record.content, &record.origin, record.redrives()));
     assert_eq!((read.retry_state.attempts, read.due_at), (evidence.attempts, Some(NOW)));
+    assert!(read.hop.unwrap().is_indexed);
 }
 
 fn survives_a_skip(case @ FailedRecord { record, .. }: &FailedRecord) {
