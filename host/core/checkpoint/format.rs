@@ -47,7 +47,8 @@ pub struct PartitionState {
     pub base: i64,
     pub inbox_offset: i64,
     pub waiting: u64,
-    /// For each retry partition, the last record of an earlier release that has been taken into the index.
+    /// For each retry partition, the last record of an earlier release that is done with or in the index. It is left
+    /// out once a confirmed checkpoint has had it.
     pub migrated: Vec<CopyLocation>,
 }
 

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use entry::{CopyLocation, Position, StoredEntry, StoredProgress, fingerprint, key_hash};
 pub use format::{CheckpointBody, Link, PartitionState, encode_bodies, encode_record};
 pub use inbox::{LogRecord, RetryAction, RetryCommand, RetryTarget};
-pub use recovery::{Logs, Recovered, Recovery, RecoveryError, RecoveryRequest, recover};
+pub use recovery::{CommittedRetryLog, Logs, Recovered, Recovery, RecoveryError, RecoveryRequest, recover};
 
 use crate::record::PartitionId;
 

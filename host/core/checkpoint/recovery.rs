@@ -23,9 +23,19 @@ pub trait Logs {
     ) -> Result<i64, Self::Error>;
 
     /// Gives `each` the group's records on the retry topics that its commits there do not cover, each with the source
-    /// partition that is to take it.
-    fn read_retry_topics(&mut self, each: &mut dyn FnMut(PartitionId, CopyLocation, Record))
-    -> Result<(), Self::Error>;
+    /// partition that is to take it. Returns the partitions on which the group's commit covers some record.
+    fn read_retry_topics(
+        &mut self,
+        each: &mut dyn FnMut(PartitionId, CopyLocation, Record),
+    ) -> Result<Vec<CommittedRetryLog>, Self::Error>;
+}
+
+/// A partition of a retry topic that an earlier release has read and committed.
+pub struct CommittedRetryLog {
+    /// The index of a source that uses the topic.
+    pub source: usize,
+    /// The last record that the commit covers.
+    pub last: CopyLocation,
 }
 
 #[derive(Debug, Clone)]
@@ -98,11 +108,17 @@ pub fn recover<L: Logs>(
         for search in searches.values_mut().filter(|search| !search.has_pointer) {
             search.inbox_offset = search.unread_inbox.first().copied().unwrap_or(end);
         }
-        logs.read_retry_topics(&mut |partition, copy, record| {
+        let committed = logs.read_retry_topics(&mut |partition, copy, record| {
             if let Some(search) = searches.get_mut(&partition).filter(|search| !search.has_pointer) {
                 search.take_if_unindexed(copy, &record, now);
             }
         })?;
+        // Those commits expire long before the records do, so a checkpoint must say that the records are done with.
+        for (partition, search) in searches.iter_mut().filter(|(_, search)| !search.has_pointer) {
+            search.note_migrated(&Vec::from_iter(
+                committed.iter().filter(|it| it.source == partition.topic).map(|it| it.last),
+            ));
+        }
     }
     let chains = || searches.values().filter_map(|search| search.chain);
     if let Some(first) = chains().map(|chain| chain.first).min() {
@@ -140,16 +156,16 @@ impl Search {
         else {
             return;
         };
+        let Some(state) = CheckpointBody::decode(body).and_then(|body| body.state) else { return };
+        // Only the first checkpoints after a migration tell of it.
+        self.note_migrated(&state.migrated);
         if Some((epoch, link.sequence)) <= self.rank {
             return;
         }
-        let Some(state) = CheckpointBody::decode(body).and_then(|body| body.state) else { return };
         self.rank = Some((epoch, link.sequence));
         self.chain = Some(Chain { first: link.first.unwrap_or(offset), last: offset });
         self.waiting = state.waiting;
         self.unread_inbox.retain(|unread| *unread >= state.inbox_offset);
-        // An owner that began with no chain does not know what was migrated before it, so all checkpoints count.
-        self.note_migrated(&state.migrated);
     }
 
     fn note_migrated(&mut self, copies: &[CopyLocation]) {
@@ -201,7 +217,7 @@ impl Search {
         if self.is_newer {
             return Err(RecoveryError::Newer);
         }
-        let needs_claim = self.chain.is_some() || !self.unindexed.is_empty();
+        let needs_claim = self.chain.is_some() || !self.migrated.is_empty();
         let mut recovered = Recovered { inbox_offset: self.inbox_offset, needs_claim, ..Recovered::default() };
         match self.chain.map(|chain| (chain, self.replay(chain))) {
             Some((_, Some((entries, state)))) => {

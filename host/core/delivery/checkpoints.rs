@@ -233,7 +233,8 @@ impl Machine {
             }
         };
         if writer.last_offset.replace(offset) >= Some(offset) {
-            return self.checkpoint_topic_recreated();
+            // The topic was recreated or truncated, so the parent may be gone.
+            return writer.start_over(false);
         }
         write.bodies.pop_front();
         let epoch = *write.link.epoch.get_or_insert(offset);
@@ -259,6 +260,8 @@ impl Machine {
         if link.sequence == 0 {
             commit.offset = writer.committed_offset.or(partition.offsets.first()).map_or(0, |it| it.min(commit.offset));
             commit.settled.clear();
+        } else {
+            partition.migrated = Vec::new();
         }
         writer.offer(commit.clone());
         writer.is_unsent = false;

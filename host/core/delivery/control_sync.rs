@@ -64,7 +64,10 @@ impl Machine {
             cursor.last_resume = Some(offset);
             cursor.is_flood_hold_published = false;
             self.flood.clear();
-            self.believe_deploy_failures();
+            // Whoever ends a pause has not said that the records are at fault.
+            if !self.is_paused {
+                self.believe_deploy_failures();
+            }
             self.allow_parking(command.park.get(&cursor.instance).copied().unwrap_or(0));
         }
         self.is_paused = state.pause().is_some();

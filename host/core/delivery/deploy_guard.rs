@@ -52,10 +52,19 @@ impl DeployGuard {
             self.failures.push_back((self.results, now));
         }
         self.review(now);
+        self.keep_holding(now);
+        self.is_holding()
+    }
+
+    /// A failure that was counted so long ago counts again, or a hold that has lapsed could not come back.
+    pub fn has_forgotten(&self, now: MonotonicTime, counted_at: MonotonicTime) -> bool {
+        !self.is_holding() && now - counted_at >= RESULTS_COUNT_FOR
+    }
+
+    pub fn keep_holding(&mut self, now: MonotonicTime) {
         if let State::Holding { last_held_at, .. } = &mut self.state {
             *last_held_at = now;
         }
-        self.is_holding()
     }
 
     pub fn believe(&mut self, now: MonotonicTime) {

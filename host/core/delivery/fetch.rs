@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Machine;
 use super::pending_record::{PendingRecord, RecordState, weight};
 use super::takeover::SourceEvent;
-use super::waiting_index::{EntryId, ordered_queue_key, queue_key};
+use super::waiting_index::ordered_queue_key;
 use crate::checkpoint::{Position, fingerprint, key_hash};
 use crate::record::{PartitionId, Record, TopicId};
 
@@ -19,13 +19,16 @@ impl Machine {
         let mut is_waiting = false;
         if record.offset < partition.next_offset() {
             self.log_went_back(id, record.offset);
-        } else if !partition.index.is_empty() {
-            // After a crash or a reset, the source gives records again that already wait.
-            let position = Position::of_source(partition.base + record.offset);
-            match partition.index.get(EntryId { key: queue_key(self.policy.ordering, key_hash, position), position }) {
-                Some(entry) if entry.fingerprint == fingerprint(&record) => is_waiting = true,
-                Some(_) => self.log_went_back(id, record.offset),
-                None => {}
+        } else if !partition.unread_entries.is_empty() {
+            // After a crash or a reset, the source gives records again that have been copied already.
+            let position = partition.base + record.offset;
+            let known = partition.unread_entries.remove(&position);
+            while let Some(passed) = partition.unread_entries.first_entry().filter(|it| *it.key() < position) {
+                passed.remove();
+            }
+            is_waiting = known == Some(fingerprint(&record));
+            if known.is_some() && !is_waiting {
+                self.log_went_back(id, record.offset);
             }
         }
         let partition = self.partitions.get_mut(id).expect("it was just found");
@@ -69,7 +72,7 @@ impl Machine {
         }
     }
 
-    /// There is nothing more for this route below `next`: only another group's record, or transaction markers.
+    /// There is nothing more for this route below `next`, only another group's record.
     pub fn advance(&mut self, id: PartitionId, next: i64) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
         if partition.takeover.is_some() {
@@ -80,6 +83,19 @@ impl Machine {
         }
         self.partitions.get_mut(id).expect("it was just found").offsets.advance(next);
         self.start_reached_entries(id);
+    }
+
+    /// The source ends at `next`.
+    pub fn reached_end(&mut self, id: PartitionId, next: i64) {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        if partition.takeover.is_some() {
+            return self.defer(id, SourceEvent::ReachedEnd(next));
+        }
+        // Records wait that this log does not have, so it was truncated or recreated before the takeover.
+        if partition.unread_entries.last_key_value().is_some_and(|(last, _)| last - partition.base >= next) {
+            self.log_went_back(id, next);
+        }
+        self.advance(id, next);
     }
 
     /// The position was no longer in the log, and reading starts again at `next`.
@@ -111,6 +127,7 @@ impl Machine {
         partition.base = positions.fold(partition.reader_position(), i64::max) - next;
         partition.offsets.forget_inherited();
         partition.offsets.advance(next);
+        partition.unread_entries.clear();
         partition.checkpoints.start_over(true);
     }
 

@@ -62,32 +62,41 @@ impl Machine {
                 self.take_in(id, offset, record);
             }
         }
-        self.inbox_end(offset + 1);
+        self.advance_inbox(offset + 1);
     }
 
-    /// The checkpoint topic has nothing more below `next`.
+    /// The checkpoint topic ends at `next`.
     pub fn inbox_end(&mut self, next: i64) {
         if self.is_inbox_at(next) {
-            self.inbox.next = Some(next);
-            for (_, partition) in self.partitions.iter_mut().filter(|(_, partition)| partition.is_active()) {
-                partition.inbox_offset = partition.inbox_offset.max(next);
-            }
+            // A partition may have come with an offset in an earlier topic of this name.
+            self.rewind_inbox(next);
+            self.advance_inbox(next);
         }
     }
 
+    fn advance_inbox(&mut self, next: i64) {
+        self.inbox.next = Some(next);
+        for (_, partition) in self.partitions.iter_mut().filter(|(_, partition)| partition.is_active()) {
+            partition.inbox_offset = partition.inbox_offset.max(next);
+        }
+    }
+
+    /// The reader goes back only if the topic was recreated or truncated.
     fn is_inbox_at(&mut self, offset: i64) -> bool {
         if !self.inbox.must_restart && Some(offset) < self.inbox.next {
-            self.checkpoint_topic_recreated();
+            self.rewind_inbox(offset);
         }
         !self.inbox.must_restart
     }
 
-    pub(super) fn checkpoint_topic_recreated(&mut self) {
-        for (_, partition) in self.partitions.iter_mut().filter(|(_, partition)| partition.takeover.is_none()) {
-            partition.inbox_offset = 0;
+    /// What lay at `offset` and beyond is gone, and the last checkpoints may be among it.
+    fn rewind_inbox(&mut self, offset: i64) {
+        for (_, partition) in
+            self.partitions.iter_mut().filter(|(_, it)| it.takeover.is_none() && it.inbox_offset > offset)
+        {
+            partition.inbox_offset = offset;
             partition.checkpoints.start_over(false);
         }
-        self.inbox.restart();
     }
 
     fn take_in(&mut self, id: PartitionId, offset: i64, record: LogRecord) {
@@ -126,9 +135,7 @@ impl Machine {
             has_timer: false,
         };
         partition.index.insert(EntryId { key, position }, entry);
-        if self.loaded_bytes < self.copy_cache.max_bytes() {
-            self.copy_cache.insert(id, position, Arc::from(record));
-        }
+        self.copy_cache.insert(id, position, Arc::from(record));
         self.give_next_turn(id, key);
         self.copy_cache.trim();
     }

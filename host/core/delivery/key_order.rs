@@ -81,7 +81,8 @@ impl Machine {
             }
             return;
         }
-        let has_room = self.loaded_bytes < self.copy_cache.max_bytes();
+        let must_give_up = entry.progress.as_ref().is_some_and(|progress| progress.must_give_up);
+        let has_room = self.loaded_bytes < self.copy_cache.max_bytes() || must_give_up;
         match has_room.then(|| self.copy_cache.take(id, entry_id.position)).flatten() {
             Some(record) => self.start_loaded(id, entry_id, record),
             None => self.copy_reads.request(id, entry_id, entry),

@@ -247,6 +247,7 @@ impl Machine {
         self.review_deploy_hold();
         self.adapt_rate();
         self.move_waiting_records();
+        self.unload_idle_records();
         self.find_aging_copies();
         self.commit_what_has_changed();
     }

@@ -17,6 +17,7 @@ use crate::record::{Millis, Record};
 const FOLLOWERS_STAY_FOR: Millis = 2_000;
 /// A record that keeps failing in place moves after this long, so that the commit can pass it.
 const FAILING_STAY_FOR: Millis = 10_000;
+const MAX_MESSAGE_BYTES_IN_INDEX: usize = 200;
 
 impl Machine {
     /// Returns whether the record is on its way. If not, it must wait in memory.
@@ -103,8 +104,8 @@ impl Machine {
         let pending = &self.records[slot];
         let progress = pending.progress.as_ref().expect("a failing record has progress");
         let Some(failure) = &progress.last_failure else { return false };
-        let may_move =
-            self.policy.uses_retry_topics(failure) || (self.deploy.is_holding() && progress.is_counted_for_deploy);
+        let may_move = self.policy.uses_retry_topics(failure)
+            || (self.deploy.is_holding() && progress.counted_for_deploy_at.is_some());
         let waits_long = progress.due_at - self.now() > self.policy.backoff.max
             || (pending.copy.is_none()
                 && self.clock.wall.saturating_sub(progress.first_failure_at) >= FAILING_STAY_FOR);
@@ -197,13 +198,43 @@ impl Machine {
         if pending.copy.is_none() || must_give_up || !self.copy_reads.has_requests() {
             return self.make_ready(slot);
         }
+        self.unload(slot);
+    }
+
+    /// Records that wait for their time, or for their turn as suspects, make room for those that could run.
+    pub(super) fn unload_idle_records(&mut self) {
+        if !self.copy_reads.has_retry_requests() || self.has_room_to_load() {
+            return;
+        }
+        let is_idle = |slot: &Slot| {
+            let pending = &self.records[*slot];
+            let is_suspect = pending.progress.as_ref().is_some_and(|progress| progress.is_suspect());
+            matches!(pending.state, RecordState::Backoff) || (matches!(pending.state, RecordState::Ready) && is_suspect)
+        };
+        let active = self.partitions.iter().filter(|(_, partition)| partition.is_active());
+        let idle = Vec::from_iter(active.flat_map(|(_, partition)| partition.loaded.iter().copied()).filter(is_idle));
+        idle.iter().for_each(|slot| self.records[*slot].state = RecordState::Queued);
+        self.prune_ready_queues();
+        idle.into_iter().for_each(|slot| self.unload(slot));
+    }
+
+    /// Gives a record back to the index, which still has its copy.
+    fn unload(&mut self, slot: Slot) {
         let id = self.entry_id(slot);
         let (pending, partition) = self.record_and_partition(slot);
         partition.failing.remove(&slot);
-        let progress = pending.progress.take();
-        partition
-            .index
-            .update(id, |entry| (entry.progress, entry.is_loaded, entry.has_timer) = (progress, false, false));
+        let mut progress = pending.progress.take();
+        // Nothing limits what an entry holds, so it keeps only the gist.
+        if let Some(classified) = progress.as_mut().and_then(|progress| progress.last_failure.as_mut()) {
+            let message = &classified.failure.message;
+            classified.failure.message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES_IN_INDEX)].into();
+            classified.failure.backtrace = None;
+        }
+        partition.index.update(id, |entry| {
+            entry.progress = progress;
+            entry.is_loaded = false;
+            entry.has_timer = false;
+        });
         self.hand_over_to_index(slot);
     }
 

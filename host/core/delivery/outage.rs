@@ -6,7 +6,7 @@ use super::circuit_breaker::{CountedFailure, EndedRun};
 use super::deploy_guard::DeployGuard;
 use super::pending_record::{Call, PendingRecord, RecordState, Slot};
 use super::retry_progress::RetryProgress;
-use super::waiting_index::EntryId;
+use super::waiting_index::{Entry, EntryId};
 use crate::record::{Class, ClassifiedFailure, MonotonicTime, Overload, PartitionId};
 
 /// A run of failures is this long only if `breaker.failures` is set very high.
@@ -34,7 +34,7 @@ impl Machine {
         let now = self.now();
         let progress = self.records[slot].progress.as_deref();
         self.rate.count(progress.is_none(), true, false);
-        if progress.is_none_or(|progress| !progress.has_failed() || progress.is_counted_for_deploy) {
+        if progress.is_none_or(|progress| !progress.has_failed() || progress.counted_for_deploy_at.is_some()) {
             self.deploy.count_other_result();
         }
         if let Some(ended) = self.breaker.succeeded(now, call.number) {
@@ -103,11 +103,20 @@ impl Machine {
             return false;
         }
         // A redriven record is an operator's choice, so it does not count.
-        let counts = record.redrive.is_none() && !std::mem::replace(&mut progress.is_counted_for_deploy, true);
+        let now = self.clock.monotonic;
+        let counts = record.redrive.is_none()
+            && progress.counted_for_deploy_at.is_none_or(|at| self.deploy.has_forgotten(now, at));
+        if counts {
+            progress.counted_for_deploy_at = Some(now);
+        }
         self.with_deploy_guard(|guard, now| guard.holds_failure(now, counts))
     }
 
     pub(super) fn review_deploy_hold(&mut self) {
+        // No record is tried, so nothing says that the deploy is fixed.
+        if self.is_paused || self.flood.is_holding() {
+            self.deploy.keep_holding(self.now());
+        }
         self.with_deploy_guard(DeployGuard::review);
     }
 
@@ -188,7 +197,7 @@ impl Machine {
         }
         for entry_id in entries {
             let index = &mut self.partitions.get_mut(id).expect("it was just found").index;
-            if index.get(*entry_id).is_some_and(|entry| !entry.is_loaded && entry.has_failed()) {
+            if index.get(*entry_id).is_some_and(Entry::has_failed) {
                 index.update(*entry_id, |entry| change(entry.progress.as_mut().expect("it has failed")));
                 self.give_next_turn(id, entry_id.key);
             }

@@ -1,6 +1,6 @@
 //! What the machine keeps for one assigned source partition. It all ends with the assignment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::checkpoints::CheckpointWriter;
 use super::key_queues::KeyQueues;
@@ -27,6 +27,8 @@ pub struct Partition {
     pub index: WaitingIndex,
     /// The keys whose next record waits for the source reader to reach this position.
     pub unreached: BTreeSet<(i64, u64)>,
+    /// The fingerprints of the waiting records that the source is yet to give again, by position.
+    pub unread_entries: BTreeMap<i64, u32>,
     /// The entries whose copy Kafka no longer has.
     pub missing: BTreeSet<EntryId>,
     /// The records in memory that were read from copies.

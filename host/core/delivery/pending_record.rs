@@ -17,6 +17,9 @@ pub type Slot = usize;
 /// What a record costs besides its bytes: in the slab, the offset tracker and its key's queue.
 pub const OVERHEAD_BYTES: usize = 450;
 
+/// What the failure that a copy carries usually costs, besides its message and its backtrace.
+const FAILURE_BYTES: usize = 600;
+
 pub struct PendingRecord {
     pub serial: u64,
     pub partition: PartitionId,
@@ -63,8 +66,12 @@ pub struct Call {
     pub follows_success: bool,
 }
 
+#[inline]
 pub fn weight(record: &Record) -> usize {
-    record.content.size() + OVERHEAD_BYTES
+    let failure = record.hop.as_ref().and_then(|hop| hop.failure.as_ref()).map(|classified| &classified.failure);
+    let failure_bytes =
+        failure.map_or(0, |it| FAILURE_BYTES + it.message.len() + it.backtrace.as_ref().map_or(0, String::len));
+    record.content.size() + OVERHEAD_BYTES + failure_bytes
 }
 
 impl PendingRecord {

@@ -23,8 +23,8 @@ pub struct RetryProgress {
     pub calls_before_failure: u64,
     /// The breaker's run of failures that it was last counted in.
     pub counted_in_run: Option<u64>,
-    /// The deploy guard has counted its failure.
-    pub is_counted_for_deploy: bool,
+    /// When the deploy guard counted its failure.
+    pub counted_for_deploy_at: Option<MonotonicTime>,
     pub has_retry_after: bool,
     /// An operator has given it up.
     pub must_give_up: bool,
@@ -55,7 +55,7 @@ impl Default for RetryProgress {
             given_up_type: None,
             calls_before_failure: 0,
             counted_in_run: None,
-            is_counted_for_deploy: false,
+            counted_for_deploy_at: None,
             has_retry_after: false,
             must_give_up: false,
             is_stranded: false,

@@ -21,6 +21,7 @@ pub struct Takeover {
 pub enum SourceEvent {
     Fetched(Box<Record>),
     Advanced(i64),
+    ReachedEnd(i64),
     Repositioned(i64),
     Recreated(Option<TopicId>),
 }
@@ -107,6 +108,9 @@ impl Machine {
             if !position.is_of_source() {
                 partition.last_rank = partition.last_rank.max(position.rank.min(i64::MAX / 2));
             }
+            if position.is_of_source() && position.offset - recovered.base >= partition.start_offset {
+                partition.unread_entries.insert(position.offset, entry.fingerprint);
+            }
             partition.index.insert(EntryId { key, position }, entry);
         }
         let partition = self.partitions.get_mut(id).expect("the partition is assigned");
@@ -115,7 +119,12 @@ impl Machine {
         partition.inbox_offset = recovered.inbox_offset;
         partition.migrated = recovered.migrated;
         partition.checkpoints.begin(commit.as_ref().map(|commit| commit.offset), recovered.needs_claim);
+        let has_commit = commit.is_some();
         partition.offsets = OffsetTracker::new(settled_by_either(commit, recovered.source));
+        // The waiting records need checkpoints even if the source cannot be read.
+        if has_commit {
+            partition.offsets.advance(partition.start_offset);
+        }
         let takeover = partition.takeover.take().expect("only a takeover is activated");
         self.pending_bytes -= std::mem::take(&mut partition.pending_bytes);
 
@@ -128,6 +137,7 @@ impl Machine {
             match event {
                 SourceEvent::Fetched(record) => self.fetched(id, *record),
                 SourceEvent::Advanced(next) => self.advance(id, next),
+                SourceEvent::ReachedEnd(next) => self.reached_end(id, next),
                 SourceEvent::Repositioned(next) => self.repositioned(id, next),
                 SourceEvent::Recreated(topic_id) => self.recreated(id, topic_id),
             }

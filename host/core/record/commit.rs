@@ -124,7 +124,8 @@ fn decode_pointer(inbox: &str, chain: &str, waiting: &str) -> Option<CheckpointP
         None if chain.is_empty() => None,
         None => return None,
     };
-    let waiting = waiting.split_terminator(',').map(|count| count.parse().ok()).collect::<Option<_>>()?;
+    let waiting =
+        waiting.split_terminator(',').map(|count| count.parse::<u32>().ok().map(u64::from)).collect::<Option<_>>()?;
     Some(CheckpointPointer { inbox_offset: offset(inbox)?, chain, waiting })
 }
 

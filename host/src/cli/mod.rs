@@ -67,7 +67,7 @@ enum Command {
     Status(fleet::StatusOptions),
     /// Stop a route's calls on every instance, until it is resumed
     Pause(fleet::PauseOptions),
-    /// End a route's pause and its flood hold
+    /// End a route's pause, its flood hold, or its hold for a broken deploy
     Resume(fleet::ResumeOptions),
     /// Find, explain, repair, redrive and archive dead letters
     #[command(subcommand)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::read_copy;
-use crate::checkpoint::{CopyLocation, LogRecord, Logs};
+use crate::checkpoint::{CommittedRetryLog, CopyLocation, LogRecord, Logs};
 use crate::clock::now;
 use crate::config::Route;
 use crate::kafka::{Cluster, TopicLookup};
@@ -68,7 +68,11 @@ impl Logs for KafkaLogs {
         Ok(wanted.end)
     }
 
-    fn read_retry_topics(&mut self, each: &mut dyn FnMut(PartitionId, CopyLocation, Record)) -> Result<()> {
+    fn read_retry_topics(
+        &mut self,
+        each: &mut dyn FnMut(PartitionId, CopyLocation, Record),
+    ) -> Result<Vec<CommittedRetryLog>> {
+        let mut committed = Vec::new();
         let Self { cluster, route, .. } = &*self;
         for (topic, (retry_tier, sources)) in &self.retry_topics {
             let mut logs = self.logs(topic)?;
@@ -80,6 +84,14 @@ impl Logs for KafkaLogs {
                 // A commit beyond the end was made on an earlier topic of this name.
                 commit.take_if(|commit| commit.offset > log.end);
                 log.start = log.start.max(commit.as_ref().map_or(0, |commit| commit.offset));
+            }
+            for (partition, commit) in (0..).zip(&commits) {
+                let end =
+                    commit.as_ref().map_or(0, |commit| commit.settled.last().map_or(commit.offset, |range| range.end));
+                let last = CopyLocation { retry_tier: *retry_tier, partition, offset: end - 1 };
+                committed.extend(
+                    sources.iter().filter(|_| end > 0).map(|source| CommittedRetryLog { source: *source, last }),
+                );
             }
             let partition_counts = sources.iter().map(|source| cluster.partitions(&route.topics[*source]));
             let partition_counts = partition_counts.collect::<Result<Vec<_>>>()?;
@@ -98,6 +110,6 @@ impl Logs for KafkaLogs {
                 ControlFlow::Continue(())
             })?;
         }
-        Ok(())
+        Ok(committed)
     }
 }

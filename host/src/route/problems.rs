@@ -120,7 +120,7 @@ pub fn of_retries(route: &Route, problem: &RetryProblem, last_recovery_error: Op
         RetryProblem::CannotReadCopies { cause } => ("waiting records cannot be read", None, cause),
         RetryProblem::IndexFull { limit } => {
             let cause = format!(
-                "this instance has the {limit} that it can keep, so a source pauses once its memory is full; \
+                "the route has on this instance the {limit} that it can keep, so a source pauses once its memory is full; \
                  fix what `nixie retry list` shows, or start more instances"
             );
             ("too many records wait", None, cause)

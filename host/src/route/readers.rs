@@ -133,10 +133,14 @@ fn serve_recoveries(
         let first =
             if pending.is_empty() { requests.recv().ok() } else { requests.recv_timeout(RECOVER_AGAIN_AFTER).ok() };
         pending.extend(first.into_iter().chain(requests.try_iter()).flatten().map(|it| (it.partition, it)));
+        // A commit with no pointer takes a search of whole topics, which the others must not wait for.
+        let has_pointer = |it: &RecoveryRequest| it.commit.as_ref().is_some_and(|commit| commit.pointer.is_some());
+        let any_has_pointer = pending.values().any(has_pointer);
+        let batch = Vec::from_iter(pending.values().filter(|it| has_pointer(it) == any_has_pointer).cloned());
         // Nobody listens once the route has ended.
-        match recover(pending.values().cloned().collect(), &mut logs, now()) {
+        match recover(batch.clone(), &mut logs, now()) {
             Ok(recoveries) => {
-                pending.clear();
+                pending.retain(|id, _| batch.iter().all(|it| it.partition != *id));
                 recoveries.for_each(|recovery| drop(events.blocking_send(ReadEvent::Recovered(Box::new(recovery)))));
             }
             Err(error) => drop(events.blocking_send(ReadEvent::RecoveryFailed(format!("{error:#}")))),

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use crate::checkpoint::{CopyLocation, LogRecord, Logs, Recovery, RecoveryRequest, RouteNames, recover};
+use crate::checkpoint::{
+    CommittedRetryLog, CopyLocation, LogRecord, Logs, Recovery, RecoveryRequest, RouteNames, recover,
+};
 use crate::delivery::{CopiesRead, CopyRequest, Job, Write, WriteResult};
 use crate::letter::redrive::RedriveHeaders;
 use crate::letter::{self, FailedRecord, LetterMetadata, ReadContext};
@@ -19,6 +21,7 @@ pub struct RetryLogs {
     logs: BTreeMap<(u8, i32), Vec<(Content, Millis)>>,
     /// Retention has deleted the records that are older.
     pub expired_before: Millis,
+    pub committed_by_earlier_release: Vec<CopyLocation>,
 }
 
 pub fn names() -> RouteNames {
@@ -137,15 +140,19 @@ impl Logs for &RetryLogs {
         Ok(end)
     }
 
-    fn read_retry_topics(&mut self, each: &mut dyn FnMut(PartitionId, CopyLocation, Record)) -> Result<(), Infallible> {
+    fn read_retry_topics(
+        &mut self,
+        each: &mut dyn FnMut(PartitionId, CopyLocation, Record),
+    ) -> Result<Vec<CommittedRetryLog>, Infallible> {
         for (&(retry_tier, partition), log) in self.logs.iter().filter(|(name, _)| **name != CHECKPOINTS) {
             for copy in (0..log.len() as i64).map(|offset| CopyLocation { retry_tier, partition, offset }) {
-                if let Some(record) = self.copy_at(copy) {
+                if let Some(record) = self.copy_at(copy).filter(|_| !self.committed_by_earlier_release.contains(&copy))
+                {
                     each(PartitionId { topic: 0, index: record.origin.partition }, copy, record);
                 }
             }
         }
-        Ok(())
+        Ok(self.committed_by_earlier_release.iter().map(|last| CommittedRetryLog { source: 0, last: *last }).collect())
     }
 }
 

@@ -255,3 +255,59 @@ fn make_wait_again(rig: &mut Rig) {
     rig.fail_calls(3, &hinted(Class::Transient));
     rig.succeed_calls(1);
 }
+
+#[test]
+fn what_an_earlier_release_had_finished_does_not_run_again_once_its_commits_have_expired() {
+    let mut rig = Rig::new(|_| {});
+    let retry = unindexed_retry(1, 0, 7, &Content::new(Some(b"a"), None, []), 0);
+    rig.logs.committed_by_earlier_release = vec![rig.logs.append(1, 0, retry, rig.now)];
+    for _ in 0..2 {
+        rig.commits.insert(SOURCE, OffsetCommit::new(10, []));
+        rig.crash();
+        rig.wait(60_000);
+        assert!(rig.action().is_none());
+        rig.logs.committed_by_earlier_release.clear();
+    }
+}
+
+#[test]
+fn the_records_of_a_source_that_was_truncated_between_owners_go_behind_those_that_wait() {
+    for keys in ["", "cca"] {
+        let mut rig = waiting("aba");
+        rig.commits.insert(SOURCE, OffsetCommit::new(0, []));
+        rig.crash();
+        rig.fetch(0, keys);
+        rig.machine.reached_end(SOURCE, keys.len() as i64);
+        rig.fetch(keys.len() as i64, "a");
+        let expected: &[i64] = if keys.is_empty() { &[0, 2, 0] } else { &[0, 1, 0, 2, 2, 3] };
+        assert_eq!(rig.succeed_calls(expected.len()), expected);
+    }
+}
+
+#[test]
+fn a_checkpoint_topic_that_is_truncated_does_not_replay_its_redrives() {
+    let mut rig = Rig::new(|_| {});
+    let offset = rig.logs.redrive(SOURCE, &Content::new(Some(b"a"), None, []), rig.now);
+    rig.succeed_calls(1);
+    rig.wait(5000);
+    rig.machine.inbox_end(offset + 1);
+    rig.wait(5000);
+    assert!(rig.action().is_none());
+}
+
+#[test]
+fn records_that_fail_in_place_do_not_keep_the_others_from_being_read() {
+    let mut rig = Rig::new(|policy| (policy.max_pending, policy.delays) = (20_000, Vec::new()));
+    rig.policy.breaker_failures = 1000;
+    for key in 0..50 {
+        rig.logs.redrive(SOURCE, &Content::new(Some(&[key]), None, []), rig.now);
+    }
+    rig.crash();
+    let mut called = std::collections::BTreeSet::new();
+    while called.len() < 50 {
+        let job = rig.call();
+        called.insert(job.record.offset);
+        rig.fail(&job, &failure(Class::Transient, "busy", Some(3_000_000)));
+    }
+    assert!(rig.now < 60_000 && rig.machine.loaded_bytes < 10_000);
+}

@@ -164,3 +164,14 @@ fn a_broken_deploy_is_believed_after_max_hold_or_a_resume_until_its_share_falls(
         assert_eq!(answer_for(&mut rig, 5000, |_| Some(not_found())).1, 19);
     }
 }
+
+#[test]
+fn a_pause_neither_ends_the_hold_for_a_broken_deploy_nor_has_it_believed() {
+    let mut rig = Rig::new(|_| {});
+    fetch_keys(&mut rig, 0..100);
+    answer_for(&mut rig, 5000, |_| Some(not_found()));
+    rig.command(ControlRecord::Pause, 0);
+    rig.wait(300_000);
+    rig.command(ControlRecord::Resume, 0);
+    assert_eq!(answer_for(&mut rig, 60_000, |_| Some(not_found())).1, 0);
+}

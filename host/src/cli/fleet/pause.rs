@@ -59,9 +59,10 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     let receipt = fleet.operator().resume(None, park).await.map_err(advise)?;
     let headline = match (park, before.pause().is_some() || before.flood().is_some()) {
         (0, _)
-            if before
-                .live_reports(now())
-                .any(|it| it.holds.iter().any(|hold| hold == HoldReason::BrokenDeploy.name())) =>
+            if before.pause().is_none()
+                && before
+                    .live_reports(now())
+                    .any(|it| it.holds.iter().any(|hold| hold == HoldReason::BrokenDeploy.name())) =>
         {
             format!("`{route}` is resumed, and takes the failures of its broken deploy for the records' own.")
         }

@@ -62,7 +62,7 @@ impl Driver {
     fn admit(&mut self, id: PartitionId, fetched: Fetched) {
         let (offset, timestamp, content) = match fetched {
             Fetched::Record { offset, timestamp, content } => (offset, timestamp, content),
-            Fetched::End { next } => return self.machine.advance(id, next),
+            Fetched::End { next } => return self.machine.reached_end(id, next),
         };
         let here = Origin { topic: self.sources[id.topic].clone(), partition: id.index, offset, timestamp };
         let context = ReadContext { group: self.route.group(), retry_tier: 0, delay: 0, now: self.clock.wall };

@@ -34,7 +34,7 @@ fn pointer(input: &[u8]) -> CheckpointPointer {
     CheckpointPointer {
         inbox_offset: offset(0).unwrap_or(0),
         chain: offset(1).zip(offset(2)).map(|(first, last)| Chain { first, last }),
-        waiting: input.iter().skip(3).take(input.len() % 4).map(number).collect(),
+        waiting: input.iter().skip(3).take(input.len() % 4).map(|byte| number(byte) >> 32).collect(),
     }
 }
 

@@ -149,7 +149,7 @@ impl Instance {
             }
             if log.records.range(*position..).next().is_none() {
                 *position = log.end;
-                self.machine.advance(id, log.end);
+                self.machine.reached_end(id, log.end);
             }
         }
     }
