@@ -5,6 +5,9 @@ import { badge, card, empty, h, heading, link, mono, muted, table, url } from ".
 import { filterBar, filtersInUrl, inUrl, pager } from "./filters.js";
 import { counted, letterLink, stateBadge, time } from "./words.js";
 
+// These actions are about a failing record, which has no letter.
+const RETRY_COMMANDS = { "retry-now": "retry requested", "give-up": "give-up requested" };
+
 export function auditPage(session) {
   const filters = filtersInUrl("before");
   const draw = (page) => {
@@ -30,11 +33,15 @@ export function eventTable(events) {
 
 function outcome({ action, step, state }) {
   if (step === "undone") return badge("bad", "not sent");
+  if (Object.hasOwn(RETRY_COMMANDS, action)) return badge("plain", RETRY_COMMANDS[action]);
   return stateBadge(action === "skip" ? "skipped" : state);
 }
 
 // A skipped record has no letter but its event.
-function letter({ id, event_id, new_id }) {
+function letter({ action, id, event_id, new_id, original_topic, original_partition, original_offset }) {
+  if (Object.hasOwn(RETRY_COMMANDS, action)) {
+    return mono(id ?? `${original_topic}:${original_partition}:${original_offset}`);
+  }
   const own = id ?? event_id;
   return [own && letterLink(own), new_id && h("div", {}, muted("→ ", mono(new_id)))];
 }

@@ -506,7 +506,7 @@ components:
       properties:
         event_id: { type: string, description: "Its own place, except in a letter's history" }
         version: { type: integer }
-        action: { type: string, enum: [redrive, discard, quarantine, skip] }
+        action: { type: string, enum: [redrive, discard, quarantine, skip, retry-now, give-up] }
         step: { enum: [intent, done, undone, null] }
         at: { type: integer }
         operator: { $ref: "#/components/schemas/Text" }

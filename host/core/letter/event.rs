@@ -1,4 +1,5 @@
-//! What `{dlt}.audit` holds besides skips: each action on a dead letter, and the opening of each batch.
+//! What `{dlt}.audit` holds besides skips: each action on a dead letter or a failing record, and the opening of each
+//! batch.
 
 use std::collections::BTreeMap;
 
@@ -42,7 +43,7 @@ impl LetterState {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum AuditAction {
     #[default]
     Redrive,
@@ -50,22 +51,29 @@ pub enum AuditAction {
     Quarantine,
     Skip,
     Batch,
+    RetryNow,
+    GiveUp,
 }
 
 impl AuditAction {
     pub fn name(self) -> &'static str {
-        ["redrive", "discard", "quarantine", "skip", "batch"][self as usize]
+        ["redrive", "discard", "quarantine", "skip", "batch", "retry-now", "give-up"][self as usize]
+    }
+
+    /// Such an action is about a failing record. Its events have no state and no batch, so they change no dead letter.
+    pub fn is_retry_command(self) -> bool {
+        matches!(self, Self::RetryNow | Self::GiveUp)
     }
 
     /// Returns the state in which the action leaves a dead letter.
     pub fn state(self) -> LetterState {
-        [
-            LetterState::Redriven,
-            LetterState::Discarded,
-            LetterState::Quarantined,
-            LetterState::Skipped,
-            LetterState::Open,
-        ][self as usize]
+        match self {
+            Self::Redrive => LetterState::Redriven,
+            Self::Discard => LetterState::Discarded,
+            Self::Quarantine => LetterState::Quarantined,
+            Self::Skip => LetterState::Skipped,
+            Self::Batch | Self::RetryNow | Self::GiveUp => LetterState::Open,
+        }
     }
 }
 
@@ -192,6 +200,12 @@ impl AuditEvent {
 
     pub fn record(&self, identity: &str) -> Content {
         Content::new(Some(identity.as_bytes()), Some(&json(self)), [])
+    }
+
+    /// The texts are capped like a dead letter's, and the key is that of no dead letter.
+    pub fn retry_command_record(&self, with_values: bool) -> Content {
+        let key = format!("retry/{}", self.consumer_group.as_deref().unwrap_or_default());
+        self.clone().about(&LetterMetadata::of_event(self), with_values).record(&key)
     }
 }
 

@@ -315,6 +315,19 @@ fn the_audit_events_of_version_1_are_frozen() {
 }
 
 #[test]
+fn the_event_of_a_retry_command_is_frozen_and_has_no_state() {
+    let sample = include_str!("samples/v1-give-up.txt");
+    let parse = |stored: Content| serde_json::from_slice::<AuditEvent>(stored.value().unwrap()).unwrap();
+    let event = parse(from_sample(sample));
+    assert_eq!((event.action, event.state, &event.batch), (AuditAction::GiveUp, None, &None));
+    assert_eq!(to_sample(&event.retry_command_record(true)), sample);
+    assert_eq!(parse(event.retry_command_record(false)), AuditEvent { original_key: None, ..event });
+    for action in [AuditAction::RetryNow, AuditAction::GiveUp] {
+        assert_eq!(serde_json::to_value(action).unwrap(), action.name());
+    }
+}
+
+#[test]
 fn garbage_in_a_letter_is_read_without_a_panic_and_never_changes_the_users_headers() {
     let mut random = fastrand::Rng::with_seed(2);
     let samples = [

@@ -12,6 +12,7 @@ mod lines;
 mod manual_tests;
 mod output;
 mod plugin;
+mod retry;
 mod run;
 mod topics;
 
@@ -69,6 +70,9 @@ enum Command {
     Pause(fleet::PauseOptions),
     /// End a route's pause, its flood hold, or its hold for a broken deploy
     Resume(fleet::ResumeOptions),
+    /// See the records that are failing, retry them now, or give them up
+    #[command(subcommand)]
+    Retry(Box<retry::Command>),
     /// Find, explain, repair, redrive and archive dead letters
     #[command(subcommand)]
     Dlt(Box<dlt::Command>),
@@ -109,6 +113,7 @@ impl Arguments {
             Command::Status(options) => fleet::status(load(path)?, options).await?,
             Command::Pause(options) => fleet::pause(path, options).await?,
             Command::Resume(options) => fleet::resume(path, options).await?,
+            Command::Retry(command) => return command.run(path).await,
             Command::Dlt(command) => return command.run(path).await,
             Command::Plugin(command) => return command.run(path).await,
             Command::Schema => print(serde_json::to_string_pretty(&Config::schema())?)?,

@@ -136,7 +136,7 @@ fn message_contains(message: &str, part: &str) -> bool {
     message.contains(part) || masked.contains(part)
 }
 
-fn is_trace(found: &str, wanted: &str) -> bool {
+pub fn is_trace(found: &str, wanted: &str) -> bool {
     found == wanted || trace_number(found).is_some_and(|found| Some(found) == trace_number(wanted))
 }
 

@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use backlog::Backlog;
 pub use cancel::CancelToken;
 pub use error::{DltError, LeftOutReason, Result};
-pub use filter::{Filter, Matcher, TimeBound};
+pub use filter::{Filter, Matcher, TimeBound, is_trace};
 pub use letter::Letter;
 pub use originals::OriginalFetcher;
 pub use progress::ProgressReporter;

@@ -4,7 +4,7 @@ use super::audit::{AuditEntry, AuditLog, LastEvent};
 use super::letter::hash128;
 use super::{DltContext, Letter, Result};
 use crate::letter::event::AuditStep;
-use crate::letter::{AuditAction, AuditEvent, LetterMetadata, LetterState};
+use crate::letter::{AuditAction, AuditEvent, LetterMetadata};
 use crate::record::{Content, Origin};
 
 pub struct LetterStates {
@@ -45,7 +45,8 @@ impl LetterStates {
         event: &'a AuditEvent,
     ) -> Option<AuditEntry<'a>> {
         let DltContext { topics, tracing, .. } = &self.context;
-        let state = event.state.or((event.action == AuditAction::Skip).then_some(LetterState::Skipped))?;
+        let has_no_letter = event.action == AuditAction::Skip || event.action.is_retry_command();
+        let state = event.state.or(has_no_letter.then(|| event.action.state()))?;
         let route = match &event.consumer_group {
             Some(group) if topics.has_routes() => Some(topics.route_of_group(group)?),
             _ => None,

@@ -1,8 +1,24 @@
-//! The records that wait on Kafka, as a new owner and the `nixie retry` commands read them. Every call here blocks.
+//! The records that wait on Kafka, as a new owner and the `nixie retry` commands read them. Every read blocks.
+//!
+//! A [`Selection`] lists the failing records of a [`RetryContext`], and [`command`] makes them due or gives them up.
 
+pub mod command;
+mod context;
+mod entries;
+mod failing_record;
+mod filter;
 mod logs;
+mod omission;
+mod record_reader;
+mod reports;
+mod selection;
 
+pub use context::{RetryContext, RoutePartition};
+pub use failing_record::FailingRecord;
+pub use filter::RetryFilter;
 pub use logs::KafkaLogs;
+pub use omission::{Omission, OmissionCause};
+pub use selection::Selection;
 
 use crate::clock::now;
 use crate::config::Route;

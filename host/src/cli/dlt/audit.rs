@@ -62,6 +62,7 @@ pub fn cells(event: &AuditEvent) -> [String; 7] {
         digest.as_ref().map_or("null".into(), |it| String::from_iter(it.chars().take(DIGEST_DIGITS)))
     };
     let outcome = match (event.step, &event.new_id) {
+        (Some(AuditStep::Intent), _) if event.action.is_retry_command() => "requested".into(),
         (Some(AuditStep::Intent), _) => "uncertain".into(),
         (Some(AuditStep::Undone), _) => format!("not sent: {}", text(&event.cause)),
         (_, Some(new_id)) => format!("to {new_id}"),

@@ -20,6 +20,7 @@ use tokio::task::block_in_place;
 use super::output::{counted, print, print_json};
 use crate::dlt::batch::BatchAction;
 use crate::dlt::{self, Scanner};
+pub use execute::JsonLine;
 pub use progress::ProgressBars;
 use selection::SelectionOptions;
 pub use selection::{ScopeOptions, topic_name};
@@ -34,7 +35,7 @@ pub enum Command {
     Stats(stats::Options),
     /// Write dead letters as JSON Lines, to edit for `redrive --from`
     Export(SelectionOptions),
-    /// List what was done to dead letters, by whom and why
+    /// List what was done to dead letters and failing records, by whom and why
     Audit(audit::Options),
     /// Send dead letters back, with a fix if they need one; a dry run without --execute
     Redrive(redrive::Options),

@@ -51,6 +51,8 @@ pub fn each_event(
         if !is_superseded
             && batch.is_none_or(|batch| event.batch.as_deref() == Some(batch))
             && filter.matches_state(letter.state)
+            // A failing record is no dead letter, so it is in none of their states.
+            && (filter.state.is_none() || !event.action.is_retry_command())
             && filter.matches_route(&letter)
             && is_named()
             && filter.matches_metadata(&letter, Some(event.at))

@@ -7,4 +7,5 @@ mod log;
 pub(super) use events::AuditEntry;
 pub use events::{AuditRow, each_event};
 pub(super) use index::LastEvent;
-pub(super) use log::{AUDIT_PARTITION, AuditLog};
+pub use log::AUDIT_PARTITION;
+pub(super) use log::AuditLog;
