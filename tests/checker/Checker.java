@@ -15,15 +15,18 @@ public final class Checker {
     var source = new Source(topics, Integer.parseInt(arguments[2]));
     var report = new Report();
     report.count("records", source.size());
+    var journal = Path.of(arguments[1]);
     var overflow = new Overflow(topics);
     for (String group : List.of("ladder", "strict")) {
       var fates = new Fates(group, source, report);
       fates.read(topics, overflow);
       var order = new Order(fates, source, report);
-      order.readCalls(Path.of(arguments[1]), Integer.parseInt(arguments[4]));
+      order.readCalls(journal, Integer.parseInt(arguments[4]));
       order.readOutputs(topics);
       fates.account(Integer.parseInt(arguments[3]));
-      new Commits(fates, source, report).read(topics);
+      var waiting = new Waiting(fates, source, new Checkpoints(topics, group), report);
+      new Commits(group, waiting, new Resets(journal, group), report).read(topics);
+      waiting.count();
     }
     System.out.println(report.json());
   }

@@ -5,6 +5,8 @@ import java.io.UncheckedIOException;
 import java.util.Arrays;
 import java.util.EnumMap;
 import java.util.EnumSet;
+import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
@@ -19,24 +21,30 @@ final class Fates {
     RETRY
   }
 
+  private record RetryCopy(Source.Original original, long writtenAt) {}
+
   private static final ObjectMapper JSON = new ObjectMapper();
   private static final Set<Place> FINAL = EnumSet.complementOf(EnumSet.of(Place.RETRY));
   private static final Set<Place> DELIVERED = EnumSet.of(Place.SERVICE, Place.OUTPUT);
 
   final String group;
-  /** When Kafka first had anything that settles each record, by the brokers' clock. */
-  final long[] settledAt;
+  /** When Kafka first had each record's output, letter or skip event, by the brokers' clock. */
+  final long[] endedAt;
+  /** When Kafka first had a copy of each record on a retry topic. */
+  final long[] copiedAt;
 
   private final Source source;
   private final Report report;
   private final Map<Place, int[]> copies = new EnumMap<>(Place.class);
+  private final Map<Checkpoints.Location, RetryCopy> retryCopies = new HashMap<>();
 
   Fates(String group, Source source, Report report) {
     this.group = group;
     this.source = source;
     this.report = report;
-    settledAt = new long[source.size()];
-    Arrays.fill(settledAt, Long.MAX_VALUE);
+    endedAt = new long[source.size()];
+    Arrays.fill(endedAt, Long.MAX_VALUE);
+    copiedAt = endedAt.clone();
     for (var place : Place.values()) {
       copies.put(place, new int[source.size()]);
     }
@@ -57,13 +65,20 @@ final class Fates {
       var copy = Copy.of(stored);
       take(Place.OUTPUT, source.get(Integer.parseInt(copy.words()[0])), copy, overflow);
     });
-    var parked = Map.of(
-        "DLT", Place.DLT, "quarantine", Place.QUARANTINE, "retry.1", Place.RETRY, "retry.2", Place.RETRY);
+    var parked = Map.of("DLT", Place.DLT, "quarantine", Place.QUARANTINE);
     parked.forEach((suffix, place) -> topics.read("chaos." + suffix, stored -> {
       var copy = Copy.of(stored);
       if (group.equals(copy.evidence("x-failed-by"))) {
-        var partition = source.partition(Integer.parseInt(copy.evidence("kafka_dlt-original-partition")));
-        take(place, partition.get(Long.parseLong(copy.evidence("kafka_dlt-original-offset"))), copy, overflow);
+        take(place, originalOf(copy), copy, overflow);
+      }
+    }));
+    List.of(1, 2).forEach(tier -> topics.read("chaos.retry." + tier, stored -> {
+      var copy = Copy.of(stored);
+      // A follower has not failed, so it has no `x-failed-by`.
+      if (group.equals(copy.evidence("kafka_dlt-original-consumer-group"))) {
+        var location = new Checkpoints.Location(tier, stored.partition(), stored.offset());
+        retryCopies.put(location, new RetryCopy(originalOf(copy), stored.timestamp()));
+        take(Place.RETRY, originalOf(copy), copy, overflow);
       }
     }));
     topics.read("chaos.DLT.audit", stored -> {
@@ -79,9 +94,15 @@ final class Fates {
     copies.get(place)[original.number()]++;
   }
 
-  /** It was to run in its turn, and was not moved to a retry topic. */
-  boolean keepsItsTurn(Source.Original original) {
-    return expected(original.fate()) == DELIVERED && copies.get(Place.RETRY)[original.number()] == 0;
+  /** It must reach the service in its key's order, wherever it has waited. A redriven record need not. */
+  static boolean keepsItsTurn(Source.Original original) {
+    return expected(original.fate()) == DELIVERED;
+  }
+
+  /** Returns the record whose copy was at that place of a retry topic at that time, or null. */
+  Source.Original copiedTo(Checkpoints.Location location, long time) {
+    var copy = retryCopies.get(location);
+    return copy != null && copy.writtenAt() <= time ? copy.original() : null;
   }
 
   void account(int cleanRecords) {
@@ -113,6 +134,11 @@ final class Fates {
     return group + ": " + original + " " + what;
   }
 
+  private Source.Original originalOf(Copy copy) {
+    var partition = source.partition(Integer.parseInt(copy.evidence("kafka_dlt-original-partition")));
+    return partition.get(Long.parseLong(copy.evidence("kafka_dlt-original-offset")));
+  }
+
   private void take(Place place, Source.Original original, Copy copy, Overflow overflow) {
     if (!copy.fingerprint(overflow).equals(original.fingerprint())) {
       report.violated(Report.Violation.ALTERED, describe(original, "differs at " + place));
@@ -126,7 +152,8 @@ final class Fates {
 
   private void settle(Place place, Source.Original original, long at) {
     reached(place, original);
-    settledAt[original.number()] = Math.min(settledAt[original.number()], at);
+    long[] times = place == Place.RETRY ? copiedAt : endedAt;
+    times[original.number()] = Math.min(times[original.number()], at);
   }
 
   private static JsonNode parse(byte[] json) {

@@ -20,6 +20,7 @@ final class Order {
   private final Fates fates;
   private final Source source;
   private final Report report;
+  private final Report.Violation violation;
   /** Each record's place among those of its key whose order is promised. */
   private final int[] turns;
 
@@ -27,11 +28,13 @@ final class Order {
     this.fates = fates;
     this.source = source;
     this.report = report;
+    boolean hasRetryTopics = fates.group.equals("ladder");
+    violation = hasRetryTopics ? Report.Violation.ORDER_WITH_RETRY_TOPICS : Report.Violation.ORDER_IN_PLACE;
     turns = new int[source.size()];
     Arrays.fill(turns, NO_TURN);
     for (var originals : source.byKey.values()) {
       int turn = 0;
-      for (var original : originals.stream().filter(fates::keepsItsTurn).toList()) {
+      for (var original : originals.stream().filter(Fates::keepsItsTurn).toList()) {
         turns[original.number()] = turn++;
       }
     }
@@ -46,7 +49,7 @@ final class Order {
       lines.map(line -> line.split(" ")).forEach(words -> {
         if (words[0].equals("thaw")) {
           inFlightAtThaw.put(words[1], concurrency);
-        } else if (words[2].equals(fates.group)) {
+        } else if (words[0].equals("call") && words[2].equals(fates.group)) {
           boolean mayBeLate = inFlightAtThaw.merge(words[1], -1, Integer::sum) >= 0;
           called(lanes, source.get(Integer.parseInt(words[3])), words[1], mayBeLate);
         }
@@ -54,7 +57,7 @@ final class Order {
     }
     lanes.forEach((key, lane) -> {
       if (lane.last != lane.highest) {
-        report.violated(Report.Violation.ORDER, fates.group + ": an older record of " + key + " has the last word");
+        report.violated(violation, fates.group + ": an older record of " + key + " has the last word");
       }
     });
   }
@@ -66,7 +69,7 @@ final class Order {
       var original = source.get(Integer.parseInt(Copy.of(stored).words()[0]));
       int turn = turns[original.number()];
       if (turn > highest.getOrDefault(original.key(), -1) + 1) {
-        report.violated(Report.Violation.ORDER, fates.describe(original, "passed an earlier output"));
+        report.violated(violation, fates.describe(original, "passed an earlier output"));
       }
       highest.merge(original.key(), turn, Math::max);
     });
@@ -84,7 +87,7 @@ final class Order {
     } else {
       if (turn > lane.last + 1) {
         String what = "came from " + instance + " in turn " + turn + ", after turn " + lane.last;
-        report.violated(Report.Violation.ORDER, fates.describe(original, what));
+        report.violated(violation, fates.describe(original, what));
       }
       lane.last = turn;
     }

@@ -7,8 +7,12 @@ final class Report {
     LOST("lost"),
     ALTERED("altered"),
     GOOD_PARKED("good records parked"),
-    ORDER("per-key order broken"),
+    ORDER_WITH_RETRY_TOPICS("key order broken, with retry topics"),
+    ORDER_IN_PLACE("key order broken, with none"),
     EARLY_COMMIT("commits past an unsettled record"),
+    NOT_IN_CHECKPOINT("waiting records missing from a checkpoint"),
+    BROKEN_CHAIN("commits that point to a broken chain"),
+    STRAY_COMMIT("commits on another topic than the source"),
     FALLING_COMMIT("commits that fell"),
     CLEAN_DUPLICATE("duplicates in the clean part");
 

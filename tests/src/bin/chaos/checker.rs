@@ -5,8 +5,8 @@ use std::fmt;
 use nixie_tests::{JavaProgram, Record, jars};
 use serde_json::{Map, Value};
 
-use crate::environment::{CONCURRENCY, ChaosEnvironment, DLT, ROUTES, SOURCE};
-use crate::traffic::Traffic;
+use crate::environment::{CHECKPOINTS, CONCURRENCY, ChaosEnvironment, DLT, RETRY_TOPICS, ROUTES, SOURCE};
+use crate::traffic::{FIRST_LOCKED, Traffic};
 
 pub struct Checker(JavaProgram);
 
@@ -34,29 +34,47 @@ impl Checker {
     pub fn check_planted_faults(&self, env: &ChaosEnvironment, traffic: &mut Traffic, clean_records: u32) {
         let kafka = &env.rig.kafka;
         let (offset, good) = kafka.find(SOURCE, |record| record.key.is_some() && record.text().contains(" good "));
-        let number = good.text().split(' ').next().unwrap().to_owned();
-        env.service.note(&format!("call planted {} {number} 0", ROUTES[1]));
+        env.service.note(&format!("call planted {} {} 0", ROUTES[1], number_of(&good)));
+        // This record has waited on the retry topics, with followers behind it.
+        env.service.note(&format!("call planted {} {FIRST_LOCKED} 0", ROUTES[0]));
+        kafka.produce(DLT, [with_block(Record { value: Some(b"changed".into()), ..good }, offset)]);
 
-        let block = [
-            ("x-nixie", "planted"),
-            ("kafka_dlt-original-partition", "0"),
-            ("kafka_dlt-original-offset", &offset.to_string()),
-            ("x-failed-by", ROUTES[0]),
-        ];
-        let changed = Record { value: Some(b"changed".into()), ..good };
-        kafka.produce(DLT, [block.into_iter().fold(changed, |letter, (name, value)| letter.with_header(name, value))]);
-
-        // Past records that nobody has processed, and back again.
-        let end = kafka.ends(SOURCE)[0];
-        while kafka.ends(SOURCE)[0] == end {
-            traffic.send_good(1);
+        // Of two records that nobody has processed, the first gets a copy that no checkpoint names.
+        let (end, first_new) = (kafka.ends(SOURCE)[0], traffic.sent());
+        while kafka.ends(SOURCE)[0] < end + 2 {
+            traffic.send_good(6);
         }
-        [end + 1, end].into_iter().for_each(|offset| kafka.commit(ROUTES[0], SOURCE, offset, ""));
+        let (offset, unprocessed) = kafka.find(SOURCE, |record| number_of(record) >= first_new);
+        kafka.produce(RETRY_TOPICS[0], [with_block(unprocessed, offset)]);
+        // The commit passes both, then points to a chain that does not exist, and then falls back.
+        let beyond = kafka.count(CHECKPOINTS);
+        for chain in [String::new(), format!("{beyond}-{beyond}")] {
+            kafka.commit(ROUTES[0], SOURCE, end + 2, &format!("nixie2:{}:0:{chain}::", end + 2));
+        }
+        // It looks like a reset, but the journal has none at this time.
+        kafka.commit(ROUTES[0], SOURCE, end, "");
+        kafka.commit(ROUTES[0], RETRY_TOPICS[0], 0, "");
 
         let report = self.check(env, traffic.sent(), clean_records);
         let missed = Vec::from_iter(report.violations.iter().filter(|(_, found)| found["count"] == 0));
         assert!(missed.is_empty(), "the checker missed planted faults: {missed:?}");
     }
+}
+
+fn number_of(record: &Record) -> u32 {
+    record.text().split(' ').next().unwrap().parse().unwrap()
+}
+
+/// Makes it the first route's copy of the record at that offset of partition 0.
+fn with_block(record: Record, offset: i64) -> Record {
+    let block = [
+        ("x-nixie", "planted"),
+        ("kafka_dlt-original-partition", "0"),
+        ("kafka_dlt-original-offset", &offset.to_string()),
+        ("kafka_dlt-original-consumer-group", ROUTES[0]),
+        ("x-failed-by", ROUTES[0]),
+    ];
+    block.into_iter().fold(record, |copy, (name, value)| copy.with_header(name, value))
 }
 
 impl CheckReport {
@@ -66,6 +84,10 @@ impl CheckReport {
         self.counts.insert("exits of fenced static members".into(), fenced.into());
         self.violations
             .insert("unplanned exits".into(), serde_json::json!({ "count": exits.len(), "examples": exits }));
+    }
+
+    pub fn has_seen_followers(&self) -> bool {
+        self.counts["% of the time with followers on Kafka"] != 0
     }
 
     pub fn is_pass(&self) -> bool {

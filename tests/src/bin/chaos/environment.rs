@@ -1,7 +1,7 @@
 //! All that runs, and how it is brought to rest.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nixie_tests::{Cluster, Rig, component_version};
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use crate::Arguments;
 use crate::dependency::Dependency;
 use crate::fleet::Fleet;
+use crate::progress;
 use crate::traffic::Traffic;
 
 pub const SOURCE: &str = "chaos";
@@ -18,7 +19,8 @@ pub const CONCURRENCY: usize = 16;
 /// Each is a group on the one source. Only the first has retry topics.
 pub const ROUTES: [&str; 2] = ["ladder", "strict"];
 pub const RETRY_TOPICS: [&str; 2] = ["chaos.retry.1", "chaos.retry.2"];
-const PARTITIONS: i32 = 6;
+pub const CHECKPOINTS: &str = "ladder.checkpoints";
+pub const PARTITIONS: i32 = 6;
 /// A slow machine ends the faults with most of the records still to do.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -28,6 +30,8 @@ pub struct ChaosEnvironment {
     pub rig: Arc<Rig>,
     pub cluster: Cluster,
     pub began: Instant,
+    /// Where the clean part ends on each partition of the source.
+    pub clean_ends: OnceLock<Vec<i64>>,
     logs: TempDir,
 }
 
@@ -44,11 +48,11 @@ impl ChaosEnvironment {
         rig.configure_whole(&config(arguments, &service.origin()));
         rig.run(&["topics", "--create"], 0);
         let fleet = Fleet::start(&rig, logs.path());
-        Self { fleet, service, rig, cluster, began: Instant::now(), logs }
+        Self { fleet, service, rig, cluster, began: Instant::now(), clean_ends: OnceLock::new(), logs }
     }
 
     pub fn wait_until_in_sync(&self) {
-        self.cluster.wait_until_in_sync(&[SOURCE, DLT, RETRY_TOPICS[0], "chaos.ladder", "chaos.strict"]);
+        self.cluster.wait_until_in_sync(&[SOURCE, DLT, RETRY_TOPICS[0], CHECKPOINTS, "chaos.ladder", "chaos.strict"]);
     }
 
     /// The command redrives the dead letters that then succeed.
@@ -71,6 +75,7 @@ impl ChaosEnvironment {
 
     /// Waits until every record is settled.
     pub fn settle(&self, traffic: &mut Traffic) {
+        self.service.locks.release_all();
         self.catch_up(traffic);
         for route in ROUTES {
             ["uncertain", "open"]
@@ -88,20 +93,12 @@ impl ChaosEnvironment {
 
     fn catch_up(&self, traffic: &mut Traffic) {
         let deadline = Instant::now() + SETTLE_TIMEOUT;
-        let reads = ROUTES.map(|route| (route, SOURCE)).into_iter().chain(RETRY_TOPICS.map(|topic| (ROUTES[0], topic)));
-        let kafka = &self.rig.kafka;
-        let reads = Vec::from_iter(reads);
-        let ends = || Vec::from_iter(reads.iter().map(|(_, topic)| kafka.ends(topic)));
-        let commits = |(group, topic): &(&str, &str)| {
-            Vec::from_iter(kafka.commits(group, topic, PARTITIONS).into_iter().map(|(offset, _)| offset.max(0)))
-        };
         loop {
             // A record that always fails is parked only while others succeed.
             traffic.send_good(60);
             std::thread::sleep(Duration::from_millis(1200));
             self.fleet.revive();
-            // The commits first: what they have passed on to a retry topic then shows in its end.
-            if Vec::from_iter(reads.iter().map(commits)) == ends() {
+            if ROUTES.iter().all(|route| progress::is_done(&self.rig.kafka, route, SOURCE)) {
                 return;
             }
             if Instant::now() > deadline {
@@ -130,7 +127,10 @@ fn config(Arguments { protocol, static_members, .. }: &Arguments, service: &str)
              processor.plugin = 'worker.wasm'\nprocessor.settings.url = '{service}/${{INSTANCE}}/{route}'
              processor.allow_http = ['{service}']\nprocessor.timeout = '3s'
              classifier.plugin = 'builtin:rules'
-             classifier.settings.rules = [{{ error_type = 'repeat', class = 'harmless' }}]
+             classifier.settings.rules = [
+                 {{ error_type = 'repeat', class = 'harmless' }},
+                 {{ error_type = 'http.423', class = 'rejected', destination = 'hold' }},
+             ]
              retry = {{ backoff = '10ms', max_backoff = '100ms', delays = [{delays}], give_up_after = '2s' }}
              breaker.probe = '50ms'\n"
         );

@@ -6,9 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use nixie_tests::{component_version, wait_until};
 
+use crate::aim::Write;
 use crate::dependency::Outage;
-use crate::environment::{ChaosEnvironment, DLT, ROUTES};
-use crate::fleet::NAMES;
+use crate::environment::{CHECKPOINTS, ChaosEnvironment, DLT, ROUTES};
+use crate::fleet::{Instance, NAMES};
+use crate::{aim, reset};
 
 const AT_ONCE: usize = 2;
 /// This is longer than the group's session timeout, and than a broker's.
@@ -17,7 +19,12 @@ const LONG_ABSENCE: Duration = Duration::from_secs(8);
 #[derive(Debug, Clone, Copy)]
 pub enum Fault {
     KillInstance,
+    KillAfterCopy,
+    KillAfterCheckpoint,
     FreezeInstance,
+    FreezeOwner,
+    ResetOffsets,
+    RefuseCheckpoints,
     KillCoordinator,
     RefuseLetters,
     ServiceRefuses,
@@ -39,13 +46,16 @@ use Fault::*;
 impl Fault {
     /// After these, no record may run twice.
     pub const CLEAN: [Self; 6] = [Restart, Swap, Release, Redrive, Pause, Restart];
-    /// The first round goes in this order, so that a short run has one of each kind.
-    pub const ALL: [Self; 18] = [
-        KillInstance,
+    /// The first round goes in this order, so that a short run has those that are aimed at waiting records.
+    pub const ALL: [Self; 21] = [
+        KillAfterCheckpoint,
         KillCoordinator,
-        FreezeInstance,
-        RefuseLetters,
+        FreezeOwner,
+        RefuseCheckpoints,
+        ResetOffsets,
         ServiceRefuses,
+        KillAfterCopy,
+        RefuseLetters,
         KillRedrive,
         Swap,
         KillBroker,
@@ -99,6 +109,7 @@ pub fn inject(env: &ChaosEnvironment, faults: &[(Fault, u64)]) {
 struct Targets {
     brokers: Mutex<()>,
     dlt: Mutex<()>,
+    checkpoints: Mutex<()>,
     service: Mutex<()>,
     control: Mutex<()>,
 }
@@ -106,7 +117,7 @@ struct Targets {
 impl Targets {
     /// Injects the fault, and returns the name of its target.
     fn inject(&self, env: &ChaosEnvironment, fault: Fault, random: &mut fastrand::Rng) -> String {
-        let ChaosEnvironment { rig, fleet, cluster, service, .. } = env;
+        let ChaosEnvironment { rig, fleet, cluster, .. } = env;
         let instance = random.usize(..NAMES.len());
         let route = ROUTES[random.usize(..ROUTES.len())];
         let a_while = Duration::from_millis(random.u64(3000..7000));
@@ -121,14 +132,23 @@ impl Targets {
                 instance.start();
                 instance.name.into()
             }
-            FreezeInstance | StallInstance => {
-                let instance = fleet.lock(instance);
-                instance.signal("STOP");
-                sleep(if matches!(fault, StallInstance) { a_while / 2 } else { LONG_ABSENCE + a_while });
-                service.note(&format!("thaw {}", instance.name));
-                instance.signal("CONT");
-                instance.name.into()
+            KillAfterCopy | KillAfterCheckpoint => {
+                let (mut instance, partition) = aim::lock_owner(env, random);
+                let write = if matches!(fault, KillAfterCopy) { Write::Copy } else { Write::Checkpoint };
+                let is_hit = partition.is_some_and(|partition| aim::kill_after(env, &instance, write, partition));
+                instance.end("KILL");
+                sleep(Duration::from_millis(random.u64(..4000)));
+                instance.start();
+                format!("{}{}", instance.name, if is_hit { "" } else { " (no such write came)" })
             }
+            FreezeInstance => freeze(env, &fleet.lock(instance), LONG_ABSENCE + a_while),
+            StallInstance => freeze(env, &fleet.lock(instance), a_while / 2),
+            FreezeOwner => {
+                let (instance, partition) = aim::lock_owner(env, random);
+                let name = freeze(env, &instance, LONG_ABSENCE + a_while);
+                format!("{name}{}", if partition.is_some() { "" } else { " (no record waited)" })
+            }
+            ResetOffsets => format!("{} with {} records waiting", ROUTES[0], reset::reset_offsets(env, random)),
             KillBroker | KillCoordinator | FreezeBroker => {
                 let _alone = self.brokers.lock().unwrap();
                 let id = if matches!(fault, KillCoordinator) { cluster.coordinator() } else { random.i32(1..=3) };
@@ -144,12 +164,14 @@ impl Targets {
                 env.wait_until_in_sync();
                 id.to_string()
             }
-            RefuseLetters => {
-                let _alone = self.dlt.lock().unwrap();
-                rig.kafka.alter(DLT, "max.message.bytes", "100");
+            RefuseLetters | RefuseCheckpoints => {
+                let (topic, target) =
+                    if matches!(fault, RefuseLetters) { (DLT, &self.dlt) } else { (CHECKPOINTS, &self.checkpoints) };
+                let _alone = target.lock().unwrap();
+                rig.kafka.alter(topic, "max.message.bytes", "100");
                 sleep(a_while);
-                rig.kafka.alter(DLT, "max.message.bytes", "2000000");
-                DLT.into()
+                rig.kafka.alter(topic, "max.message.bytes", "2000000");
+                topic.into()
             }
             ServiceRefuses => self.outage(env, Outage::Refuses, a_while),
             ServiceHangs => self.outage(env, Outage::Hangs, a_while),
@@ -200,4 +222,12 @@ impl Targets {
         service.recover();
         "the service".into()
     }
+}
+
+fn freeze(env: &ChaosEnvironment, instance: &Instance, lasts: Duration) -> String {
+    instance.signal("STOP");
+    sleep(lasts);
+    env.service.note(&format!("thaw {}", instance.name));
+    instance.signal("CONT");
+    instance.name.into()
 }

@@ -36,9 +36,16 @@ impl Fleet {
         instance
     }
 
+    /// Returns `None` while another fault has the instance.
+    pub fn try_lock(&self, index: usize) -> Option<MutexGuard<'_, Instance>> {
+        let mut instance = self.0[index].try_lock().ok()?;
+        instance.revive();
+        Some(instance)
+    }
+
     /// Starts those that have ended by themselves.
     pub fn revive(&self) {
-        self.0.iter().filter_map(|instance| instance.try_lock().ok()).for_each(|mut instance| instance.revive());
+        (0..NAMES.len()).for_each(|index| drop(self.try_lock(index)));
     }
 
     pub fn stop(&self) {
@@ -57,8 +64,12 @@ impl Instance {
         wait_until("the instance to start", || process.has_ended() || process.log().contains("route starts"));
     }
 
+    pub fn process(&self) -> &Nixie {
+        self.process.as_ref().expect("it runs")
+    }
+
     pub fn signal(&self, name: &str) {
-        self.process.as_ref().expect("it runs").signal(name);
+        self.process().signal(name);
     }
 
     pub fn end(&mut self, signal: &str) -> Exited {

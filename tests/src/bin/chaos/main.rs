@@ -1,11 +1,16 @@
 //! The chaos run: numbered records through three instances and three brokers, under faults. A Java program
 //! then accounts for each record. `docs/guarantees.md` has the method.
 
+mod aim;
 mod checker;
 mod dependency;
 mod environment;
 mod faults;
 mod fleet;
+mod locks;
+#[path = "../common/progress.rs"]
+mod progress;
+mod reset;
 mod traffic;
 
 use std::process::ExitCode;
@@ -14,7 +19,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 
 use checker::Checker;
-use environment::ChaosEnvironment;
+use environment::{ChaosEnvironment, SOURCE};
 use faults::Fault;
 use traffic::Traffic;
 
@@ -52,6 +57,7 @@ fn main() -> ExitCode {
     traffic.flow_while(0, || faults::inject(&env, &clean));
     env.settle(&mut traffic);
     let clean_records = traffic.sent();
+    env.clean_ends.set(env.rig.kafka.ends(SOURCE)).unwrap();
 
     let began = Instant::now();
     let faults = faults::schedule(&Fault::ALL, arguments.faults.into(), &mut random);
@@ -72,6 +78,7 @@ fn main() -> ExitCode {
         println!("FAILED; the instances' logs and the calls are in {}", env.keep_logs().display());
         return ExitCode::FAILURE;
     }
+    assert!(report.has_seen_followers(), "no follower waited on Kafka, so the run says nothing of them");
     checker.check_planted_faults(&env, &mut traffic, clean_records);
     println!("passed, and the checker then caught each planted fault");
     ExitCode::SUCCESS
