@@ -9,7 +9,8 @@ const TRAPS_FOR_A_SWAP: usize = 100;
 pub fn run(broker: &Broker, swaps: usize) {
     let rig = Rig::bare(&broker.address, "endurance").with_variable("NIXIE_CACHE", "cache");
     rig.kafka.create("endurance", 3, &[]);
-    rig.configure("processor.plugin = 'plugin.wasm'\non.defect.attempts = 1");
+    // So many traps would otherwise be held as a broken deploy.
+    rig.configure("processor.plugin = 'plugin.wasm'\non.defect.attempts = 1\nbreaker.max_hold = '0s'");
     let good = |number| component_version("probe", number as u64);
     let bad = [good(0)[..50_000].to_vec(), std::fs::read(component("rules")).unwrap()];
     rig.write("plugin.wasm", good(0));

@@ -5,7 +5,10 @@ mod console;
 mod contest;
 mod dlt;
 mod endurance;
+mod failures;
 mod loans;
+#[path = "../common/progress.rs"]
+mod progress;
 mod scale;
 mod spread;
 mod swaps;
@@ -27,6 +30,9 @@ struct Arguments {
     /// How many swaps of each kind, for `swaps` and `endurance`
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(4..=1000))]
     swaps: u16,
+    /// Only these situations, for `failures`
+    #[arg(long, value_delimiter = ',')]
+    situations: Vec<failures::Situation>,
     #[command(flatten, next_help_heading = "For `contest`")]
     contest: contest::Options,
 }
@@ -40,10 +46,11 @@ enum Benchmark {
     Console,
     Scale,
     Endurance,
+    Failures,
 }
 
 fn main() {
-    let Arguments { benchmark, runs, swaps, contest } = Arguments::parse();
+    let Arguments { benchmark, runs, swaps, situations, contest } = Arguments::parse();
     let properties = if benchmark == Benchmark::Contest { GROUPS_FORM_AT_ONCE } else { "" };
     let broker = Broker::with_jvm(&["-Xmx1g"], properties, &[]);
     match benchmark {
@@ -53,5 +60,6 @@ fn main() {
         Benchmark::Console => console::run(&broker, runs),
         Benchmark::Scale => scale::run(&broker, runs),
         Benchmark::Endurance => endurance::run(&broker, swaps.into()),
+        Benchmark::Failures => failures::run(&broker, &situations),
     }
 }

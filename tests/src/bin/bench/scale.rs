@@ -12,7 +12,8 @@ struct Scenario {
     records: usize,
     partitions: i32,
     bytes: usize,
-    /// These come first, and wait on a retry topic while the others run.
+    /// These come first, and wait on a retry topic while the others run. Their keys are their own, or the others
+    /// would wait behind them.
     retries: usize,
 }
 
@@ -45,8 +46,12 @@ fn prepare(broker: &Broker, name: &str, scenario: Scenario) -> Rig {
     rig.kafka.create(name, scenario.partitions, &[]);
     let filler = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(scenario.bytes));
     let record = |number| {
-        let order = if number < scenario.retries { "later" } else { "pass" };
-        Record::keyed(format!("book-{}", number % 100_000), format!("{order} {}", &filler[order.len() + 1..]))
+        let (order, key) = if number < scenario.retries {
+            ("later", format!("late-{number}"))
+        } else {
+            ("pass", format!("book-{}", number % 100_000))
+        };
+        Record::keyed(key, format!("{order} {}", &filler[order.len() + 1..]))
     };
     rig.produce((0..scenario.retries + scenario.records).map(record));
     rig

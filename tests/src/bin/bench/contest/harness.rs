@@ -64,7 +64,8 @@ impl Harness {
     /// Cleans up after the job, so that later runs find the broker as this one did.
     pub fn clear(&self, job: Job) {
         for (group, _) in job.groups() {
-            let topics = ["DLT", "DLT.audit", "DLT.overflow", "nixie"].map(|suffix| format!("{group}.{suffix}"));
+            let topics =
+                ["DLT", "DLT.audit", "DLT.overflow", "nixie", "checkpoints"].map(|suffix| format!("{group}.{suffix}"));
             topics.iter().filter(|topic| self.kafka.partitions(topic) > 0).for_each(|topic| self.kafka.delete(topic));
         }
     }
