@@ -14,6 +14,8 @@ pub struct DeployGuard {
     /// The latest of them that failed this way, each with its number and its time.
     failures: VecDeque<(u64, MonotonicTime)>,
     state: State,
+    /// How many calls had begun when the last hold began.
+    calls_before_hold: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -29,7 +31,14 @@ enum State {
 
 impl DeployGuard {
     pub fn new(threshold: u32, max_hold: Millis) -> Self {
-        Self { threshold: threshold as usize, max_hold, results: 0, failures: VecDeque::new(), state: State::Watching }
+        Self {
+            threshold: threshold as usize,
+            max_hold,
+            results: 0,
+            failures: VecDeque::new(),
+            state: State::Watching,
+            calls_before_hold: 0,
+        }
     }
 
     pub fn is_holding(&self) -> bool {
@@ -41,18 +50,23 @@ impl DeployGuard {
     }
 
     #[inline]
-    pub fn count_other_result(&mut self) {
-        self.results += 1;
+    pub fn count_other_result(&mut self, call_number: u64) {
+        // A gateway's 404s are quick, so calls from before the deploy may still succeed after the hold has begun.
+        self.results += u64::from(call_number > self.calls_before_hold);
     }
 
     /// Returns whether the record is to be retried, and not blamed. A record's failure counts only once.
-    pub fn holds_failure(&mut self, now: MonotonicTime, counts: bool) -> bool {
+    pub fn holds_failure(&mut self, now: MonotonicTime, counts: bool, calls_begun: u64) -> bool {
+        let was_holding = self.is_holding();
         if counts {
             self.results += 1;
             self.failures.push_back((self.results, now));
         }
         self.review(now);
         self.keep_holding(now);
+        if self.is_holding() && !was_holding {
+            self.calls_before_hold = calls_begun;
+        }
         self.is_holding()
     }
 

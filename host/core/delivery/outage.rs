@@ -35,7 +35,7 @@ impl Machine {
         let progress = self.records[slot].progress.as_deref();
         self.rate.count(progress.is_none(), true, false);
         if progress.is_none_or(|progress| !progress.has_failed() || progress.counted_for_deploy_at.is_some()) {
-            self.deploy.count_other_result();
+            self.deploy.count_other_result(call.number);
         }
         if let Some(ended) = self.breaker.succeeded(now, call.number) {
             let was_suspect = progress.is_some_and(RetryProgress::is_suspect);
@@ -47,7 +47,7 @@ impl Machine {
     /// Counts a failure everywhere, and notes in the record's progress whether its key has become suspect.
     pub(super) fn note_failure(&mut self, slot: Slot, classified: &ClassifiedFailure, call: Call) -> Blame {
         let now = self.now();
-        let is_held_for_deploy = self.is_held_for_deploy(slot, classified);
+        let is_held_for_deploy = self.is_held_for_deploy(slot, classified, call);
         let may_be_outage = classified.class().may_be_outage() || is_held_for_deploy;
         let is_in_outage = may_be_outage && self.breaker.is_open();
         let overload = classified.overload();
@@ -84,7 +84,7 @@ impl Machine {
         Blame { may_be_outage, is_held_for_deploy, is_in_outage, spends_attempt }
     }
 
-    fn is_held_for_deploy(&mut self, slot: Slot, classified: &ClassifiedFailure) -> bool {
+    fn is_held_for_deploy(&mut self, slot: Slot, classified: &ClassifiedFailure, call: Call) -> bool {
         let PendingRecord { record, progress, .. } = &mut self.records[slot];
         let progress = progress.get_or_insert_default();
         let may_be_deploy = classified.verdict.is_none()
@@ -98,7 +98,7 @@ impl Machine {
         if !may_be_deploy {
             // An outage's failures say nothing of the deploy, and must not push its failures out of the count.
             if !progress.has_failed() && !classified.class().may_be_outage() {
-                self.deploy.count_other_result();
+                self.deploy.count_other_result(call.number);
             }
             return false;
         }
@@ -109,7 +109,8 @@ impl Machine {
         if counts {
             progress.counted_for_deploy_at = Some(now);
         }
-        self.with_deploy_guard(|guard, now| guard.holds_failure(now, counts))
+        let calls_begun = self.calls_begun;
+        self.with_deploy_guard(|guard, now| guard.holds_failure(now, counts, calls_begun))
     }
 
     pub(super) fn review_deploy_hold(&mut self) {

@@ -128,6 +128,7 @@ impl Machine {
                 Blame { may_be_outage: false, is_held_for_deploy: false, is_in_outage: false, spends_attempt: true };
         }
         let progress = self.records[slot].progress.as_ref().expect("the failure was just noted");
+        let usual_type = progress.failure(&self.records[slot].record).map(error_type_hash);
         let mut context = FailureContext {
             blame,
             attempts: progress.attempts.saturating_add(blame.spends_attempt.into()),
@@ -168,7 +169,8 @@ impl Machine {
         let evidence = |classified| Evidence { classified, attempts, first_failure_at };
         if is_given_up {
             self.count_for_flood_limit(slot, true);
-            if blame.may_be_outage {
+            // A last failure of a new type may be the beginning of an outage.
+            if blame.may_be_outage && usual_type.is_none_or(|it| it == error_type_hash(&classified)) {
                 self.pass_on_give_up(slot, error_type_hash(&classified));
             }
         }

@@ -1,14 +1,16 @@
 //! Checks the cluster and creates the missing topics, before any route starts.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use crate::config::{Config, Route};
-use crate::kafka::{Cluster, TopicLookup, TopicSpec};
+use crate::kafka::{Cluster, GroupDenied, TopicLookup, TopicSpec};
 use crate::setup::{self, ClusterSnapshot};
 
 const DEMO_PARTITIONS: i32 = 3;
+const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(60);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const LOOKS_PER_WARNING: u64 = 60;
 
 /// Refuses a cluster that cannot serve the config, and creates nixie's own topics. With `creates_all_topics`,
@@ -48,12 +50,25 @@ pub async fn prepare(cluster: &Cluster, config: &Config, creates_all_topics: boo
 /// That release reads the retry topics by itself, so it would run the copies of waiting records out of order.
 async fn await_earlier_release(cluster: &Cluster, route: &Route) -> Result<()> {
     let mut looks = 0;
-    while cluster.has_members_of_first_release(route.group())? {
+    while has_earlier_release(cluster, route).await? {
         if looks % LOOKS_PER_WARNING == 0 {
             tracing::warn!(route = route.name, mend = setup::STOP_EARLIER_RELEASE, "{}", setup::EARLIER_RELEASE_RUNS);
         }
         looks += 1;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(LOOK_INTERVAL).await;
     }
     Ok(())
+}
+
+/// The group's coordinator may be moving.
+async fn has_earlier_release(cluster: &Cluster, route: &Route) -> Result<bool> {
+    let deadline = Instant::now() + COORDINATOR_TIMEOUT;
+    loop {
+        match cluster.has_members_of_first_release(route.group()) {
+            Err(error) if Instant::now() < deadline && !error.is::<GroupDenied>() => {
+                tokio::time::sleep(LOOK_INTERVAL).await
+            }
+            answer => return answer,
+        }
+    }
 }

@@ -70,6 +70,10 @@ pub struct TopicConfig {
 #[derive(Debug, Clone, Copy)]
 pub struct Denied;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot describe the group `{0}`; grant Read on the group `{0}`")]
+pub struct GroupDenied(String);
+
 #[derive(Debug, Clone, Copy)]
 pub struct TopicSpec {
     pub partitions: i32,
@@ -249,6 +253,7 @@ impl Cluster {
         match raw::member_client_ids(self.client.client(), group, REQUEST_TIMEOUT) {
             Ok(ids) => Ok(ids),
             Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
+            Err(RDKafkaErrorCode::GroupAuthorizationFailed) => Err(GroupDenied(group.into()).into()),
             Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", error_reporter::fix(code)),
         }
     }

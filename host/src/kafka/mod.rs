@@ -14,7 +14,7 @@ mod raw;
 mod settings;
 mod tail;
 
-pub use cluster::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
+pub use cluster::{Cluster, Denied, GroupDenied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
 pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Fetched, FetchedBatch, Subscription};
 pub use copy_reader::CopyReader;
 pub use embedded::Embedded;

@@ -179,6 +179,13 @@ fn a_broken_deploy_costs_at_most_20_dead_letters() {
 }
 
 #[test]
+fn slow_successes_from_before_a_broken_deploy_do_not_end_its_hold() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let service = |call: Call| if call.now < 2_000 { (random.i64(80..120), None) } else { (1, status(404)) };
+    assert!(run(10, 1000, |_| {}, service).dead_letters <= 20);
+}
+
+#[test]
 fn a_gateway_that_answers_503_and_then_404_costs_at_most_20_dead_letters() {
     let service = |call: Call| (LATENCY, status([200, 503, 503, 404, 404, 200][call.now as usize / 60_000]));
     assert!(run(305, 50, |policy| policy.concurrency = 4, service).dead_letters <= 20);

@@ -67,8 +67,8 @@ impl Instance {
             |retry_tier| CopyLocation { retry_tier, partition: 0, offset: env.broker.retry_logs.end(retry_tier) };
         let early_answer = match (env.scenario.bug, &*write) {
             (Some(Bug::TrustsUnsentDeadLetters), Write::Park(..)) => Some(WriteResult::Acknowledged),
-            (Some(Bug::TrustsUnsentCopies), Write::Copy { retry_tier, .. }) => {
-                Some(WriteResult::Copied(guessed(*retry_tier), None))
+            (Some(Bug::TrustsUnsentCopies), Write::Copy { .. }) if job.copy.is_none() => {
+                Some(WriteResult::Copied(guessed(1), None))
             }
             _ => None,
         };
