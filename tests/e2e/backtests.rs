@@ -20,7 +20,7 @@ fn a_classifier_is_shown_what_it_would_route_differently_and_nothing_is_written(
     // A copy as a crash leaves it, and a record that is no letter.
     rig.kafka.produce("backtest.DLT", [rig.expect("DLT", 6).remove(0), Record::new("other")]);
     rig.write("judge.wasm", bytes("example-rust-classifier"));
-    let topics = ["", ".DLT", ".DLT.audit", ".quarantine", ".retry.1", ".retry.2", ".nixie"];
+    let topics = ["", ".DLT", ".DLT.audit", ".quarantine", ".retry.1", ".retry.2", ".nixie", ".checkpoints"];
     let state = || (topics.map(|suffix| rig.kafka.count(&format!("backtest{suffix}"))), rig.commits(), service.count());
     let before = state();
 

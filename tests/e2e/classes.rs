@@ -58,8 +58,12 @@ fn each_class_ends_where_the_table_says() {
     assert_eq!(summary(&rig.expect("retry.1", 2), &[ATTEMPTS]), ["403: 1", "503: 3"]);
     // They go round the last retry topic until a success has come in between.
     for (letter, least) in letters.iter().zip([5, 3]) {
-        let calls = service.requests().iter().filter(|request| request.body == letter.text()).count();
-        assert!(calls >= least && letter.header(ATTEMPTS) == calls.to_string(), "{calls} calls");
+        let calls = Vec::from_iter(service.requests().into_iter().filter(|request| request.body == letter.text()));
+        let attempts: usize = letter.header(ATTEMPTS).parse().unwrap();
+        assert!(attempts >= least, "{attempts} attempts");
+        assert_eq!(calls.last().unwrap().header("nixie-attempt"), attempts.to_string());
+        // Only a systemic failure opens the breaker here, and a probe spends no attempt.
+        assert!(calls.len() == attempts || letter.header(CLASS) == "systemic", "{} calls", calls.len());
     }
     assert_eq!(summary(&rig.expect("quarantine", 1), &[CLASS, ATTEMPTS]), ["415: corrupt 1"]);
     assert_eq!(summary(&rig.expect("out", 1), &[CLASS, ATTEMPTS]), ["402: rejected 1"]);
@@ -72,7 +76,7 @@ fn each_class_ends_where_the_table_says() {
 fn the_service_gets_the_record_its_origin_and_its_trace() {
     let rig = Rig::new("request", 2);
     let service = Service::start(|request| match request.header("nixie-attempt") {
-        "1" => Reply { header: Some(("retry-after", "1".into())), ..Reply::now(429) },
+        "1" => Reply { header: Some(("retry-after", "1".into())), ..Reply::now(503) },
         _ => Reply::now(200),
     });
     let lines =
@@ -130,23 +134,33 @@ fn a_key_keeps_its_order_through_failures() {
 }
 
 #[test]
-fn bad_records_in_a_row_on_a_hot_key_do_not_stop_the_good_ones() {
+fn bad_records_in_a_row_on_a_hot_key_are_given_up_before_its_good_ones_run() {
     for (status, count, class) in [("503", 25, "transient"), ("403", 1, "systemic")] {
         let (rig, service) = (Rig::new(&format!("bad-run-{status}"), 1), Service::start(as_told));
         let lines = "retry = { backoff = '5ms', delays = ['50ms'], give_up_after = '2s' }\nbreaker.probe = '10ms'";
         configure_http(&rig, &service, lines);
-        rig.produce((0..count).map(|_| status).chain(["200 behind"; 5]).map(|value| Record::keyed("hot", value)));
+        let bad = Vec::from_iter((0..count).map(|number| format!("{status} {number}")));
+        let good = Vec::from_iter((0..5).map(|number| format!("200 {number}")));
+        rig.produce(bad.iter().chain(&good).map(|value| Record::keyed("hot", &**value)));
         let nixie = rig.start();
-        wait_until("the good records", || service.accepted().len() == 5);
-        wait_until("the bad ones to be parked", || {
+        // A record is given up only while other keys succeed.
+        wait_until("the good records", || {
             rig.produce_values(["200"]);
-            rig.kafka.count(&rig.topic("DLT")) >= count as i64
+            service.accepted().contains(&good[4])
         });
         nixie.stop();
-        assert_eq!(summary(&rig.expect("DLT", count), &[CLASS]), vec![format!("{status}: {class}"); count]);
-        for letter in rig.ask(&["dlt", "list"]) {
-            let time = |name: &str| letter[name].as_i64().unwrap_or_else(|| panic!("{letter}"));
-            assert!(time("parked_at") - time("first_fail_ts") >= 2000, "parked too soon: {letter}");
-        }
+
+        let of_hot_key = service.requests().into_iter().filter(|request| request.header("kafka-key") == "hot");
+        let mut called = Vec::from_iter(of_hot_key.map(|request| request.body));
+        called.dedup();
+        assert_eq!(called, [&*bad, &*good].concat());
+        let letters = rig.expect("DLT", count);
+        assert_eq!(Vec::from_iter(letters.iter().map(Record::text)), bad);
+        assert!(letters.iter().all(|letter| letter.header(CLASS) == class));
+        // Followers have waited as long as the first, so they need not take their turns at the delays.
+        assert!(count == 1 || letters[1..].iter().any(|letter| letter.header(ATTEMPTS) == "1"));
+        let first = &rig.ask(&["dlt", "list"])[0];
+        let time = |name: &str| first[name].as_i64().unwrap_or_else(|| panic!("{first}"));
+        assert!(time("parked_at") - time("first_fail_ts") >= 2000, "parked too soon: {first}");
     }
 }

@@ -107,7 +107,7 @@ fn check_warns_of_each_risk_and_of_none_once_they_are_mended() {
         foreigner.poll(Duration::from_millis(50));
         foreigner.assignment().unwrap().count() > 0
     });
-    assert_eq!(codes(&rig, 0), ["no-owner", "retry-order", "size-limit", "retention", "foreign-members", "no-offsets"]);
+    assert_eq!(codes(&rig, 0), ["no-owner", "size-limit", "retention", "foreign-members", "no-offsets"]);
     assert_eq!(rig.kafka.partitions("risky.quarantine"), 0, "check changes nothing");
 
     drop(foreigner);
@@ -138,11 +138,11 @@ fn topics_lists_and_creates_what_the_source_calls_for() {
         "{listed:#?}"
     );
 
-    assert_eq!(rig.spawn(&["topics", "--create"]).wait().expect_status(0).stdout.matches(" created ").count(), 7);
+    assert_eq!(rig.spawn(&["topics", "--create"]).wait().expect_status(0).stdout.matches(" created ").count(), 8);
     assert_eq!(
-        ["retry.1", "retry.2", "DLT", "quarantine", "DLT.audit", "DLT.overflow", "nixie"]
+        ["retry.1", "retry.2", "DLT", "quarantine", "DLT.audit", "DLT.overflow", "nixie", "checkpoints"]
             .map(|suffix| rig.kafka.partitions(&rig.topic(suffix))),
-        [4, 4, 1, 1, 1, 1, 2]
+        [4, 4, 1, 1, 1, 1, 2, 1]
     );
     assert_eq!(rig.kafka.setting("managed.nixie", "cleanup.policy"), "compact");
     assert_eq!(
@@ -150,6 +150,28 @@ fn topics_lists_and_creates_what_the_source_calls_for() {
         ["5065536", "-1"]
     );
     rig.catch_up();
+}
+
+#[test]
+fn topics_and_check_know_the_checkpoint_topic() {
+    let rig = Rig::new("checked", 3).with_variable("NIXIE_KAFKA__CREATE_TOPICS", "false");
+    let topic = rig.topic("checkpoints");
+    rig.configure_probe("owner = 'team'");
+    let listed = rig.ask(&["topics"]).into_iter().find(|row| row["name"] == *topic).unwrap();
+    assert_eq!(
+        json!([listed["purpose"], listed["partitions"], listed["config"]["cleanup.policy"], listed["acls"]]),
+        json!(["checkpoint", 1, "delete", ["DescribeConfigs", "Read", "Write"]])
+    );
+    rig.run(&["topics", "--create"], 0);
+    assert_eq!(codes(&rig, 0), ["no-offsets"]);
+
+    rig.kafka.alter(&topic, "retention.ms", "3600000");
+    assert_has(&rig.run(&["check"], 0).stdout, &["checkpoint topic `checked.checkpoints` keeps records for 1h"]);
+    rig.kafka.alter(&topic, "cleanup.policy", "compact");
+    assert_eq!(codes(&rig, 1)[0], "topic-compacted");
+    rig.kafka.delete(&topic);
+    assert_eq!(codes(&rig, 1), ["topic-missing", "no-offsets"]);
+    assert_refused(&rig, "run", 1, &["the checkpoint topic `checked.checkpoints` does not exist", "nixie topics"]);
 }
 
 #[test]

@@ -31,7 +31,8 @@ fn kill_9_under_load_loses_nothing() {
             "retry = {{ backoff = '5ms', max_backoff = '5ms', delays = ['300ms'] }}\nbreaker.probe = '10ms'{STATIC_MEMBER}"
         ),
     );
-    rig.produce(numbered(COUNT, 500));
+    // The count of keys is prime, so that the failures are spread over all of them.
+    rig.produce(numbered(COUNT, 499));
 
     let unaccounted = |also_retried: bool| {
         let retried = if also_retried { rig.kafka.read(&rig.topic("retry.1")) } else { Vec::new() };
@@ -69,7 +70,7 @@ fn what_is_settled_beyond_a_slow_record_is_not_repeated() {
     rig.produce(numbered(6, 6));
     let nixie = rig.start();
     wait_until("offsets 2 to 5 in the metadata", || {
-        rig.kafka.commits("slow", "slow", 1) == [(1, "nixie1:1:AQQ".into())]
+        rig.kafka.commits("slow", "slow", 1) == [(1, "nixie2:1:0:::AQQ".into())]
     });
     drop(nixie);
 
@@ -81,7 +82,11 @@ fn what_is_settled_beyond_a_slow_record_is_not_repeated() {
 
 #[test]
 fn metadata_of_another_client_or_offset_skips_nothing() {
-    for (name, metadata) in [("foreign-metadata", "{\"settled\": true}"), ("stale-metadata", "nixie1:0:AQQ")] {
+    for (name, metadata) in [
+        ("foreign-metadata", "{\"settled\": true}"),
+        ("stale-metadata", "nixie1:0:AQQ"),
+        ("stale-pointer", "nixie2:0:0:::AQQ"),
+    ] {
         let rig = Rig::new(name, 1);
         rig.configure_probe("");
         rig.produce_values(["ok"; 6]);

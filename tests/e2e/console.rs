@@ -78,7 +78,7 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.expect(&["1 event", "on-call", "value: edited"]);
     assert_text_stayed_text(&browser);
     browser.press("pages.DLT:0:1");
-    browser.expect(&["Redrive again", "pages.retry.1:0:0"]);
+    browser.expect(&["Redrive again", "pages.checkpoints:0:0"]);
 
     browser.press("Letters");
     browser.click("//td/input");

@@ -6,9 +6,6 @@ use sha2::{Digest, Sha256};
 
 use crate::*;
 
-/// The probe sends whatever is no order through one retry topic, and then to the DLT.
-const ONE_HOP: &str = "retry.delays = ['20ms']\nbreaker.failures = 10000\n";
-
 fn odd_records() -> Vec<Record> {
     let fields = [None, Some(Vec::new()), Some(b"\xff\xfe\0".to_vec())];
     let mut records = Vec::new();
@@ -38,7 +35,9 @@ fn odd_bytes_survive_a_retry_topic_and_each_format() {
         rig.produce(odd_records());
         rig.catch_up();
 
-        assert_eq!(originals(rig.expect("retry.1", 27)), odd_records());
+        // A record that waits long behind another of its key is copied before its first attempt too.
+        let retries = rig.kafka.read(&rig.topic("retry.1")).into_iter().filter(|copy| copy.header(ATTEMPTS) != "0");
+        assert_eq!(originals(retries), odd_records());
         let unwrap = |letter: Record| match format {
             "envelope" => Record {
                 value: letter.json()["payload_base64"].as_str().map(|text| BASE64_STANDARD.decode(text).unwrap()),

@@ -18,11 +18,10 @@ fn keys(rig: &Rig, flags: &str) -> String {
 fn each_filter_finds_its_letters_on_every_route_and_no_offset_moves() {
     let rig = Rig::new("filters", 1);
     rig.kafka.create("filters-2", 1, &[]);
-    rig.configure_probe(
-        "retry.delays = []\nretry.backoff = '1ms'
-         classifier = { plugin = 'builtin:rules', settings.rules = [{ error_type = 'noise', class = 'harmless' }] }
+    rig.configure_probe(&(NO_HOP.to_owned() +
+        "classifier = { plugin = 'builtin:rules', settings.rules = [{ error_type = 'noise', class = 'harmless' }] }
          [routes.second]\ntopics = ['filters-2']\ngroup = 'filters-2'\nprocessor.plugin = 'builtin:json'
-         [tracing]\nurl = 'http://jaeger/{trace_id}'",
+         [tracing]\nurl = 'http://jaeger/{trace_id}'"),
     );
     rig.produce([
         Record::keyed("a", "fail one").with_header("traceparent", format!("00-{TRACE}-00f067aa0ba902b7-00")),
@@ -159,7 +158,7 @@ fn a_scan_ends_on_empty_expired_and_transactional_partitions_and_says_what_it_ca
 fn an_archive_is_incremental_and_has_every_byte() {
     let rig = Rig::new("archived", 1);
     rig.kafka.create("archived.DLT", 1, &[("max.message.bytes", "20000")]);
-    rig.configure_probe("retry.delays = []\nretry.backoff = '1ms'");
+    rig.configure_probe(NO_HOP);
     let large = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(100_000));
     rig.produce([
         Record::keyed(b"\xff".to_vec(), b"\xfe".to_vec()).with_header("h", b"\xfd".to_vec()),

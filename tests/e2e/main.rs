@@ -5,6 +5,8 @@ mod alerts;
 mod api;
 mod backtests;
 mod batches;
+mod broken_deploys;
+mod checkpoints;
 mod classes;
 mod commands;
 mod commits;
@@ -14,6 +16,8 @@ mod dlt_queries;
 mod examples;
 mod foreign_dead_letters;
 mod group;
+mod http_hints;
+mod ledger;
 mod limits;
 mod malformed_records;
 mod metrics;
@@ -25,6 +29,7 @@ mod redrives;
 mod releases;
 mod reloads;
 mod retries;
+mod retry_commands;
 mod sandbox;
 mod scenarios;
 mod secured;
@@ -32,6 +37,8 @@ mod shutdown;
 mod start_offsets;
 mod swaps;
 mod tracing;
+mod upgrades;
+mod waiting_records;
 
 use nixie_tests::{Record, Rig, Service, component};
 use rdkafka::mocking::MockCluster;
@@ -51,6 +58,26 @@ fn on_mock(name: &str) -> (MockCluster<'static, DefaultProducerContext>, Rig) {
 
 fn configure_http(rig: &Rig, service: &Service, lines: &str) {
     rig.configure(&(Service::processor(&service.origin) + lines));
+}
+
+/// Writes the config that `nixie init --url` gives a user, and returns the name of its route and group.
+fn configure_starter(rig: &Rig, origin: &str) -> String {
+    rig.run(&["init", "--brokers", &rig.brokers, "--topic", &rig.name, "--url", origin], 0);
+    format!("nixie-{}", rig.name)
+}
+
+/// Kafka's reset tool commits with empty metadata, which erases the pointer to the checkpoint.
+fn reset_offset(rig: &Rig, offset: i64) {
+    rig.kafka.commit(&rig.name, &rig.name, offset, "");
+}
+
+/// Returns a record of a retry topic as the first release wrote it, which kept no checkpoints.
+fn in_first_format(mut copy: Record) -> Record {
+    assert_eq!(copy.headers.pop().unwrap().0, b"x-retry-indexed");
+    let (start, count) = copy.header("x-nixie").rsplit_once("count=").unwrap();
+    let opening = format!("{start}count={}", count.parse::<usize>().unwrap() - 1);
+    copy.headers.iter_mut().rfind(|(name, _)| name == b"x-nixie").unwrap().1 = Some(opening.into());
+    copy
 }
 
 fn bytes(name: &str) -> Vec<u8> {
@@ -110,6 +137,13 @@ const NEEDS_NUMBER: &str = "processor.plugin = 'builtin:json'\noutputs.out = '{n
     processor.settings = { output = 'out', schema.properties.n.type = 'number' }\non.corrupt.then = 'dead-letter'\n";
 /// A defect is parked at its first attempt.
 const AT_ONCE: &str = "on.defect.attempts = 1\n";
+/// Many defects in a row are parked, and not taken for a broken deploy.
+const NO_DEPLOY_HOLD: &str = "breaker.max_hold = '0s'\n";
+/// The probe asks for an endless wait for whatever is no order, and then rejects it. This cuts the wait short.
+const NO_HOP: &str = "retry = { backoff = '1ms', max_backoff = '1ms', delays = [], give_up_after = '0s' }\n";
+/// With this, such a record goes through one retry topic on its way to the DLT.
+const ONE_HOP: &str = "retry = { backoff = '1ms', max_backoff = '1ms', delays = ['20ms'], give_up_after = '0s' }\n\
+    breaker.failures = 10000\n";
 const ERROR_TYPE: &str = "kafka_dlt-exception-fqcn";
 const MESSAGE: &str = "kafka_dlt-exception-message";
 const ATTEMPTS: &str = "x-retry-count";

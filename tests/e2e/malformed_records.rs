@@ -19,13 +19,14 @@ fn damaged(record: &Record) -> Vec<Record> {
 #[test]
 fn damage_to_any_header_of_a_block_loses_no_record_and_stops_no_command() {
     let rig = Rig::new("damaged", 1);
-    rig.configure_probe("owner = 'team'\nretry.delays = ['1ms']\nbreaker.failures = 10000");
+    rig.configure_probe(&format!("{ONE_HOP}owner = 'team'"));
     rig.produce_values(["odd"]);
     rig.catch_up();
     rig.run(&words("dlt redrive --to source --execute"), 0);
     rig.catch_up();
     let [redriven, retried, letter] = ["damaged", "damaged.retry.1", "damaged.DLT"]
-        .map(|topic| damaged(&Record { value: Some("ok".into()), ..rig.kafka.read(topic).pop().unwrap() }));
+        .map(|topic| Record { value: Some("ok".into()), ..rig.kafka.read(topic).pop().unwrap() });
+    let [redriven, retried, letter] = [redriven, in_first_format(retried), letter].map(|record| damaged(&record));
     // Such a block says that the record is another group's.
     let is_foreign = |record: &&Record| {
         let group = record.headers.iter().rfind(|(name, _)| name == b"kafka_dlt-original-consumer-group");
@@ -34,6 +35,8 @@ fn damage_to_any_header_of_a_block_loses_no_record_and_stops_no_command() {
     let own = redriven.iter().chain(&retried).filter(|record| !is_foreign(record)).count();
     rig.produce(redriven);
     rig.kafka.produce("damaged.retry.1", retried);
+    // The retry topics are searched only when the commit points to no checkpoint.
+    reset_offset(&rig, rig.commits()[0]);
     rig.catch_up();
     rig.expect("out", own);
 
@@ -63,7 +66,7 @@ fn commands_escape_bytes_that_are_not_text() {
 fn any_timestamp_is_kept_and_delays_nothing() {
     let rig = Rig::new("times", 1);
     rig.kafka.alter("times", "message.timestamp.after.max.ms", &i64::MAX.to_string());
-    rig.configure_probe("retry.delays = ['1ms']\nordering = 'partition'");
+    rig.configure_probe(&format!("{ONE_HOP}ordering = 'partition'"));
     let times = [1, 4_900_000_000_000, i64::MAX / 2];
     let (producer, record) = (rig.kafka.producer(&[]), Record::new("odd"));
     for time in times {

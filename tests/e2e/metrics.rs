@@ -58,7 +58,7 @@ fn each_outcome_is_counted_and_a_swap_shows() {
 #[test]
 fn an_error_type_for_each_record_makes_a_bounded_number_of_series() {
     let rig = Rig::new("invented", 1);
-    rig.configure_probe("on.defect.attempts = 1\nordering = 'partition'");
+    rig.configure_probe(&format!("{AT_ONCE}{NO_DEPLOY_HOLD}ordering = 'partition'"));
     rig.produce((0..3000).map(|number| Record::new(format!("fail type-{number}"))).chain([Record::new("panic")]));
     let mut nixie = rig.start();
     nixie.expect_metric("nixie_failures_total", &[("error_type", "nixie.trap")], 1);

@@ -72,7 +72,8 @@ fn an_instance_that_swaps_late_takes_on_the_flood_hold_of_the_new_plugin() {
     // The first keeps the source's one partition.
     let mut first = early.start();
     first.wait_for_log("flood-swap:0");
-    let mut nixie = late.start();
+    let mut nixie = late.spawn(&["run"]);
+    late.wait_for_status("both to report", |status| status["instances"].as_array().unwrap().len() == 2);
     early.produce_values(["fail x"; 4]);
     let is_hold = |record: &Record| record.key.as_deref() == Some(b"flood");
     wait_until("the hold", || late.kafka.read("flood-swap.nixie").iter().any(is_hold));
@@ -99,7 +100,10 @@ fn a_record_that_fails_in_place_is_named_and_parked_on_request() {
         }
     };
     rig.wait_for_status("the first record", names("stranded:0:0"));
-    assert_has(&rig.run(&["status"], 0).stdout, &["blocked", "keeps failing in place at stranded:0:0", "--park"]);
+    assert_has(
+        &rig.run(&["status"], 0).stdout,
+        &["blocked", "keeps failing in place at stranded:0:0", "nixie retry give-up"],
+    );
 
     rig.run(&["resume", "stranded", "--park", "1"], 0);
     rig.wait_for_status("the second record", names("stranded:0:1"));

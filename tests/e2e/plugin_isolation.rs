@@ -22,10 +22,9 @@ fn http_reaches_allowed_origins_only_and_follows_no_redirect() {
     let (rig, other) = (Rig::new("origins", 1), Service::start(|_| Reply::now(200)));
     let target = other.origin.clone();
     let allowed = Service::start(move |_| Reply { header: Some(("location", target.clone())), ..Reply::now(307) });
-    rig.configure_probe(&format!(
-        "processor.allow_http = ['{}']\nbreaker.probe = '10ms'\nretry.delays = ['1h']",
-        allowed.origin
-    ));
+    // These failures are systemic, so without a verdict they would open the breaker and leave no letter to read.
+    let classifier = "classifier = { plugin = 'builtin:rules', settings.rules = [{ class = 'rejected' }] }";
+    rig.configure_probe(&format!("processor.allow_http = ['{}']\n{classifier}", allowed.origin));
     let with_credentials = format!("get {}@{}", allowed.origin, &other.origin["http://".len()..]);
     let orders = [
         format!("get {}", allowed.origin),
@@ -40,9 +39,9 @@ fn http_reaches_allowed_origins_only_and_follows_no_redirect() {
     ];
     rig.produce(orders.iter().cloned().map(Record::new));
     let _nixie = rig.start();
-    let retries = rig.expect("retry.1", orders.len());
+    let letters = rig.expect("DLT", orders.len());
     let error_types =
-        orders.map(|order| retries.iter().find(|retry| retry.text() == order).unwrap().header(ERROR_TYPE).to_owned());
+        orders.map(|order| letters.iter().find(|letter| letter.text() == order).unwrap().header(ERROR_TYPE).to_owned());
     assert_eq!(error_types[0], "http.307");
     assert_eq!(error_types[1..], ["http.denied"; 8]);
     assert_eq!((allowed.count(), other.count()), (1, 0));

@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 
 use crate::*;
 
-const QUICK: &str = "retry.delays = []\nretry.backoff = '1ms'\n";
-
 fn of_kind(lines: &[Value], kind: &str) -> Vec<Value> {
     lines.iter().filter(|line| line["kind"] == kind).cloned().collect()
 }
@@ -16,7 +14,7 @@ fn an_export_round_trips_every_byte_to_the_recorded_partition_also_through_overf
     for format in ["text", "spring", "envelope"] {
         let rig = Rig::new(&format!("exact-{format}"), 3);
         rig.kafka.create(&rig.topic("DLT"), 1, &[("max.message.bytes", "20000")]);
-        rig.configure_probe(&format!("{QUICK}dead_letter.format = '{format}'"));
+        rig.configure_probe(&format!("{NO_HOP}dead_letter.format = '{format}'"));
         let fields = [None, Some(Vec::new()), Some(b"\xff\n\x1b".to_vec())];
         let headers = Vec::from_iter(fields.iter().map(|value| (b"h\xfe".to_vec(), value.clone())));
         let noise = || Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(60_000));
@@ -139,7 +137,7 @@ fn a_dry_run_shows_changes_predicts_warns_and_writes_nothing() {
 fn a_record_that_kafka_refuses_stays_open_and_holds_back_its_key_alone() {
     let rig = Rig::new("refusing", 1);
     rig.kafka.create("refusing.small", 1, &[("max.message.bytes", "5000")]);
-    rig.configure_probe(QUICK);
+    rig.configure_probe(NO_HOP);
     let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(20_000));
     rig.produce([Record::keyed("a", "1"), Record::keyed("a", noise), Record::keyed("a", "3"), Record::keyed("b", "4")]);
     rig.catch_up();
@@ -175,7 +173,10 @@ fn only_the_group_that_failed_takes_a_redrive_and_its_output_is_anybodys() {
             0,
         );
     }
-    assert_eq!([rig.kafka.count("addressed"), rig.kafka.count("addressed.retry.1")], [3, 1]);
+    assert_eq!(
+        ["addressed", "addressed.checkpoints", "addressed.retry.1"].map(|topic| rig.kafka.count(topic)),
+        [3, 1, 0]
+    );
     rig.catch_up();
     assert!(rig.expect("out", 2).iter().all(|output| output.headers.is_empty()));
     rig.catch_up();

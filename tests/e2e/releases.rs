@@ -38,7 +38,7 @@ fn a_typescript_classifier_is_shadowed_promoted_and_rolled_back_on_three_instanc
     let status = |number: usize| [409, 404, 200, 200][number % 4];
     let service = Service::start(move |request| Reply::now(status(request.body.parse().unwrap())));
     let rig = Rig::new("fleet", 6);
-    let lines = "classifier.plugin = 'builtin:library-classifier'\nretry.delays = []\n";
+    let lines = &format!("{NO_DEPLOY_HOLD}classifier.plugin = 'builtin:library-classifier'\nretry.delays = []\n");
     configure_http(
         &rig,
         &service,
@@ -153,7 +153,7 @@ fn rollbacks_go_back_one_release_at_a_time_or_all_the_way() {
 #[test]
 fn a_canary_keeps_its_keys_as_it_grows_and_parks_what_it_would_skip() {
     let rig = Rig::new("canary", 2);
-    rig.configure_probe("on.defect.attempts = 1");
+    rig.configure_probe(&format!("{AT_ONCE}{NO_DEPLOY_HOLD}"));
     let (_nixie, mut rounds) = (rig.start(), 0);
     let mut keys_of_canary = || {
         rig.produce((0..400).map(|key| Record::keyed(key.to_string(), "fail x")));
@@ -215,7 +215,7 @@ fn a_release_that_traps_is_rolled_back_everywhere_and_its_records_run_on_the_old
 #[test]
 fn a_record_that_traps_every_version_is_parked_and_rolls_nothing_back() {
     let rig = Rig::new("poison-release", 1);
-    rig.configure_probe("");
+    rig.configure_probe(NO_DEPLOY_HOLD);
     let _nixie = rig.start();
     rig.write("next.wasm", bytes("probe"));
     confirmed(&rig, &["deploy", "next.wasm"]);

@@ -21,7 +21,7 @@ fn secured(name: &str, address: &str, properties: &str) -> Rig {
 }
 
 fn configure(rig: &Rig, properties: &str) {
-    rig.configure_probe(&format!("retry.delays = ['10ms']\n[kafka.properties]\n{properties}"));
+    rig.configure_probe(&format!("{ONE_HOP}[kafka.properties]\n{properties}"));
 }
 
 fn sasl(mechanism: &str, user: &str) -> String {
@@ -114,10 +114,12 @@ fn a_wrong_password_or_certificate_is_named_and_no_secret_is_shown() {
 fn each_missing_acl_is_named_and_loses_nothing() {
     let missing = [
         ("Read", "topic", "", "grant Read on the topic `{name}`"),
-        ("Read", "topic", ".retry.1", "grant Read on the topic `{name}.retry.1`"),
+        ("Read", "topic", ".retry.1", "grant Read"),
+        ("Read", "topic", ".checkpoints", "grant Read"),
         ("Read", "group", "", "grant Read on the group `{name}`"),
         ("Write", "topic", ".out", "grant Write"),
         ("Write", "topic", ".retry.1", "grant Write"),
+        ("Write", "topic", ".checkpoints", "grant Write"),
         ("Write", "topic", ".DLT", "grant Write"),
         ("Write", "topic", ".DLT.overflow", "grant Write"),
         ("DescribeConfigs", "topic", ".DLT", "grant DescribeConfigs"),
@@ -130,6 +132,11 @@ fn each_missing_acl_is_named_and_loses_nothing() {
     grant(&rigs, &users);
     for (((operation, kind, suffix, fix), rig), user) in missing.into_iter().zip(rigs).zip(&users[1..]) {
         let name = format!("{}{suffix}", rig.name);
+        if (operation, suffix) == ("Read", ".retry.1") {
+            // A retry topic is read only for a record that is not in memory.
+            rig.kafka.create(&name, 1, &[]);
+            rig.kafka.produce(&name, [Record::new("ok")]);
+        }
         let denial = [format!("--deny-principal=User:{user}"), format!("--operation={operation}")];
         cluster.add_acls(denial.into_iter().chain([format!("--{kind}={name}")]));
         let mut nixie = rig.spawn(&["run"]);

@@ -117,7 +117,7 @@ fn one_trace_leads_from_upstream_through_a_retry_topic_and_a_restart_to_the_lett
 #[test]
 fn a_failure_is_traced_from_its_first_attempt_whatever_its_context() {
     let (jaeger, rig) = (Jaeger::shared(), traced("contexts"));
-    rig.configure_probe("retry.delays = ['1ms']");
+    rig.configure_probe(ONE_HOP);
     let (ids, span) = ([(); 4].map(|()| random_trace()), "b7ad6b7169203331");
     let odd = |key: &str| Record::keyed(key, "odd");
     rig.produce([
@@ -157,7 +157,8 @@ fn a_failure_is_traced_from_its_first_attempt_whatever_its_context() {
 fn a_record_that_runs_again_after_a_crash_stays_in_its_trace() {
     let (jaeger, rig) = (Jaeger::shared(), traced("crashed"));
     let service = Service::start(|_| Reply::now(503));
-    let lines = "retry = { backoff = '1h', max_backoff = '1h' }\n[kafka.properties]\n'group.instance.id' = 'only'";
+    let lines =
+        "retry = { backoff = '1h', max_backoff = '1h', delays = [] }\n[kafka.properties]\n'group.instance.id' = 'only'";
     configure_http(&rig, &service, lines);
     rig.produce_values(["{}"]);
     let killed = rig.start();
@@ -247,7 +248,7 @@ fn a_dead_or_silent_collector_holds_up_nothing_and_dropped_spans_are_counted() {
             .with_variable("OTEL_EXPORTER_OTLP_TIMEOUT", "600000")
             .with_variable("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
             .with_variable("OTEL_BSP_MAX_QUEUE_SIZE", "100");
-        rig.configure_probe(&format!("on.defect.attempts = 1\n[tracing]\nendpoint = 'http://{address}'"));
+        rig.configure_probe(&format!("{AT_ONCE}{NO_DEPLOY_HOLD}[tracing]\nendpoint = 'http://{address}'"));
         rig.produce_values(["fail boom"; 500]);
         let mut nixie = rig.start();
         rig.wait_for_no_lag();
@@ -330,9 +331,9 @@ fn a_redrive_is_a_span_in_the_records_trace_and_so_is_what_follows() {
 #[test]
 fn one_trace_spans_two_retry_topics_a_restart_the_dlt_and_a_redrive() {
     let (rig, id) = (traced("traced-life"), random_trace());
-    let service = Service::start(|request| Reply::now(if request.header("nixie-attempt") == "3" { 404 } else { 403 }));
+    let service = Service::start(|request| Reply::now(if request.header("nixie-attempt") == "3" { 404 } else { 503 }));
     let upstream = format!("00-{id}-00f067aa0ba902b7-01");
-    configure_http(&rig, &service, "retry.delays = ['1ms', '1h']\nbreaker.probe = '10ms'");
+    configure_http(&rig, &service, "retry.delays = ['1ms', '1h']\non.transient.attempts = 1");
     rig.produce([Record::new("one").with_header("traceparent", upstream.clone())]);
     let nixie = rig.start();
     rig.expect("retry.2", 1);
@@ -343,7 +344,8 @@ fn one_trace_spans_two_retry_topics_a_restart_the_dlt_and_a_redrive() {
     rig.run(&words("dlt redrive --to route --execute"), 0);
     rig.catch_up();
 
-    let copies = ["retry.1", "retry.2", "DLT"].into_iter().flat_map(|suffix| rig.kafka.read(&rig.topic(suffix)));
+    let topics = ["retry.1", "retry.2", "DLT", "checkpoints"].map(|suffix| rig.topic(suffix));
+    let copies = topics.iter().flat_map(|topic| rig.kafka.read(topic)).filter(|record| record.text() == "one");
     let seen = copies.map(|copy| (count_of(&copy, "traceparent"), copy.header("traceparent") == upstream));
     assert_eq!(Vec::from_iter(seen), [(1, true); 4]);
     let traces = Vec::from_iter(service.requests().iter().map(|call| trace_of(call.header("traceparent")).to_owned()));

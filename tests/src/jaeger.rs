@@ -102,7 +102,8 @@ impl Trace {
             }
         };
         let mut spans: Vec<_> = items(&trace["spans"]).map(span).collect();
-        spans.sort_by_key(|span| span.start);
+        // A wait of no length starts together with the attempt that follows it.
+        spans.sort_by_key(|span| (span.start, !span.name.starts_with("wait ")));
         Self(spans)
     }
 

@@ -20,7 +20,7 @@ pub struct SecuredBroker {
 impl SecuredBroker {
     /// This is the password of every user, and of `client.key`.
     pub const PASSWORD: &str = "007-secret";
-    pub const PLAIN_USERS: usize = 10;
+    pub const PLAIN_USERS: usize = 12;
 
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<SecuredBroker> = LazyLock::new(SecuredBroker::start);
