@@ -15,7 +15,7 @@ impl Machine {
         if self.scheduler.has_refused_outputs() {
             return Some(self.now());
         }
-        if self.write_bytes >= self.policy.max_pending {
+        if self.write_bytes >= self.policy.max_pending / 2 {
             return None;
         }
         let allowed_at = match (self.scheduler.ready_count(), self.scheduler.suspect_count()) {

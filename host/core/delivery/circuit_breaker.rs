@@ -12,7 +12,7 @@ const MIN_OUTAGE_PROBES: u32 = 2;
 pub struct CircuitBreaker {
     threshold: u32,
     probe_interval: Millis,
-    /// A run of failures ends with a success. This numbers the runs.
+    /// A run of failures ends with a success. This numbers the runs, from 1.
     run: u64,
     run_began_at: Option<MonotonicTime>,
     /// How many different keys have failed in this run, and were not suspect.
@@ -56,7 +56,7 @@ impl CircuitBreaker {
         Self {
             threshold,
             probe_interval,
-            run: 0,
+            run: 1,
             run_began_at: None,
             failed_keys: 0,
             suspect_failures: 0,

@@ -13,6 +13,8 @@ pub struct DeployGuard {
     results: u64,
     /// The latest of them that failed this way, each with its number and its time.
     failures: VecDeque<(u64, MonotonicTime)>,
+    /// The last `threshold` of those failures, each with its call's number and its time.
+    failed_calls: VecDeque<(u64, MonotonicTime)>,
     state: State,
     /// How many calls had begun when the last hold began.
     calls_before_hold: u64,
@@ -36,6 +38,7 @@ impl DeployGuard {
             max_hold,
             results: 0,
             failures: VecDeque::new(),
+            failed_calls: VecDeque::new(),
             state: State::Watching,
             calls_before_hold: 0,
         }
@@ -56,11 +59,12 @@ impl DeployGuard {
     }
 
     /// Returns whether the record is to be retried, and not blamed. A record's failure counts only once.
-    pub fn holds_failure(&mut self, now: MonotonicTime, counts: bool, calls_begun: u64) -> bool {
+    pub fn holds_failure(&mut self, now: MonotonicTime, counted_call: Option<u64>, calls_begun: u64) -> bool {
         let was_holding = self.is_holding();
-        if counts {
+        if let Some(call_number) = counted_call {
             self.results += 1;
             self.failures.push_back((self.results, now));
+            self.count_by_start(now, call_number);
         }
         self.review(now);
         self.keep_holding(now);
@@ -68,6 +72,30 @@ impl DeployGuard {
             self.calls_before_hold = calls_begun;
         }
         self.is_holding()
+    }
+
+    /// Late successes from before a deploy come between its first failures. In the order in which the calls began, they
+    /// do not.
+    fn count_by_start(&mut self, now: MonotonicTime, call_number: u64) {
+        self.failed_calls.push_back((call_number, now));
+        let is_over = self.failed_calls.len() > self.threshold;
+        self.failed_calls.pop_front_if(|_| is_over);
+        let (oldest_number, oldest_at) = self.failed_calls[0];
+        let window = 2 * self.threshold as u64;
+        let may_be_dense = matches!(self.state, State::Watching)
+            && self.failed_calls.len() == self.threshold
+            && now - oldest_at < RESULTS_COUNT_FOR
+            && call_number.abs_diff(oldest_number) < window;
+        let numbers = || self.failed_calls.iter().map(|(number, _)| *number);
+        if may_be_dense && numbers().max().zip(numbers().min()).is_some_and(|(last, first)| last - first < window) {
+            self.failures = self.failed_calls.drain(..).map(|(_, at)| (self.results, at)).collect();
+        }
+    }
+
+    /// When the failures will be believed.
+    pub fn hold_ends_at(&self) -> Option<MonotonicTime> {
+        let State::Holding { since, .. } = self.state else { return None };
+        Some(since + self.max_hold)
     }
 
     /// A failure that was counted so long ago counts again, or a hold that has lapsed could not come back.

@@ -10,6 +10,7 @@ use super::pending_record::{PendingRecord, RecordState, Slot, weight};
 use super::retry_progress::RetryProgress;
 use super::scheduler::Timer;
 use super::waiting_index::{EntryId, ordered_queue_key};
+use crate::checkpoint::Position;
 use crate::record::{PartitionId, Record};
 
 enum NextRecord {
@@ -44,7 +45,8 @@ impl Machine {
     #[inline]
     fn next_record(&self, id: PartitionId, key: u64, queue: Option<KeyQueueId>) -> Option<NextRecord> {
         let partition = self.partitions.get(id)?;
-        let in_index = partition.index.next_of(key).map(|(entry, _)| entry);
+        let from = queue.map_or(Position::FIRST, |queue| partition.key_queues[queue].loaded_until);
+        let in_index = partition.index.next_from(key, from).map(|(entry, _)| entry);
         let in_memory = queue.and_then(|queue| Some((queue, partition.key_queues[queue].next()?)));
         match in_memory {
             Some((queue, slot)) if in_index.is_none_or(|entry| self.records[slot].position < entry.position) => {
@@ -103,6 +105,9 @@ impl Machine {
         let (pending, partition) = self.record_and_partition(slot);
         pending.key_queue = queue_key.map(|key| partition.key_queues.push_next(key, slot));
         let queue = pending.key_queue;
+        if let Some(queue) = queue {
+            partition.key_queues[queue].loaded_until = entry_id.position;
+        }
         self.begin_turn(queue, slot);
     }
 
@@ -186,6 +191,7 @@ impl Machine {
         if let Some(queue) = pending.key_queue {
             let queues = &mut self.partitions.get_mut(pending.partition).expect("it is assigned").key_queues;
             queues[queue].blockers -= usize::from(pending.blocks_key);
+            queues[queue].loaded_until = queues[queue].loaded_until.min(pending.position);
             if queues.remove(queue, slot) {
                 self.settle_finished(pending.partition, queue);
             }

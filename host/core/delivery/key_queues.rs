@@ -8,6 +8,7 @@ use foldhash::fast::FixedState;
 use slab::Slab;
 
 use super::pending_record::Slot;
+use crate::checkpoint::Position;
 
 /// Names a queue while it has records.
 pub type KeyQueueId = usize;
@@ -28,6 +29,8 @@ pub struct KeyQueue {
     started: usize,
     /// How many records keep the next from starting.
     pub blockers: usize,
+    /// The key's entries in the index are all loaded up to here, so the search for the next need not pass them again.
+    pub loaded_until: Position,
 }
 
 impl KeyQueue {
@@ -78,7 +81,14 @@ impl KeyQueues {
                 *id.get()
             }
             Entry::Vacant(id) => {
-                let queue = KeyQueue { key, front: slot, behind: VecDeque::new(), started: 0, blockers: 0 };
+                let queue = KeyQueue {
+                    key,
+                    front: slot,
+                    behind: VecDeque::new(),
+                    started: 0,
+                    blockers: 0,
+                    loaded_until: Position::FIRST,
+                };
                 *id.insert(self.queues.insert(queue))
             }
         }

@@ -72,7 +72,7 @@ impl Machine {
                 successes_have_stopped: !self.breaker.has_worked_since(call.number),
             });
         }
-        let run = Some(self.breaker.run());
+        let run = self.breaker.run();
         let is_new_key = std::mem::replace(&mut progress.counted_in_run, run) != run;
         let opens_at_once = is_first && classified.class() == Class::Systemic;
         self.breaker.failed(now, call.began_at, CountedFailure { is_suspect: was_suspect, is_new_key, opens_at_once });
@@ -110,7 +110,7 @@ impl Machine {
             progress.counted_for_deploy_at = Some(now);
         }
         let calls_begun = self.calls_begun;
-        self.with_deploy_guard(|guard, now| guard.holds_failure(now, counts, calls_begun))
+        self.with_deploy_guard(|guard, now| guard.holds_failure(now, counts.then_some(call.number), calls_begun))
     }
 
     pub(super) fn review_deploy_hold(&mut self) {

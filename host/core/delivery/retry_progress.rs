@@ -21,8 +21,8 @@ pub struct RetryProgress {
     pub given_up_type: Option<u32>,
     /// How many calls had begun when it last failed, or when it was loaded.
     pub calls_before_failure: u64,
-    /// The breaker's run of failures that it was last counted in.
-    pub counted_in_run: Option<u64>,
+    /// The breaker's run of failures that it was last counted in, or 0.
+    pub counted_in_run: u64,
     /// When the deploy guard counted its failure.
     pub counted_for_deploy_at: Option<MonotonicTime>,
     pub has_retry_after: bool,
@@ -54,7 +54,7 @@ impl Default for RetryProgress {
             suspect_since: None,
             given_up_type: None,
             calls_before_failure: 0,
-            counted_in_run: None,
+            counted_in_run: 0,
             counted_for_deploy_at: None,
             has_retry_after: false,
             must_give_up: false,

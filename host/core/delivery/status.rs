@@ -6,7 +6,7 @@ use super::partition::Partition;
 use super::pending_record::{RecordState, Slot};
 use super::{Machine, MissingCopy, Write};
 use crate::checkpoint::{CopyLocation, RecoveryError, RetryTarget, key_hash};
-use crate::record::{Class, Millis, PartitionId, Record};
+use crate::record::{Class, Millis, MonotonicTime, PartitionId, Record};
 
 /// A partition counts as blocked once a write has failed this often, or gone unanswered this long.
 const BLOCKED_AFTER_FAILURES: u32 = 5;
@@ -141,6 +141,11 @@ impl Machine {
             HoldReason::Flood => self.flood.is_holding(),
             HoldReason::Paused => self.is_paused,
         }
+    }
+
+    /// When the failures of a broken deploy will be believed.
+    pub fn deploy_hold_ends_at(&self) -> Option<MonotonicTime> {
+        self.deploy.hold_ends_at()
     }
 
     pub fn limits(&self) -> Limits {

@@ -114,7 +114,12 @@ impl WaitingIndex {
     /// Returns the key's first entry that has not had its turn.
     #[inline]
     pub fn next_of(&self, key: u64) -> Option<(EntryId, &Entry)> {
-        if self.is_empty() { None } else { self.of_key(key, Position::FIRST).find(|(_, entry)| !entry.is_loaded) }
+        self.next_from(key, Position::FIRST)
+    }
+
+    #[inline]
+    pub fn next_from(&self, key: u64, from: Position) -> Option<(EntryId, &Entry)> {
+        if self.is_empty() { None } else { self.of_key(key, from).find(|(_, entry)| !entry.is_loaded) }
     }
 
     pub fn insert(&mut self, id: EntryId, entry: Entry) {

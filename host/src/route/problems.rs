@@ -8,20 +8,24 @@ use crate::config::{OutOfRange, Route};
 use crate::control::Problem;
 use crate::delivery::{HoldReason, MissingCopy, RetryProblem, StuckPartition, StuckReason};
 use crate::kafka::OffsetGap;
-use crate::record::PartitionId;
+use crate::record::{Millis, MonotonicTime, PartitionId};
 
 const HELD_FOR_LOSS: &str = r#"restore the topic or the name that `retry.topic` gave it, or set out_of_range = "earliest" to go on without them"#;
 
-/// The error types of the latest calls that failed, which say what a hold is about.
+/// What the words for a hold need, and the machine does not keep.
 #[derive(Default)]
-pub struct LastErrorTypes {
-    pub of_outage: String,
-    pub of_other_class: String,
+pub struct HoldDetails {
+    /// These are the error types of the latest calls that failed.
+    pub outage_error_type: String,
+    pub other_error_type: String,
+    /// It is converted to the wall clock once, so that the words stay the same.
+    pub deploy_hold_ends_at: Option<(MonotonicTime, Millis)>,
 }
 
 pub fn describe(
+    route: &Route,
     holds: &[HoldReason],
-    last_error_types: &LastErrorTypes,
+    details: &HoldDetails,
     stuck: &[StuckPartition],
     gaps: &BTreeMap<PartitionId, OffsetGap>,
     writer: &Writer,
@@ -30,7 +34,14 @@ pub fn describe(
     let gaps = gaps.values().map(|gap| of_gap(gap, OutOfRange::Hold));
     // A broken deploy opens the breaker too, and says more.
     let is_told = |hold: &&HoldReason| **hold != HoldReason::Breaker || !holds.contains(&HoldReason::BrokenDeploy);
-    holds.iter().filter(is_told).map(|hold| of_hold(*hold, last_error_types)).chain(stuck).chain(gaps).collect()
+    let is_paused = holds.contains(&HoldReason::Paused);
+    holds
+        .iter()
+        .filter(is_told)
+        .map(|hold| of_hold(&route.name, *hold, is_paused, details))
+        .chain(stuck)
+        .chain(gaps)
+        .collect()
 }
 
 pub fn log(route: &Route, Problem { problem, record, cause }: &Problem) {
@@ -47,25 +58,37 @@ fn of_gap(gap: &OffsetGap, policy: OutOfRange) -> Problem {
 }
 
 /// A failure's message is left out, since it may quote the record.
-fn of_hold(hold: HoldReason, LastErrorTypes { of_outage, of_other_class }: &LastErrorTypes) -> Problem {
-    let outage = format!(
-        "calls fail as in an outage, the last with `{of_outage}`, so only probes are made and nothing is parked; \
-         fix the service, or if the records are at fault, see `nixie retry list` and `nixie retry give-up`"
-    );
-    let broken_deploy = format!(
-        "most records fail at once, the last with `{of_other_class}`, so they are retried for up to `breaker.max_hold`; \
-         fix the service or roll the plugin back, or run `nixie resume` to have them dead-lettered"
-    );
+fn of_hold(route: &str, hold: HoldReason, is_paused: bool, details: &HoldDetails) -> Problem {
+    let HoldDetails { outage_error_type, other_error_type, deploy_hold_ends_at } = details;
+    let resume = format!("`nixie resume {route}`");
     let (headline, cause) = match hold {
-        HoldReason::Breaker => ("breaker is open", &*outage),
-        HoldReason::BrokenDeploy => ("broken deploy is suspected", &*broken_deploy),
+        HoldReason::Breaker => (
+            "breaker is open",
+            format!(
+                "calls fail as in an outage, the last with `{outage_error_type}`, so only probes are made and nothing \
+                 is parked; fix the service, or if the records are at fault, see `nixie retry list` and `nixie retry give-up`"
+            ),
+        ),
+        HoldReason::BrokenDeploy => {
+            let ends_at = deploy_hold_ends_at.and_then(|(_, wall)| jiff::Timestamp::from_second(wall / 1000).ok());
+            let until = ends_at.map_or("`breaker.max_hold` is over".into(), |time| time.to_string());
+            let times = if is_paused { " twice" } else { "" };
+            let cause = format!(
+                "most records are failing, the last with `{other_error_type}`, so they are retried until {until}; fix \
+                 the service or roll the plugin back, and redrive the first few, which may be dead letters already; \
+                 if the records are at fault, run {resume}{times} to have them all dead-lettered"
+            );
+            ("broken deploy is suspected", cause)
+        }
         HoldReason::Flood => (
             "flood limit holds the route",
-            "too many records were parked or skipped; swap in a fixed plugin, or fix the cause and run `nixie resume`",
+            format!(
+                "too many records were parked or skipped; swap in a fixed plugin, or fix the cause and run {resume}"
+            ),
         ),
-        HoldReason::Paused => (Problem::PAUSED, "an operator has paused it; `nixie resume` lets it go on"),
+        HoldReason::Paused => (Problem::PAUSED, format!("an operator has paused it; {resume} lets it go on")),
     };
-    Problem { problem: headline.into(), record: None, cause: cause.into() }
+    Problem { problem: headline.into(), record: None, cause }
 }
 
 fn of_stuck_partition(StuckPartition { partition, record, reason }: &StuckPartition, writer: &Writer) -> Problem {

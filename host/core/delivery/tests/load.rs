@@ -181,7 +181,8 @@ fn a_broken_deploy_costs_at_most_20_dead_letters() {
 #[test]
 fn slow_successes_from_before_a_broken_deploy_do_not_end_its_hold() {
     let mut random = fastrand::Rng::with_seed(1);
-    let service = |call: Call| if call.now < 2_000 { (random.i64(80..120), None) } else { (1, status(404)) };
+    let service =
+        |call: Call| if call.now < 2_000 { (random.i64(80..120), None) } else { (random.i64(1..30), status(404)) };
     assert!(run(10, 1000, |_| {}, service).dead_letters <= 20);
 }
 

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{Fleet, Wait, advise};
 use crate::cli::output::{counted, print, print_json};
 use crate::clock::now;
+use crate::control::InstanceReport;
 use crate::delivery::HoldReason;
 use crate::fleet::{CommandReason, CommandReceipt};
 
@@ -57,17 +58,18 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     let before = fleet.state();
     let park = park.unwrap_or(0) as usize;
     let receipt = fleet.operator().resume(None, park).await.map_err(advise)?;
+    let is_deploy_held =
+        |report: &InstanceReport| report.holds.iter().any(|hold| hold == HoldReason::BrokenDeploy.name());
+    let has_deploy_hold = before.live_reports(now()).any(is_deploy_held);
     let headline = match (park, before.pause().is_some() || before.flood().is_some()) {
-        (0, _)
-            if before.pause().is_none()
-                && before
-                    .live_reports(now())
-                    .any(|it| it.holds.iter().any(|hold| hold == HoldReason::BrokenDeploy.name())) =>
-        {
-            format!("`{route}` is resumed, and takes the failures of its broken deploy for the records' own.")
+        (0, _) if has_deploy_hold && before.pause().is_some() => format!(
+            "`{route}` is resumed. The hold for its broken deploy goes on; another `resume` has the records dead-lettered."
+        ),
+        (0, _) if has_deploy_hold => {
+            format!("`{route}` is resumed. The records that keep failing now become dead letters.")
         }
         (0, true) => format!("`{route}` is resumed."),
-        (0, false) => format!("`{route}` was not paused, and no flood held it."),
+        (0, false) => format!("`{route}` was not paused or held."),
         _ => format!("`{route}` is resumed, and parks up to {} on the next failure.", counted(park, "record")),
     };
     common.report(&fleet, receipt, false, &headline).await

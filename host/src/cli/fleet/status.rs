@@ -92,7 +92,7 @@ fn print_status(config: &Route, status: &RouteStatus, state: &ControlState) -> R
 
 fn describe_waiting(waiting: Option<Waiting>) -> Option<String> {
     let Some(Waiting { records, failing, oldest_failure_at }) = waiting else {
-        return Some("How many records wait is not known yet; `nixie retry list` looks".into());
+        return Some("How many records wait is not known yet; run `nixie retry list` to find them".into());
     };
     let failing = failing.map(|failing| format!(", {failing} of them failing")).unwrap_or_default();
     let oldest = oldest_failure_at.map(|at| format!(", the oldest for {}", age(at))).unwrap_or_default();

@@ -68,9 +68,11 @@ pub fn print_table(context: &RetryContext, records: &[FailingRecord], more: usiz
 
 fn cells(context: &RetryContext, record @ FailingRecord { entry, .. }: &FailingRecord) -> [String; 9] {
     let or_unknown = |text: Option<String>| text.unwrap_or_else(|| UNKNOWN.into());
-    let error = record.error_type.as_ref().map(|error_type| match &record.message {
-        Some(message) => format!("{error_type}: {message}"),
-        None => error_type.clone(),
+    let error = record.error_type.as_ref().map(|error_type| {
+        match record.message.as_ref().filter(|message| !message.is_empty()) {
+            Some(message) => format!("{error_type}: {message}"),
+            None => error_type.clone(),
+        }
     });
     [
         context.route(entry.partition).name.clone(),

@@ -27,7 +27,7 @@ fn describe(cause: &OmissionCause) -> String {
             format!("records that retry in place are left out: {unavailable}")
         }
         OmissionCause::NoInstance => {
-            "no instance runs, so only records that wait on Kafka are known; the others are still on the source".into()
+            "no instance runs, so only records on a retry topic are listed; the others are still on the source".into()
         }
         OmissionCause::SilentMembers { count } => format!(
             "no report from {} of the group, so the records that retry in place there are left out",

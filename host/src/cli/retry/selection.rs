@@ -1,5 +1,6 @@
 //! The flags that say which failing records are meant.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub struct SelectionOptions {
     trace_id: Option<String>,
     /// At most so many, of those that have been failing longest
     #[arg(long, value_name = "N")]
-    limit: Option<usize>,
+    limit: Option<NonZeroUsize>,
 }
 
 impl SelectionOptions {
@@ -54,7 +55,7 @@ impl SelectionOptions {
             classes: self.class.iter().map(|class| class.to_ascii_lowercase()).collect(),
             error_types: self.error_type.clone(),
             trace_id: self.trace_id.clone(),
-            limit: self.limit,
+            limit: self.limit.map(NonZeroUsize::get),
         }
     }
 }

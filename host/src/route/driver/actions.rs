@@ -143,8 +143,12 @@ impl Driver {
             shadow.offer(&call.job.record, call.job.attempt, &call.result);
         }
         if let Err(classified) = &call.result {
-            let last = &mut self.last_error_types;
-            let kept = if classified.class().may_be_outage() { &mut last.of_outage } else { &mut last.of_other_class };
+            let last = &mut self.hold_details;
+            let kept = if classified.class().may_be_outage() {
+                &mut last.outage_error_type
+            } else {
+                &mut last.other_error_type
+            };
             kept.clone_from(&classified.failure.error_type);
         }
         self.machine.call_finished(call.job.handle, call.result);

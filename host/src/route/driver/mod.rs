@@ -21,7 +21,7 @@ use super::calls::Calls;
 use super::control_sync::ControlSync;
 use super::dlt_backlog::BacklogTask;
 use super::observers::{self, Observer};
-use super::problems::LastErrorTypes;
+use super::problems::HoldDetails;
 use super::readers::Readers;
 use super::writer::{FinishedCheckpoint, FinishedWrite, Writer};
 use crate::clock;
@@ -67,7 +67,7 @@ pub struct Driver {
     readers: Readers,
     observers: Vec<Box<dyn Observer>>,
     backlog: BacklogTask,
-    last_error_types: LastErrorTypes,
+    hold_details: HoldDetails,
     report_status_at: MonotonicTime,
     heartbeat: Heartbeat,
     /// The partitions that `out_of_range` holds.
@@ -126,7 +126,7 @@ impl Driver {
             readers: Readers::new(context, route),
             observers,
             backlog: BacklogTask::new(route, &context.cluster, &context.telemetry),
-            last_error_types: LastErrorTypes::default(),
+            hold_details: HoldDetails::default(),
             report_status_at: MonotonicTime::LONG_AGO,
             heartbeat: heartbeat("task"),
             gaps: BTreeMap::new(),

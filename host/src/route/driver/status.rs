@@ -11,9 +11,12 @@ const STATUS_INTERVAL: Millis = 1_000;
 impl Driver {
     pub(super) fn report_status(&mut self) {
         self.report_status_at = self.clock.monotonic + STATUS_INTERVAL;
+        let ends_at = self.machine.deploy_hold_ends_at();
+        let known = &mut self.hold_details.deploy_hold_ends_at;
+        *known = known.filter(|(at, _)| Some(*at) == ends_at).or(ends_at.map(|at| (at, self.clock.to_wall(at))));
         let stuck = &self.machine.stuck_partitions();
         let holds = &Vec::from_iter(HoldReason::ALL.into_iter().filter(|reason| self.machine.is_held(*reason)));
-        let mut problems = problems::describe(holds, &self.last_error_types, stuck, &self.gaps, &self.writer);
+        let mut problems = problems::describe(&self.route, holds, &self.hold_details, stuck, &self.gaps, &self.writer);
         let last_recovery_error = self.readers.last_recovery_error();
         let retry_problems = &self.machine.retry_problems();
         problems.extend(
