@@ -79,8 +79,8 @@ pub struct Job {
     /// Counts the records read from the partition in this assignment. Unlike offsets, it has no gaps.
     pub sequence: u64,
     pub record: Arc<Record>,
-    /// Where the record has waited, unless it comes straight from its source.
-    pub copy: Option<CopyLocation>,
+    /// Where the record has waited, unless it comes straight from its source. The box keeps a usual job small.
+    pub copy: Option<Box<CopyLocation>>,
     /// The attempt to make, or the one whose result is to be written or classified.
     pub attempt: u32,
 }

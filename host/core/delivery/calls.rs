@@ -26,11 +26,13 @@ impl Machine {
         Some(allowed_at.max(self.rate_limiter.next_at()))
     }
 
+    #[inline]
     fn may_call_plugins(&self) -> bool {
         let limit = if self.breaker.is_open() { 1 } else { self.concurrency.limit() };
         self.calls_in_flight < limit && !self.is_paused && !self.stall.is_holding() && !self.flood.is_holding()
     }
 
+    #[inline]
     pub(super) fn start_call(&mut self) -> Option<Action> {
         while self.next_call_at()? <= self.now() {
             let action = match self.scheduler.pop_refused_output() {
@@ -135,6 +137,7 @@ impl Machine {
     }
 
     /// A redriven record is an operator's choice, so it does not count.
+    #[inline]
     pub(super) fn count_for_flood_limit(&mut self, slot: Slot, was_given_up: bool) {
         if self.records[slot].record.redrive.is_none() {
             self.flood.count(was_given_up);

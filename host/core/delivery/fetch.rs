@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Machine;
 use super::pending_record::{PendingRecord, RecordState, weight};
+use super::scheduler::ReadyQueue;
 use super::takeover::SourceEvent;
 use super::waiting_index::ordered_queue_key;
 use crate::checkpoint::{Position, fingerprint, key_hash};
@@ -49,9 +50,19 @@ impl Machine {
         let slot = self.records.vacant_key();
         let key = ordered_queue_key(self.policy.ordering, key_hash);
         let key_queue = key.map(|key| partition.key_queues.push_back(key, slot));
+        // Nearly always nothing of its key is before it, and then it needs no search for whose turn it is.
+        let is_first =
+            key_queue.is_none_or(|it| partition.index.is_empty() && partition.key_queues[it].front() == slot);
+        if is_first {
+            if let Some(queue) = key_queue {
+                partition.key_queues[queue].start_next();
+            }
+            self.scheduler.push_ready(ReadyQueue::Untried { partition: id, offset: record.offset }, slot);
+        }
         partition.offsets.add_unsettled(record.offset, slot);
-        partition.pending_bytes += weight(&record);
-        self.pending_bytes += weight(&record);
+        let weight = weight(&record);
+        partition.pending_bytes += weight;
+        self.pending_bytes += weight;
         self.records.insert(PendingRecord {
             serial,
             partition: id,
@@ -61,14 +72,13 @@ impl Machine {
             copy: None,
             joined_at: self.clock.monotonic,
             key_queue,
-            blocks_key: false,
+            blocks_key: is_first,
             is_too_large: false,
             progress: None,
-            state: RecordState::Queued,
+            state: if is_first { RecordState::Ready } else { RecordState::Queued },
         });
-        match key {
-            Some(key) => self.give_next_turn_in(id, key, key_queue),
-            None => self.begin_turn(None, slot),
+        if let Some(key) = key.filter(|_| !is_first) {
+            self.give_next_turn_in(id, key, key_queue);
         }
     }
 

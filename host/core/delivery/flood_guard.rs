@@ -24,6 +24,7 @@ impl FloodGuard {
         Self { limit, outcomes: 0, given_up: VecDeque::new(), is_holding: false }
     }
 
+    #[inline]
     pub fn count(&mut self, was_given_up: bool) {
         let Some(limit) = self.limit else { return };
         self.outcomes += 1;

@@ -57,7 +57,7 @@ impl Machine {
     }
 
     #[inline]
-    pub(super) fn begin_turn(&mut self, queue: Option<KeyQueueId>, slot: Slot) {
+    fn begin_turn(&mut self, queue: Option<KeyQueueId>, slot: Slot) {
         if let Some(queue) = queue {
             let (pending, partition) = self.record_and_partition(slot);
             pending.blocks_key = true;
@@ -123,7 +123,7 @@ impl Machine {
             sequence: 0,
             position: entry_id.position,
             record,
-            copy: Some(entry.copy),
+            copy: Some(Box::new(entry.copy)),
             joined_at: entry.joined_at,
             key_queue: None,
             blocks_key: false,
@@ -165,9 +165,12 @@ impl Machine {
         let (pending, partition) = self.record_and_partition(slot);
         if let (Some(queue), true) = (pending.key_queue, std::mem::take(&mut pending.blocks_key)) {
             let id = pending.partition;
-            partition.key_queues[queue].blockers -= 1;
-            let key = partition.key_queues[queue].key;
-            self.give_next_turn_in(id, key, Some(queue));
+            let key_queue = &mut partition.key_queues[queue];
+            key_queue.blockers -= 1;
+            let key = key_queue.key;
+            if key_queue.next().is_some() || !partition.index.is_empty() {
+                self.give_next_turn_in(id, key, Some(queue));
+            }
         }
     }
 

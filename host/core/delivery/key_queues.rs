@@ -74,6 +74,7 @@ impl KeyQueues {
         self.queues.iter().map(|(_, queue)| queue)
     }
 
+    #[inline]
     pub fn push_back(&mut self, key: u64, slot: Slot) -> KeyQueueId {
         match self.ids.entry(key) {
             Entry::Occupied(id) => {
@@ -106,6 +107,7 @@ impl KeyQueues {
     }
 
     /// The queue ends with its last record. This returns whether it is still there.
+    #[inline]
     pub fn remove(&mut self, id: KeyQueueId, slot: Slot) -> bool {
         let queue = &mut self.queues[id];
         if queue.front != slot {

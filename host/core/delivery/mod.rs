@@ -262,10 +262,12 @@ impl Machine {
     }
 
     /// `None` if the record has left memory.
+    #[inline]
     fn slot_of(&self, handle: RecordHandle) -> Option<Slot> {
         self.records.get(handle.slot).filter(|pending| pending.serial == handle.serial).map(|_| handle.slot)
     }
 
+    #[inline]
     fn record_and_partition(&mut self, slot: Slot) -> (&mut PendingRecord, &mut Partition) {
         let pending = &mut self.records[slot];
         let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");

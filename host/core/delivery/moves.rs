@@ -149,7 +149,7 @@ impl Machine {
         let now = self.now();
         let id = self.entry_id(slot);
         let (pending, partition) = self.record_and_partition(slot);
-        if let (Write::Copy { .. }, Some(aging)) = (write, pending.copy) {
+        if let (Write::Copy { .. }, Some(aging)) = (write, pending.copy.as_deref().copied()) {
             if partition.index.get(id).is_some_and(|entry| entry.copy == aging) {
                 partition.index.update(id, |entry| (entry.copy, entry.copied_at) = (copy, now));
             }

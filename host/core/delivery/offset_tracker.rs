@@ -36,6 +36,7 @@ impl OffsetTracker {
     }
 
     /// Notes that this offset was read, and says whether the previous owner settled it.
+    #[inline]
     pub fn read(&mut self, offset: i64) -> bool {
         self.advance(offset);
         let is_settled = self.inherited.front().is_some_and(|range| range.contains(&offset));
@@ -44,6 +45,7 @@ impl OffsetTracker {
     }
 
     /// Reading goes on from `next`.
+    #[inline]
     pub fn advance(&mut self, next: i64) {
         self.changed |= self.next != Some(next);
         self.next = Some(next);
@@ -56,10 +58,12 @@ impl OffsetTracker {
         self.inherited.clear();
     }
 
+    #[inline]
     pub fn add_unsettled(&mut self, offset: i64, slot: Slot) {
         self.unsettled.insert((offset, slot));
     }
 
+    #[inline]
     pub fn settle(&mut self, offset: i64, slot: Slot) {
         self.changed |= self.unsettled.remove((offset, slot));
     }

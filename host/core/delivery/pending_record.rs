@@ -27,7 +27,7 @@ pub struct PendingRecord {
     pub position: Position,
     pub record: Arc<Record>,
     /// This is set if the record was loaded from the index, which keeps its entry until the record is settled.
-    pub copy: Option<CopyLocation>,
+    pub copy: Option<Box<CopyLocation>>,
     pub joined_at: MonotonicTime,
     /// `None` for a record that has no order.
     pub key_queue: Option<KeyQueueId>,
@@ -87,9 +87,17 @@ impl PendingRecord {
         RecordHandle { serial: self.serial, slot }
     }
 
+    #[inline]
     pub fn job(&self, slot: Slot, attempt: u32) -> Job {
-        let Self { partition, sequence, copy, .. } = *self;
-        Job { handle: self.handle(slot), partition, sequence, record: self.record.clone(), copy, attempt }
+        let Self { partition, sequence, .. } = *self;
+        Job {
+            handle: self.handle(slot),
+            partition,
+            sequence,
+            record: self.record.clone(),
+            copy: self.copy.clone(),
+            attempt,
+        }
     }
 }
 

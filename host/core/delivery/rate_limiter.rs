@@ -32,6 +32,7 @@ impl RateLimiter {
         self.next_at
     }
 
+    #[inline]
     pub fn spend(&mut self, now: MonotonicTime) {
         if self.interval == 0.0 {
             return;

@@ -139,7 +139,7 @@ impl Machine {
             self.pending_bytes -= partition.pending_bytes;
             for slot in partition.slots() {
                 let pending = self.records.remove(slot);
-                self.loaded_bytes -= pending.copy.map_or(0, |_| weight(&pending.record));
+                self.loaded_bytes -= pending.copy.as_ref().map_or(0, |_| weight(&pending.record));
                 if let RecordState::Writing(write) = pending.state {
                     self.write_bytes -= write.weight;
                 }

@@ -50,6 +50,7 @@ struct Untried {
 }
 
 impl Untried {
+    #[inline]
     fn push(&mut self, partition: PartitionId, offset: i64, slot: Slot) {
         self.turns.push_back(partition);
         let records = self.by_offset.get_or_default(partition);
@@ -60,6 +61,7 @@ impl Untried {
         }
     }
 
+    #[inline]
     fn pop(&mut self) -> Option<Slot> {
         self.by_offset.get_mut(self.turns.pop_front()?)?.pop_front().map(|(_, slot)| slot)
     }
@@ -77,6 +79,7 @@ impl Untried {
 }
 
 impl Scheduler {
+    #[inline]
     pub fn push_ready(&mut self, queue: ReadyQueue, slot: Slot) {
         match queue {
             ReadyQueue::Untried { partition, offset } => self.untried.push(partition, offset, slot),
@@ -136,6 +139,7 @@ impl Scheduler {
         !self.refused_outputs.is_empty()
     }
 
+    #[inline]
     pub fn pop_refused_output(&mut self) -> Option<Slot> {
         self.refused_outputs.pop_front()
     }
@@ -144,10 +148,12 @@ impl Scheduler {
         self.timers.push(Reverse((at, timer)));
     }
 
+    #[inline]
     pub fn next_timer(&self) -> Option<MonotonicTime> {
         self.timers.peek().map(|Reverse((at, ..))| *at)
     }
 
+    #[inline]
     pub fn pop_expired(&mut self, now: MonotonicTime) -> Option<Timer> {
         self.next_timer().filter(|at| *at <= now)?;
         self.timers.pop().map(|Reverse((.., timer))| timer)

@@ -243,7 +243,7 @@ impl Machine {
                 partition: pending.partition,
                 target: RetryTarget { key_hash: key_hash(pending.record.content.key()), position: pending.position },
                 record: pending.record.clone(),
-                copy: pending.copy,
+                copy: pending.copy.as_deref().copied(),
                 class: classified.class(),
                 error_type: classified.failure.error_type.clone(),
                 attempts: progress.attempts,

@@ -142,6 +142,7 @@ pub fn is_marker(header: &Header) -> bool {
 }
 
 impl<'a> ParsedBlock<'a> {
+    #[inline]
     pub fn last_in(content: &'a Content) -> Option<Self> {
         // Most records have no block, and this is asked of each.
         content

@@ -23,6 +23,7 @@ pub struct ReadContext<'a> {
 /// The record that was found at `here`, or `None` if it is addressed to another group.
 ///
 /// A block that is not for this topic, or that cannot be read, is among the user's headers.
+#[inline]
 pub fn read(here: Origin, content: Content, context: &ReadContext) -> Option<Record> {
     let addressed =
         ParsedBlock::last_in(&content).filter(|found| found.kind != BlockKind::Letter && *found.topic == *here.topic);

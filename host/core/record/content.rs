@@ -38,6 +38,7 @@ impl Content {
     }
 
     /// `headers` are in the record batch format, without their count.
+    #[inline]
     pub fn with_encoded_headers(key: Option<&[u8]>, value: Option<&[u8]>, headers: &[u8]) -> Self {
         Self {
             bytes: [key.unwrap_or_default(), value.unwrap_or_default(), headers].concat().into(),
@@ -52,14 +53,17 @@ impl Content {
         Some(Self::with_encoded_headers(key, value, encoded))
     }
 
+    #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         Some(&self.bytes[..self.key_length?])
     }
 
+    #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         Some(&self.bytes[self.key_length.unwrap_or(0)..][..self.value_length?])
     }
 
+    #[inline]
     pub fn headers(&self) -> impl Iterator<Item = Header<'_>> + Clone {
         let mut rest = self.encoded_headers();
         std::iter::from_fn(move || {
@@ -72,6 +76,7 @@ impl Content {
         self.headers().filter(|header| header.name == name.as_bytes()).last()?.value
     }
 
+    #[inline]
     pub fn has_more_headers_than(&self, limit: usize) -> bool {
         // A header takes at least two bytes, so a small record need not be parsed.
         self.bytes.len() / 2 > limit && self.headers().nth(limit).is_some()
@@ -89,6 +94,7 @@ impl Content {
         self.bytes.len()
     }
 
+    #[inline]
     fn encoded_headers(&self) -> &[u8] {
         &self.bytes[self.key_length.unwrap_or(0) + self.value_length.unwrap_or(0)..]
     }

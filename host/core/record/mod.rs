@@ -60,6 +60,7 @@ pub struct Record {
 
 impl Record {
     /// Makes a record that has never been retried or redriven.
+    #[inline]
     pub fn fresh(origin: Origin, content: Content) -> Self {
         Self {
             offset: origin.offset,

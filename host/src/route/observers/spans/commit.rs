@@ -40,7 +40,7 @@ impl Uncommitted {
             return traced.telemetry.tracer.count_dropped();
         }
         self.count += 1;
-        let left_index_at = job.copy.map(|_| clock::read().monotonic);
+        let left_index_at = job.copy.as_ref().map(|_| clock::read().monotonic);
         self.records.entry(job.partition).or_default().push(Settled { read_at, left_index_at, traced, last_attempt });
     }
 

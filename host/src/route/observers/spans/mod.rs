@@ -40,7 +40,7 @@ impl Spans {
     /// Returns where the record was read for this attempt: on its source, or where its copy is.
     fn read_at(&self, job: &Job) -> ReadAt {
         let source = &self.route.topics[job.partition.topic];
-        match job.copy {
+        match &job.copy {
             Some(copy) => ReadAt {
                 topic: self.route.copy_topic(source, copy.retry_tier),
                 partition: copy.partition,
