@@ -7,9 +7,11 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 export NIXIE_KAFKA_JARS=$cache/kafka-$kafka_version
 spring_version=4.2.0
 duckdb_version=1.4.1
+cloudevents_version=2.2.0
 biome_version=2.6.11
 export NIXIE_SPRING_JARS=$cache/spring-kafka-$spring_version
 export NIXIE_CONTENDER_JARS=$cache/contenders-$spring_version
 export NIXIE_DUCKDB=$cache/duckdb-$duckdb_version
+export NIXIE_CLOUDEVENTS=$cache/cloudevents-$cloudevents_version
 export PATH=$cache/bin:$PATH:$cache/tools/bin:$cache/biome-$biome_version/node_modules/.bin
 mkdir -p "$cache"

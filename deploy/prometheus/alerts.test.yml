@@ -86,6 +86,29 @@ tests:
               summary: parks has parked records for a trap or an unclassified error
               runbook_url: docs/runbook.md#nixieparkeddefects
 
+  - name: sources that nobody reads
+    interval: 1m
+    input_series:
+      - { series: 'nixie_missing_sources{route="deleted", owner="o"}', values: 1+0x5 }
+      - { series: 'nixie_missing_sources{route="whole", owner="o"}', values: 0+0x5 }
+      - { series: 'nixie_unowned_partitions{route="lasting", owner="o"}', values: 3+0x5 }
+      - { series: 'nixie_unowned_partitions{route="brief", owner="o"}', values: 0+0x4 3 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NixieSourceMissing
+        exp_alerts:
+          - exp_labels: { route: deleted, owner: o, severity: critical }
+            exp_annotations:
+              summary: A source of deleted does not exist, or may not be read
+              runbook_url: docs/runbook.md#nixiesourcemissing
+      - eval_time: 5m
+        alertname: NixiePartitionUnowned
+        exp_alerts:
+          - exp_labels: { route: lasting, owner: o, severity: critical }
+            exp_annotations:
+              summary: No instance reads 3 of the partitions of lasting
+              runbook_url: docs/runbook.md#nixiepartitionunowned
+
   - name: trouble that lasts
     interval: 1m
     input_series:

@@ -80,6 +80,24 @@ groups:
           summary: "{{ $labels.route }} waits for Kafka, which blocks {{ $value }} of its partitions"
           runbook_url: docs/runbook.md#nixiepartitionblocked
 
+      - alert: NixieSourceMissing
+        expr: max by (route, owner) (nixie_missing_sources) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A source of {{ $labels.route }} does not exist, or may not be read"
+          runbook_url: docs/runbook.md#nixiesourcemissing
+
+      - alert: NixiePartitionUnowned
+        expr: max by (route, owner) (nixie_unowned_partitions) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No instance reads {{ $value }} of the partitions of {{ $labels.route }}"
+          runbook_url: docs/runbook.md#nixiepartitionunowned
+
       - alert: NixieRecordStuck
         expr: |
           max by (route, owner, topic, partition) (

@@ -32,7 +32,9 @@ function nothing(filters) {
 
 function summary({ histogram, groups, letters, redrives }, filters) {
   const zoom = (since, until) => url("/letters", { ...filters, since, until });
-  const cameBack = redrives && `Of ${count(redrives.redriven)} redriven in all, ${redrives.parked_again} came back.`;
+  const pending = redrives?.pending ? `, and ${count(redrives.pending)} are pending` : "";
+  const cameBack =
+    redrives && `Of ${count(redrives.redriven)} redriven in all, ${redrives.parked_again} came back${pending}.`;
   return h(
     "div.columns",
     {},

@@ -281,7 +281,8 @@ components:
         route: { type: string }
         group: { type: string }
         owner: { $ref: "#/components/schemas/Text" }
-        lag: { type: integer }
+        lag: { $ref: "#/components/schemas/Whole", description: "Null if a source is missing, or Kafka does not answer" }
+        lag_behind_transactions: { $ref: "#/components/schemas/Whole", description: The part of it behind open transactions }
         waiting: { $ref: "#/components/schemas/Waiting" }
         paused:
           type: [object, "null"]
@@ -291,7 +292,8 @@ components:
         silent_members: { type: integer }
         shadow: { $ref: "#/components/schemas/Comparison" }
         problem: { $ref: "#/components/schemas/Text", description: Why no instance can report }
-        lag_problem: { $ref: "#/components/schemas/Text", description: "Why `flow` lacks the sources and retry topics, and each lag is 0" }
+        troubles: { $ref: "#/components/schemas/Troubles", description: "What Kafka shows, whether or not an instance runs" }
+        lag_problem: { $ref: "#/components/schemas/Text", description: "Why `flow` lacks the sources and retry topics, and each instance's lag is 0" }
         letters_problem: { $ref: "#/components/schemas/Text", description: Why `flow` lacks the topics that take letters }
         flow:
           type: array
@@ -307,6 +309,11 @@ components:
               lag: { $ref: "#/components/schemas/Whole", description: "On a retry topic, the records that wait there" }
               open_letters: { $ref: "#/components/schemas/Whole" }
               oldest_letter_at: { $ref: "#/components/schemas/Whole" }
+    Troubles:
+      type: array
+      items:
+        type: object
+        properties: { problem: { type: string }, record: { $ref: "#/components/schemas/Text" }, cause: { type: string } }
     Lag:
       type: object
       properties: { topic: { type: string }, partition: { type: integer }, lag: { type: integer } }
@@ -342,11 +349,8 @@ components:
             candidate_stage: { type: [object, "null"] }
         refusals: { type: object, additionalProperties: { type: string }, description: "Why a release does not run, by its id" }
         holds: { type: array, items: { type: string }, description: "Any of breaker, broken_deploy, flood and paused" }
-        troubles:
-          type: array
-          items:
-            type: object
-            properties: { problem: { type: string }, record: { $ref: "#/components/schemas/Text" }, cause: { type: string } }
+        troubles: { $ref: "#/components/schemas/Troubles" }
+        needs_restart: { type: array, items: { type: string }, description: The config's changed keys that wait for a restart }
         waiting: { $ref: "#/components/schemas/Waiting" }
         limits:
           type: [object, "null"]
@@ -497,7 +501,11 @@ components:
           properties: { median: { type: integer }, p99: { type: integer }, max: { type: integer } }
         redrives:
           type: [object, "null"]
-          properties: { redriven: { type: integer }, parked_again: { type: integer }, success_rate: { type: number } }
+          properties:
+            redriven: { type: integer }
+            parked_again: { type: integer }
+            pending: { type: integer, description: "Not known to have run, or waiting to be retried" }
+            success_rate: { type: [number, "null"], description: "Among those that are not pending; null if all are" }
     Event:
       type: object
       description: As it is on the audit topic. docs/letter-formats.md has all its fields.
@@ -532,6 +540,8 @@ components:
         max_redrives: { type: integer, default: 3, description: Leave out a record that has been redriven so often. }
         force: { type: boolean, description: Send to a topic that is or may be compacted. }
         keep_going: { type: boolean, description: Go on even if most of the records are parked again. }
+        new_idempotency_keys: { type: boolean, description: For a service that replays the failures that it has stored. }
+        unaudited: { type: boolean, description: Also send dead letters whose audit events may have expired. }
         reason: { type: string, description: Discarding and quarantining need one. }
         batch: { type: string, description: "A name for the audit. The same order with the same name repeats nothing, and does the rest." }
         snapshot: { $ref: "#/components/schemas/Snapshot" }

@@ -30,24 +30,25 @@ function totals(routes) {
   return figures([
     [`${routes.length - troubled} of ${routes.length}`, "routes run freely", troubled ? "bad" : "good"],
     [rate(isRated ? sum(sources, "settled_rate") : null), "records settled"],
-    [routes.some((route) => route.lag_problem) ? "?" : count(sum(routes, "lag")), "records of lag"],
+    [routes.some((route) => route.lag === null) ? "?" : count(sum(routes, "lag")), "records of lag"],
     [count(open), "open dead letters", open ? "warn" : "plain"],
   ]);
 }
 
 // Its tone and its name.
-function state({ instances, paused, problem, lag_problem }) {
+function state(route) {
+  const { instances, paused, problem, lag_problem } = route;
   const hold = Object.keys(HOLDS).find((hold) => hasHold(instances, hold));
   if (hold) return ["bad", HOLDS[hold]];
-  if (troubles(instances).length) return ["bad", "blocked"];
+  if (troubles(route).length) return ["bad", "blocked"];
   if (paused) return ["warn", "paused"];
   if (problem || lag_problem) return ["warn", "unknown"];
   return instances.length ? ["good", "running"] : ["bad", "not running"];
 }
 
 // Each once, however many instances have it. A pause is told apart.
-function troubles(instances) {
-  const all = instances.flatMap((instance) => instance.troubles).filter((it) => it.problem !== "route is paused");
+function troubles(route) {
+  const all = [route, ...route.instances].flatMap((it) => it.troubles).filter((it) => it.problem !== "route is paused");
   return [...new Map(all.map((trouble) => [JSON.stringify(trouble), trouble])).values()];
 }
 
@@ -59,8 +60,10 @@ function routeCard(session, route, refresh) {
   return h(`section.card.route.${tone}`, {}, head, notices(route), flow(route, tone));
 }
 
-function notices({ instances, paused, problem, lag_problem, letters_problem, silent_members }) {
-  const all = troubles(instances);
+function notices(route) {
+  const { instances, paused, problem, lag_problem, letters_problem, silent_members } = route;
+  const all = troubles(route);
+  const changed = [...new Set(instances.flatMap((instance) => instance.needs_restart))];
   const trouble = ({ problem, record, cause }) =>
     notice("bad", [sentence(problem), record && [" at ", mono(record)]], sentence(cause));
   const silent = `No report from ${counted(silent_members, "member")} of the group`;
@@ -68,6 +71,7 @@ function notices({ instances, paused, problem, lag_problem, letters_problem, sil
     paused && notice("warn", `Paused by ${paused.by}, ${age(paused.at)}`, paused.reason ?? "No reason was given."),
     all.slice(0, MAX_TROUBLES).map(trouble),
     all.length > MAX_TROUBLES && muted(sentence(`and ${all.length - MAX_TROUBLES} more; \`nixie status\` has all.`)),
+    changed.length > 0 && notice("warn", "A changed config needs a restart", mono(changed.join(", "))),
     problem && notice("warn", "No instance can report", sentence(problem)),
     !problem && !instances.length && notice("bad", "No instance runs", sentence("start one with `nixie run`.")),
     !problem && silent_members > 0 && notice("warn", silent, "It was killed, is cut off, or is not nixie."),

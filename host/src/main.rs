@@ -9,6 +9,7 @@ mod daemon;
 mod dlt;
 mod fleet;
 mod kafka;
+mod open_files;
 mod plugin;
 mod releases;
 mod retries;
@@ -17,12 +18,11 @@ mod setup;
 mod signals;
 mod telemetry;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use nixie_core::{checkpoint, control, delivery, letter, record};
 
-use cli::Arguments;
+use cli::{Arguments, ReaderLeft};
 use config::Misconfigured;
 use telemetry::LogFormat;
 
@@ -36,6 +36,7 @@ fn main() -> ExitCode {
         return dlt::fix::work().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let arguments = Arguments::of_process();
+    open_files::raise_limit();
     let log_format = arguments.log_format;
     #[allow(deprecated, reason = "it lacks post-quantum key exchange, but adds no third crypto library to the build")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has run yet");
@@ -45,11 +46,18 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error: anyhow::Error| {
+    let status = outcome.unwrap_or_else(|error: anyhow::Error| {
+        if error.is::<ReaderLeft>() {
+            return ExitCode::SUCCESS;
+        }
         match log_format {
-            LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {}", cli::printable(&format!("{error:#}")))),
+            LogFormat::Text => {
+                telemetry::write_to_stderr(format!("error: {}\n", cli::printable(&format!("{error:#}"))))
+            }
             LogFormat::Json => tracing::error!("{error:#}"),
         }
         ExitCode::from(if error.is::<Misconfigured>() { 2 } else { 1 })
-    })
+    });
+    telemetry::flush_stderr();
+    status
 }

@@ -34,6 +34,7 @@ mod export;
 mod failure;
 pub mod http;
 mod message;
+mod surrogates;
 
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]

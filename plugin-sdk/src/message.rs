@@ -2,7 +2,7 @@ use std::cell::OnceCell;
 
 use serde::Deserialize;
 
-use crate::{Failure, platform};
+use crate::{Failure, platform, surrogates};
 
 /// A Kafka header. A null value is distinct from an empty one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,11 +31,13 @@ pub struct Message<'call> {
     pub(crate) record: platform::Record<'call>,
     key: OnceCell<Option<Vec<u8>>>,
     value: OnceCell<Option<Vec<u8>>>,
+    /// This is the value with its unpaired surrogates replaced, if it has any.
+    repaired: OnceCell<Option<String>>,
 }
 
 impl<'call> Message<'call> {
     pub(crate) fn new(record: platform::Record<'call>) -> Self {
-        Self { record, key: OnceCell::new(), value: OnceCell::new() }
+        Self { record, key: OnceCell::new(), value: OnceCell::new(), repaired: OnceCell::new() }
     }
 
     pub fn key(&self) -> Option<&[u8]> {
@@ -53,8 +55,15 @@ impl<'call> Message<'call> {
     }
 
     /// The value as JSON, or a `corrupt` failure of type `DESERIALIZE`.
+    ///
+    /// A byte order mark is passed over. An unpaired surrogate, as JavaScript writes it for half an emoji, is U+FFFD.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
-        serde_json::from_str(self.text()?).map_err(unreadable)
+        let text = self.text()?.trim_start_matches('\u{feff}');
+        let parsed = serde_json::from_str(text).or_else(|error| {
+            let repaired = self.repaired.get_or_init(|| surrogates::replace_unpaired(text));
+            repaired.as_deref().map_or(Err(error), serde_json::from_str)
+        });
+        parsed.map_err(unreadable)
     }
 
     /// The value of the last header of that name.

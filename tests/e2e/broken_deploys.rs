@@ -42,7 +42,7 @@ fn a_plugin_that_traps_on_everything_is_held_until_a_resume_has_its_failures_bel
     let mut nixie = rig.start();
     expect_hold(&rig, &mut nixie, "nixie.trap");
 
-    assert_has(&rig.run(&["resume", "all-trap", "--wait"], 0).stdout, &["broken deploy"]);
+    assert_has(&rig.run(&["resume", "all-trap", "--wait"], 0).stdout, &["now become dead letters"]);
     assert!(rig.expect("DLT", 80).iter().all(|letter| letter.header(ERROR_TYPE) == "nixie.trap"));
     nixie.expect_metric("nixie_route_held", &[], 0);
 }

@@ -19,7 +19,7 @@ fn serves_in_both_roles(name: &str, component: &[u8]) {
     assert_eq!(summary(&rig.expect("DLT", 1), &[ERROR_TYPE, CLASS]), [r#"{"copies": 0}: loan.empty rejected"#]);
     assert_eq!(summary(&rig.expect("quarantine", 1), &[ERROR_TYPE]), ["not json: DESERIALIZE"]);
 
-    configure_http(&rig, &service, "classifier.plugin = 'plugin.wasm'");
+    configure_http(&rig, &service, "classifier.plugin = 'plugin.wasm'\nretry.in_progress_timeout = '0s'");
     rig.produce_values(["409", "404 member", "404 book"]);
     let _nixie = rig.start();
     assert_eq!(rig.expect("DLT.audit", 1)[0].json()["classifier"], label("plugin.wasm", component));

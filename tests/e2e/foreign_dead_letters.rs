@@ -87,3 +87,75 @@ fn a_share_groups_letter_is_filled_from_its_source_and_a_bare_one_needs_a_topic(
     assert_eq!(run_dlt(&rig, "dlq.queue", "archive store --json", 0).json_lines()[0]["incomplete"], 2);
     assert_has(&run_dlt(&rig, "dlq.queue", "list", 0).stdout, &["No open dead letter"]);
 }
+
+#[test]
+fn a_share_groups_letter_with_a_copy_gets_its_headers_from_the_source() {
+    let rig = Rig::new("copied", 1);
+    let originals = ["gone", "kept"].map(|value| Record::keyed("k", value).with_header("h", "1"));
+    rig.produce(originals.clone());
+    rig.kafka.delete_below("copied", 1);
+    let letter = |(offset, value)| {
+        let evidence = [("topic", "copied"), ("partition", "0"), ("offset", offset), ("group", "workers")];
+        evidence
+            .into_iter()
+            .fold(Record::keyed("k", value), |it, (name, value)| it.with_header(format!("__dlq.errors.{name}"), value))
+    };
+    rig.kafka.produce("copied.out", [("0", "gone"), ("1", "kept")].map(letter));
+    assert_has(
+        &run_dlt(&rig, "copied.out", "redrive --to source --execute", 0).stdout,
+        &["(copied.out:0:0)", "without its headers"],
+    );
+    let back = Vec::from_iter(rig.kafka.read("copied")[1..].iter().map(Record::original));
+    assert_eq!(back, [Record::keyed("k", "gone"), originals[1].clone()]);
+}
+
+#[test]
+fn spring_cloud_streams_letters_are_read_and_redriven_and_a_quoted_trace_is_found() {
+    const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+    let rig = Rig::new("binder", 3);
+    let original = Record::keyed("k", "v")
+        .with_header("x-original-uri", "/a")
+        .with_header("traceparent", format!(r#""00-{TRACE}-00f067aa0ba902b7-01""#));
+    let letter = (original.clone().with_header("x-original-topic", "binder"))
+        .with_header("x-original-partition", 2_i32.to_be_bytes())
+        .with_header("x-original-offset", 49_i64.to_be_bytes())
+        .with_header("x-original-timestamp", 1_700_000_000_000_i64.to_be_bytes())
+        .with_header("x-original-timestamp-type", "CreateTime")
+        .with_header("x-exception-fqcn", "java.lang.IllegalStateException")
+        .with_header("x-exception-message", "no stock")
+        .with_header("x-exception-stacktrace", "at Loans.run");
+    rig.kafka.produce("binder.out", [letter]);
+    let row = &run_dlt(&rig, "binder.out", &format!("list --json --trace-id {TRACE}"), 0).json_lines()[0];
+    let fields = ["format", "original_partition", "original_offset", "original_timestamp", "error_message", "trace_id"];
+    assert_eq!(
+        json!(fields.map(|name| &row[name])),
+        json!(["spring-cloud-stream", 2, 49, 1_700_000_000_000_i64, "no stock", TRACE])
+    );
+    run_dlt(&rig, "binder.out", "redrive --to source --execute", 0);
+    let back = &rig.kafka.expect("binder", 1)[0];
+    assert_eq!((back.partition, back.original()), (Some(2), original));
+}
+
+#[test]
+fn a_connect_letter_that_is_parked_again_with_the_same_timestamp_is_open() {
+    let rig = Rig::new("sink", 1);
+    let evidence = [("topic", "sink"), ("partition", "0"), ("offset", "7"), ("connector.name", "db")];
+    let letter = evidence
+        .into_iter()
+        .fold(Record::new("v"), |it, (name, value)| it.with_header(format!("__connect.errors.{name}"), value));
+    let three_hours_ago = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 3 * 3_600_000;
+    let park = || {
+        let producer = rig.kafka.producer(&[]);
+        producer.send(letter.native("sink.out").timestamp(three_hours_ago)).map_err(|(error, _)| error).unwrap();
+        rdkafka::producer::Producer::flush(&producer, nixie_tests::WAIT_TIMEOUT).unwrap();
+    };
+    let open = || column(&run_dlt(&rig, "sink.out", "list --json", 0).json_lines(), "id");
+    park();
+    assert_has(&run_dlt(&rig, "sink.out", "list --since 1h", 0).stderr, &["have their source record's time"]);
+    run_dlt(&rig, "sink.out", "discard --reason x --execute", 0);
+    assert_eq!(open(), [""; 0]);
+    park();
+    assert_eq!(open(), ["sink.out:0:1"]);
+    run_dlt(&rig, "sink.out", "discard --reason x --execute", 0);
+    assert_eq!(open(), [""; 0]);
+}

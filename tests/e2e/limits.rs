@@ -65,6 +65,6 @@ fn json_that_is_nested_too_deeply_is_corrupt_and_no_fix_takes_it() {
 
     for (key, fix) in [("far", ".[0]"), ("text", ".text | fromjson")] {
         let ended = rig.run(&["dlt", "redrive", "--key", key, "--jq", fix, "--to", "source", "--execute"], 1);
-        assert_has(&(ended.stdout + &ended.stderr), &["recursion limit"]);
+        assert_has(&(ended.stdout + &ended.stderr), &["nested more than 127 deep"]);
     }
 }

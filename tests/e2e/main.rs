@@ -3,20 +3,27 @@
 mod access;
 mod alerts;
 mod api;
+mod archive_redrives;
 mod backtests;
 mod batches;
 mod broken_deploys;
 mod checkpoints;
 mod classes;
+mod clusters;
 mod commands;
 mod commits;
 mod console;
 mod dead_letters;
 mod dlt_queries;
+mod evidence;
 mod examples;
 mod foreign_dead_letters;
 mod group;
+mod http_apis;
+mod http_connections;
 mod http_hints;
+mod idempotency;
+mod json_values;
 mod ledger;
 mod limits;
 mod malformed_records;
@@ -34,6 +41,7 @@ mod sandbox;
 mod scenarios;
 mod secured;
 mod shutdown;
+mod sign_in;
 mod start_offsets;
 mod swaps;
 mod tracing;
@@ -64,6 +72,40 @@ fn configure_http(rig: &Rig, service: &Service, lines: &str) {
 fn configure_starter(rig: &Rig, origin: &str) -> String {
     rig.run(&["init", "--brokers", &rig.brokers, "--topic", &rig.name, "--url", origin], 0);
     format!("nixie-{}", rig.name)
+}
+
+/// Runs `builtin:http` in `plugin try` on these values, with more lines in the route's table.
+fn try_http(rig: &Rig, origin: &str, lines: &str, values: &str) -> Vec<serde_json::Value> {
+    rig.configure(&(Service::processor(origin) + lines));
+    rig.write("http.wasm", bytes("http"));
+    let command = format!("plugin try http.wasm --raw --json --allow-http --route {}", rig.name);
+    rig.run_on(values, &words(&command), 0).json_lines()
+}
+
+/// A rig for commands that need no Kafka.
+fn offline(name: &str) -> Rig {
+    let [nowhere] = nixie_tests::free_addresses();
+    Rig::bare(&nowhere, name)
+}
+
+/// Makes `NAME.pem` and `NAME.key` in the rig's folder.
+fn make_certificate(rig: &Rig, name: &str, flags: &str) {
+    let command = format!(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -out {name}.pem -keyout {name}.key {flags}"
+    );
+    let made = std::process::Command::new("openssl").current_dir(rig.path("")).args(words(&command)).output().unwrap();
+    assert!(made.status.success(), "{made:?}");
+}
+
+fn server_tls(rig: &Rig, name: &str) -> nixie_tests::Tls {
+    let [certificate, key] = ["pem", "key"].map(|ending| rig.path(&format!("{name}.{ending}")));
+    nixie_tests::Tls { certificate, key, client_ca: None }
+}
+
+/// The findings of `nixie check` that have this code, each as its problem and its fix.
+fn findings(rig: &Rig, code: &str) -> Vec<String> {
+    let lines = rig.spawn(&["check", "--json"]).wait().json_lines().into_iter().filter(|line| line["code"] == code);
+    lines.map(|line| format!("{}; {}", line["problem"].as_str().unwrap(), line["mend"].as_str().unwrap())).collect()
 }
 
 /// Kafka's reset tool commits with empty metadata, which erases the pointer to the checkpoint.

@@ -73,7 +73,7 @@ fn a_bad_fix_or_file_or_id_is_named_before_anything_is_sent() {
     }
     assert_has(
         &rig.run(&words("dlt redrive --to-topic bad-fixes.DLT --execute"), 1).stderr,
-        &["a topic for dead letters"],
+        &["a topic that nixie keeps for dead letters"],
     );
     assert_has(&rig.run(&words("dlt redrive --execute"), 2).stderr, &["--to"]);
     assert_eq!([&rig.name, &rig.topic("DLT.audit")].map(|topic| rig.kafka.count(topic)), [2, 0]);

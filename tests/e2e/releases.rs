@@ -324,3 +324,28 @@ fn the_wait_fails_for_an_instance_that_refuses_or_does_not_answer() {
     let late = rig.run(&["plugin", "deploy", "builtin:library-classifier", "--wait=1s"], 1);
     assert_has(&late.stderr, &["not confirmed within 1s", &nixie.id().to_string()]);
 }
+
+#[test]
+fn a_promotion_or_a_rollback_that_could_mean_another_release_is_refused() {
+    let rig = Rig::new("ambiguous", 1);
+    rig.configure_probe("");
+    rig.run(&words("topics --create"), 0);
+    rig.write("rules.wasm", bytes("rules"));
+    rig.write("probe.wasm", bytes("probe"));
+    let run = |user: &str, command: &str, status| {
+        rig.spawn_with(&[("USER", user)], &words(&format!("plugin {command}"))).wait().expect_status(status)
+    };
+    let deploy = |user: &str, flags: &str| {
+        run(user, &format!("deploy {flags} --json"), 0).json_lines()[0]["release"].as_str().unwrap().to_owned()
+    };
+    let processor = deploy("first", "probe.wasm");
+    let shadow = r#"rules.wasm --shadow --settings {"rules":[]}"#;
+    let [mine, theirs] = ["first", "second"].map(|user| deploy(user, shadow));
+
+    assert_has(&run("first", "promote", 1).stderr, &[&format!("{theirs} by second@"), &mine, "--release"]);
+    assert_has(&run("first", &format!("promote --release {mine}"), 1).stderr, &[&format!("is now {theirs}")]);
+    run("first", &format!("promote --release {theirs}"), 0);
+    assert_has(&run("first", "rollback", 0).stdout, &[&theirs]);
+    assert_has(&run("first", "rollback", 1).stderr, &[&processor, "other roles", "--release"]);
+    run("first", &format!("rollback --release {processor}"), 0);
+}

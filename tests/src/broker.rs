@@ -1,5 +1,6 @@
 //! A real Kafka: one KRaft node on loopback, in a folder of its own.
 
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -24,15 +25,20 @@ impl Broker {
     }
 
     pub fn with_jvm(jvm_flags: &[&str], properties: &str, format_flags: &[&str]) -> Self {
+        let broker = Self::cold(jvm_flags, properties, format_flags);
+        // The first question about a group creates the offsets topic.
+        Client::new(&broker.address).commits("warm-up", "none", 1);
+        broker
+    }
+
+    /// It has no group coordinator yet.
+    pub fn cold(jvm_flags: &[&str], properties: &str, format_flags: &[&str]) -> Self {
         let folder = Server::new_folder();
         let [address, controller] = free_addresses();
         let node = Node { address: &address, controller: &controller, folder: &folder };
         let server = node.format(properties, format_flags).start(folder.clone(), jvm_flags);
         wait_until_started(&server);
-        let broker = Self { address, server };
-        // The first question about a group creates the offsets topic.
-        Client::new(&broker.address).commits("warm-up", "none", 1);
-        broker
+        Self { address, server }
     }
 
     /// Runs one of Kafka's own tools, named from `org.apache.kafka.tools`, and gives its output.
@@ -53,7 +59,18 @@ impl Broker {
 
     /// The bytes of a partition's first segment.
     pub fn segment(&self, topic: &str, partition: i32) -> Vec<u8> {
-        std::fs::read(self.server.folder.join(format!("data/{topic}-{partition}/00000000000000000000.log"))).unwrap()
+        std::fs::read(self.segment_path(topic, partition)).unwrap()
+    }
+
+    /// Changes the last byte of partition 0 on the disk, so that its last batch fails the checksum.
+    pub fn damage_last_batch(&self, topic: &str) {
+        let bytes = self.segment(topic, 0);
+        let file = std::fs::OpenOptions::new().write(true).open(self.segment_path(topic, 0)).unwrap();
+        file.write_all_at(&[!bytes[bytes.len() - 1]], bytes.len() as u64 - 1).unwrap();
+    }
+
+    fn segment_path(&self, topic: &str, partition: i32) -> PathBuf {
+        self.server.folder.join(format!("data/{topic}-{partition}/00000000000000000000.log"))
     }
 }
 

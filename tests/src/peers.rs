@@ -30,9 +30,19 @@ impl Spring {
 /// The rows of a query, run by DuckDB in that folder.
 pub fn duckdb(folder: &Path, query: &str) -> serde_json::Value {
     let script = "import duckdb, json, sys; print(json.dumps(duckdb.sql(sys.argv[1]).fetchall(), default=str))";
-    let package = std::env::var("NIXIE_DUCKDB").expect("tests/run sets NIXIE_DUCKDB");
-    let mut python = Command::new("python3");
-    let output = python.args(["-c", script, query]).env("PYTHONPATH", package).current_dir(folder).output().unwrap();
+    python("NIXIE_DUCKDB", folder, &["-c", script, query])
+}
+
+/// Runs `tests/cloudevents_peer.py`.
+pub fn cloudevents(arguments: &[&str]) -> serde_json::Value {
+    python("NIXIE_CLOUDEVENTS", Path::new(env!("CARGO_MANIFEST_DIR")), &[&["cloudevents_peer.py"], arguments].concat())
+}
+
+/// The variable names the folder that has the packages.
+fn python(variable: &str, folder: &Path, arguments: &[&str]) -> serde_json::Value {
+    let packages = std::env::var(variable).expect("tests/run sets it");
+    let output =
+        Command::new("python3").args(arguments).env("PYTHONPATH", packages).current_dir(folder).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }

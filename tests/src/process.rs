@@ -26,10 +26,23 @@ pub struct Exited {
 }
 
 pub fn nixie(folder: &Path, arguments: &[&str], variables: &[(String, String)], input: &str) -> Nixie {
+    let mut command = Command::new(binary("nixie"));
+    command.args(arguments);
+    spawn(command, folder, variables, input)
+}
+
+/// Runs a shell script, in which `$0` is nixie.
+pub(crate) fn script(folder: &Path, script: &str, variables: &[(String, String)]) -> Nixie {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]).arg(binary("nixie"));
+    let path = ("PATH".into(), std::env::var("PATH").unwrap());
+    spawn(command, folder, &[variables, &[path]].concat(), "")
+}
+
+fn spawn(mut command: Command, folder: &Path, variables: &[(String, String)], input: &str) -> Nixie {
     let [stdin, stdout, stderr] = [(); 3].map(|()| NamedTempFile::new().unwrap());
     fs::write(&stdin, input).unwrap();
-    let mut command = Command::new(binary("nixie"));
-    command.current_dir(folder).args(arguments);
+    command.current_dir(folder);
     // Without the caller's own, which could name a collector or a proxy.
     command.env_clear().env("RUST_BACKTRACE", "1").env("NIXIE_CACHE", target());
     command.envs(variables.iter().cloned()).stdin(File::open(&stdin).unwrap());

@@ -111,6 +111,11 @@ impl Rig {
         nixie(self.folder.path(), arguments, &Vec::from_iter(self.variables.iter().cloned().chain(own)), "")
     }
 
+    /// Starts a shell script in the rig's folder. In it, `$0` is nixie.
+    pub fn spawn_script(&self, script: &str) -> Nixie {
+        crate::process::script(self.folder.path(), script, &self.variables)
+    }
+
     /// Runs a command to its end, which must have that status.
     #[track_caller]
     pub fn run(&self, arguments: &[&str], status: i32) -> Exited {

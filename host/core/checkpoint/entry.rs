@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::record::{Millis, Record};
+use crate::record::{Millis, Origin, Record};
 
 /// A record's place among those of its source partition. The records of a key run in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -80,7 +80,10 @@ pub fn key_hash(key: Option<&[u8]>) -> u64 {
 
 /// Tells a record from another that a recreated topic has at the same offset. It is stored, so it must never change.
 pub fn fingerprint(record: &Record) -> u32 {
-    let origin = &record.origin;
+    fingerprint_of(&record.origin, key_hash(record.content.key()))
+}
+
+pub fn fingerprint_of(origin: &Origin, key_hash: u64) -> u32 {
     let numbers = [origin.partition.into(), origin.offset, origin.timestamp.map_or(-1, |timestamp| timestamp.millis)];
-    xxh3_64_with_seed(numbers.map(i64::to_le_bytes).as_flattened(), key_hash(record.content.key())) as u32
+    xxh3_64_with_seed(numbers.map(i64::to_le_bytes).as_flattened(), key_hash) as u32
 }

@@ -15,7 +15,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use entry::{CopyLocation, Position, StoredEntry, StoredProgress, fingerprint, key_hash};
+pub use entry::{CopyLocation, Position, StoredEntry, StoredProgress, fingerprint, fingerprint_of, key_hash};
 pub use format::{CheckpointBody, Link, PartitionState, encode_bodies, encode_record};
 pub use inbox::{LogRecord, RetryAction, RetryCommand, RetryTarget};
 pub use recovery::{CommittedRetryLog, Logs, Recovered, Recovery, RecoveryError, RecoveryRequest, recover};

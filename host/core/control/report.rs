@@ -31,6 +31,9 @@ pub struct InstanceReport {
     pub shadow: Option<ShadowComparison>,
     pub holds: Vec<String>,
     pub troubles: Vec<Problem>,
+    /// These keys of the config file have changed, and take effect only at a restart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs_restart: Vec<String>,
     /// This many records fail in place with no end in sight.
     pub stranded: usize,
     /// This is the offset of the last pause or resume that has taken full effect.
@@ -117,6 +120,13 @@ pub struct Disagreement {
 
 impl Problem {
     pub const PAUSED: &str = "route is paused";
+    pub const MISSING_SOURCE: &str = "source is missing";
+
+    pub fn missing_source(source: &str) -> Self {
+        let cause =
+            format!("`{source}` does not exist or may not be read; create it, grant Read on it, or correct `topics`");
+        Self { problem: Self::MISSING_SOURCE.into(), record: None, cause }
+    }
 }
 
 impl InstanceReport {

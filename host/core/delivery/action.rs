@@ -83,6 +83,8 @@ pub struct Job {
     pub copy: Option<Box<CopyLocation>>,
     /// The attempt to make, or the one whose result is to be written or classified.
     pub attempt: u32,
+    /// The service may still be working on an earlier attempt, so a conflict says nothing of the record.
+    pub may_be_in_progress: bool,
 }
 
 /// What Kafka must acknowledge before a record is settled. Its times are wall clock times, ready to be stored.

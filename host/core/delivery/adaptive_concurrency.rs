@@ -47,6 +47,12 @@ impl AdaptiveConcurrency {
         self.limit
     }
 
+    /// A limit that the service's timeouts have lowered stays, unless the new ceiling is lower still.
+    pub fn set_ceiling(&mut self, ceiling: usize) {
+        self.limit = if self.is_reduced() { self.limit.min(ceiling) } else { ceiling };
+        self.ceiling = ceiling;
+    }
+
     pub fn is_reduced(&self) -> bool {
         self.limit < self.ceiling
     }

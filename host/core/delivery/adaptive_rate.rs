@@ -52,6 +52,10 @@ impl AdaptiveRate {
         Self { ceiling, limit: None, background: 0.0, window: Window::new(now), before_cuts: None }
     }
 
+    pub fn set_ceiling(&mut self, ceiling: Option<f64>) {
+        self.ceiling = ceiling;
+    }
+
     /// The calls a second that are allowed now.
     pub fn current(&self) -> Option<f64> {
         self.ceiling.into_iter().chain(self.limit).reduce(f64::min)

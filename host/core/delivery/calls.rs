@@ -1,6 +1,7 @@
 //! When a plugin call may start, and what follows from its result. `retry_decision` takes over after a failure.
 
-use super::pending_record::{Call, RecordState, Slot};
+use super::partition::Partition;
+use super::pending_record::{Call, PendingRecord, RecordState, Slot};
 use super::{Action, Job, Machine, RecordHandle, Write};
 use crate::record::{ClassifiedFailure, MonotonicTime, Output};
 
@@ -70,7 +71,10 @@ impl Machine {
             }
             self.calls_begun += 1;
             pending.state = RecordState::Calling(Call { began_at, number: self.calls_begun, follows_success });
-            return Some(pending.job(slot, pending.attempts().saturating_add(1)));
+            let since = began_at + -self.policy.in_progress_timeout;
+            let may_be_in_progress =
+                self.stall.has_stalled_since(since) || was_unanswered_after(pending, partition, since);
+            return Some(Job { may_be_in_progress, ..pending.job(slot, pending.attempts().saturating_add(1)) });
         }
     }
 
@@ -143,4 +147,13 @@ impl Machine {
             self.flood.count(was_given_up);
         }
     }
+}
+
+/// Whether an attempt may have ended with no answer after that time, here or at the partition's last owner.
+#[inline]
+fn was_unanswered_after(pending: &PendingRecord, partition: &Partition, time: MonotonicTime) -> bool {
+    let record = &pending.record;
+    let is_new = || record.redrive.is_none() && partition.first_end.is_some_and(|end| record.origin.offset >= end);
+    pending.progress.as_ref().is_some_and(|progress| progress.unanswered_at > time)
+        || (partition.taken_over_at > Some(time) && !is_new())
 }

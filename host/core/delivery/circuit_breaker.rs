@@ -67,6 +67,16 @@ impl CircuitBreaker {
         }
     }
 
+    /// The waits that a longer interval has begun are cut short.
+    pub fn set_limits(&mut self, threshold: u32, probe_interval: Millis, now: MonotonicTime) {
+        self.threshold = threshold;
+        self.probe_interval = probe_interval;
+        let probe_at = self.open.as_mut().map(|open| &mut open.next_probe_at);
+        for at in probe_at.into_iter().chain([&mut self.next_suspect_call_at]) {
+            *at = (now + probe_interval).min(*at);
+        }
+    }
+
     #[inline]
     pub fn is_open(&self) -> bool {
         self.open.is_some()

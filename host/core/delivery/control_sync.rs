@@ -116,6 +116,13 @@ impl Machine {
         }
     }
 
+    /// A hold that has ended with its limit must not hold a later start.
+    pub(super) fn erase_flood_hold(&mut self) {
+        if self.control.as_mut().is_some_and(|cursor| std::mem::take(&mut cursor.is_flood_hold_published)) {
+            self.outbox.push_back(Action::EraseFloodHold);
+        }
+    }
+
     pub(super) fn publish_new_flood_hold(&mut self) {
         if let Some(cursor) = &mut self.control
             && self.flood.is_holding()

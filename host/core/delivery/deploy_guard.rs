@@ -44,6 +44,12 @@ impl DeployGuard {
         }
     }
 
+    pub fn set_limits(&mut self, threshold: u32, max_hold: Millis) {
+        self.threshold = threshold as usize;
+        self.max_hold = max_hold;
+        self.failed_calls.drain(..self.failed_calls.len().saturating_sub(self.threshold));
+    }
+
     pub fn is_holding(&self) -> bool {
         matches!(self.state, State::Holding { .. })
     }

@@ -101,6 +101,7 @@ impl Machine {
         if partition.takeover.is_some() {
             return self.defer(id, SourceEvent::ReachedEnd(next));
         }
+        partition.first_end.get_or_insert(next);
         // Records wait that this log does not have, so it was truncated or recreated before the takeover.
         if partition.unread_entries.last_key_value().is_some_and(|(last, _)| last - partition.base >= next) {
             self.log_went_back(id, next);

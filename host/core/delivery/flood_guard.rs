@@ -35,6 +35,13 @@ impl FloodGuard {
         self.is_holding |= self.given_up.len() > limit.max;
     }
 
+    /// The count starts again under a new limit. A hold stays until it is resumed, unless the limit is gone.
+    pub fn set_limit(&mut self, limit: Option<FloodLimit>) {
+        if limit != self.limit {
+            *self = Self { is_holding: self.is_holding && limit.is_some(), ..Self::new(limit) };
+        }
+    }
+
     pub fn is_holding(&self) -> bool {
         self.is_holding
     }

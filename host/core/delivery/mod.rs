@@ -210,6 +210,28 @@ impl Machine {
         Some(stalled_for)
     }
 
+    /// Takes the concurrency, the rate limit and the breaker's and flood's limits of a changed policy.
+    pub fn change_limits(&mut self, changed: &Policy) {
+        let policy = &mut self.policy;
+        policy.concurrency = changed.concurrency;
+        policy.rate_limit = changed.rate_limit;
+        policy.breaker_failures = changed.breaker_failures;
+        policy.breaker_probe = changed.breaker_probe;
+        policy.deploy_error_types.clone_from(&changed.deploy_error_types);
+        policy.deploy_max_hold = changed.deploy_max_hold;
+        policy.flood = changed.flood;
+        self.concurrency.set_ceiling(policy.concurrency);
+        self.rate.set_ceiling(policy.rate_limit);
+        self.rate_limiter.change_ceiling(self.rate.current(), self.clock.monotonic);
+        self.breaker.set_limits(policy.breaker_failures, policy.breaker_probe, self.clock.monotonic);
+        self.deploy.set_limits(policy.breaker_failures, policy.deploy_max_hold);
+        let was_flooded = self.flood.is_holding();
+        self.flood.set_limit(policy.flood);
+        if was_flooded && !self.flood.is_holding() {
+            self.erase_flood_hold();
+        }
+    }
+
     pub fn next_action(&mut self) -> Option<Action> {
         while let Some(timer) = self.scheduler.pop_expired(self.now()) {
             match timer {

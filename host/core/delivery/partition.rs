@@ -9,7 +9,7 @@ use super::pending_record::Slot;
 use super::takeover::Takeover;
 use super::waiting_index::{EntryId, WaitingIndex};
 use crate::checkpoint::{CopyLocation, Position};
-use crate::record::TopicId;
+use crate::record::{MonotonicTime, TopicId};
 
 #[derive(Default)]
 pub struct Partition {
@@ -19,6 +19,10 @@ pub struct Partition {
     pub offsets: OffsetTracker,
     /// The offset that it was assigned at, or 0 if the group had none.
     pub start_offset: i64,
+    /// When it was taken over from another owner, whose calls may still have been in flight. A new group had none.
+    pub taken_over_at: Option<MonotonicTime>,
+    /// The source's end when it was first reached. No earlier owner has seen a record from there on.
+    pub first_end: Option<i64>,
     /// This is added to a source offset to give its [`Position`].
     pub base: i64,
     pub key_queues: KeyQueues,

@@ -97,6 +97,7 @@ impl PendingRecord {
             record: self.record.clone(),
             copy: self.copy.clone(),
             attempt,
+            may_be_in_progress: false,
         }
     }
 }

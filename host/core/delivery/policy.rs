@@ -19,6 +19,8 @@ pub struct Policy {
     /// The waits keep doubling, and `delays` only say which retry topic takes which.
     pub doubles_waits: bool,
     pub give_up_after: Millis,
+    /// For how long the service may go on with a request whose answer nixie did not get.
+    pub in_progress_timeout: Millis,
     pub breaker_failures: u32,
     pub breaker_probe: Millis,
     /// Besides `defect`, these error types may mean a broken deploy.
@@ -69,9 +71,10 @@ impl Default for Policy {
             delays: vec![10_000, 300_000],
             doubles_waits: true,
             give_up_after: 3_600_000,
+            in_progress_timeout: 60_000,
             breaker_failures: 20,
             breaker_probe: 1_000,
-            deploy_error_types: vec!["http.404".into()],
+            deploy_error_types: vec!["http.404".into(), "http.415".into()],
             deploy_max_hold: 900_000,
             flood: None,
         }

@@ -24,6 +24,12 @@ impl RateLimiter {
         self.interval = calls_per_second.map_or(0.0, |rate| 1000.0 / rate);
     }
 
+    /// The wait that a lower rate has begun is cut short.
+    pub fn change_ceiling(&mut self, calls_per_second: Option<f64>, now: MonotonicTime) {
+        self.set_rate(calls_per_second);
+        self.next_at = self.next_at.min(now + self.interval as Millis);
+    }
+
     pub fn is_limiting(&self) -> bool {
         self.interval > 0.0
     }

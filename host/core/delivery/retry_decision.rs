@@ -161,6 +161,9 @@ impl Machine {
         progress.attempts = context.attempts.max(is_given_up.into());
         progress.failures = context.failures;
         progress.calls_before_failure = self.calls_begun;
+        if classified.failure.is_outcome_unknown {
+            progress.unanswered_at = now;
+        }
         progress.has_retry_after = classified.retry_after().is_some();
         progress.is_stranded = is_stranded && !is_given_up;
         progress.may_be_parked = may_be_parked;

@@ -25,6 +25,8 @@ pub struct RetryProgress {
     pub counted_in_run: u64,
     /// When the deploy guard counted its failure.
     pub counted_for_deploy_at: Option<MonotonicTime>,
+    /// When an attempt last ended with no answer from the service. A new owner assumes one at its takeover.
+    pub unanswered_at: MonotonicTime,
     pub has_retry_after: bool,
     /// An operator has given it up.
     pub must_give_up: bool,
@@ -56,6 +58,7 @@ impl Default for RetryProgress {
             calls_before_failure: 0,
             counted_in_run: 0,
             counted_for_deploy_at: None,
+            unanswered_at: MonotonicTime::LONG_AGO,
             has_retry_after: false,
             must_give_up: false,
             is_stranded: false,

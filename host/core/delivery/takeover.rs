@@ -33,6 +33,7 @@ impl Machine {
         let partition = self.partitions.get_or_default(id);
         partition.topic_id = topic_id;
         partition.start_offset = commit.as_ref().map_or(0, |commit| commit.offset);
+        partition.taken_over_at = commit.as_ref().map(|_| self.clock.monotonic);
         partition.is_draining = self.lifecycle != Lifecycle::Running;
         partition.takeover =
             Some(Takeover { assignment, began_at: self.clock.monotonic, deferred: Vec::new(), error: None });

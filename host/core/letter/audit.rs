@@ -24,7 +24,7 @@ struct Skip<'a> {
     redrives: u32,
     class: Class,
     owner: Option<&'a str>,
-    details: Details<'a>,
+    details: Option<Details<'a>>,
     processor: &'a str,
     classifier: Option<&'a str>,
     traceparent: &'a str,
@@ -45,6 +45,10 @@ impl FailedRecord<'_> {
         let value = record.content.value();
         let mut summary = self.summary();
         summary.original_key = key.as_deref().map(String::from_utf8_lossy);
+        // A service's answer may quote the record.
+        if !with_values {
+            summary.error_message = "";
+        }
         let event = Skip {
             version: VERSION,
             action: "skip",
@@ -54,7 +58,7 @@ impl FailedRecord<'_> {
             redrives: record.redrives(),
             class: classified.class(),
             owner: self.owner,
-            details: self.details(),
+            details: with_values.then(|| self.details()),
             processor: &classified.processor,
             classifier: classified.classifier.as_deref(),
             traceparent: &self.traceparent,

@@ -74,10 +74,11 @@ pub const TEXT: Dialect = Dialect {
     ],
 };
 
+pub const CLOUD_STREAM: &str = "spring-cloud-stream";
 pub const SHARE_GROUP: &str = "share-group";
 pub const OLD_KARAFKA: &str = "original_offset";
 
-const ALL: [Dialect; 8] = [
+const ALL: [Dialect; 9] = [
     TEXT,
     Dialect {
         name: "spring-retry",
@@ -92,6 +93,28 @@ const ALL: [Dialect; 8] = [
         attempts: &[],
         occurrences: [Occurrence::First, Occurrence::Last],
         evidence: &["kafka_original-", "kafka_exception-", "kafka_key-exception-", "kafka_dlt-", "retry_topic-"],
+    },
+    Dialect {
+        name: CLOUD_STREAM,
+        topic: "x-original-topic",
+        partition: "x-original-partition",
+        offset: "x-original-offset",
+        timestamp: Some("x-original-timestamp"),
+        error_type: &["x-exception-fqcn"],
+        message: &["x-exception-message"],
+        stack: &["x-exception-stacktrace"],
+        // Gateways write other headers that begin with `x-original-`.
+        evidence: &[
+            "x-original-topic",
+            "x-original-partition",
+            "x-original-offset",
+            "x-original-timestamp",
+            "x-original-timestamp-type",
+            "x-exception-fqcn",
+            "x-exception-message",
+            "x-exception-stacktrace",
+        ],
+        ..BLANK
     },
     Dialect {
         name: "connect",
@@ -179,12 +202,16 @@ const ALL: [Dialect; 8] = [
 impl Dialect {
     /// Returns the dialect of the system that wrote last, since a record may have passed through several.
     pub fn of(headers: &[Header]) -> Option<&'static Self> {
-        headers.iter().rev().find_map(|header| {
-            ALL.iter().find(|dialect| {
-                let mut distinctive = dialect.error_type.iter().chain([&dialect.offset, &dialect.topic]);
-                distinctive.any(|name| name.as_bytes() == header.name)
+        let last_among = |is_cloud_stream| {
+            headers.iter().rev().find_map(|header| {
+                ALL.iter().filter(|dialect| (dialect.name == CLOUD_STREAM) == is_cloud_stream).find(|dialect| {
+                    let mut distinctive = dialect.error_type.iter().chain([&dialect.offset, &dialect.topic]);
+                    distinctive.any(|name| name.as_bytes() == header.name)
+                })
             })
-        })
+        };
+        // The first release did not read Spring Cloud Stream's headers, and what it did read must keep its identity.
+        last_among(false).or_else(|| last_among(true))
     }
 
     pub fn is_evidence(&self, header: &Header) -> bool {

@@ -19,7 +19,7 @@ pub(super) struct FailureFields<'a> {
     pub original_key: Option<Cow<'a, str>>,
     original_timestamp: Option<Millis>,
     error_type: &'a str,
-    error_message: &'a str,
+    pub error_message: &'a str,
     retry_count: u32,
     consumer_group: &'a str,
     first_fail_ts: Millis,

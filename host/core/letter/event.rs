@@ -140,6 +140,7 @@ pub struct StateChange {
     pub step: Option<AuditStep>,
     pub at: Millis,
     pub batch: Option<String>,
+    pub id: Option<String>,
     pub parked_at: Option<Millis>,
     pub after: Option<i64>,
     pub state: Option<LetterState>,
@@ -160,6 +161,8 @@ pub struct BatchStart {
 }
 
 impl AuditEvent {
+    pub const MAX_KEY_BYTES: usize = KEY_BYTES;
+
     pub fn about(self, metadata: &LetterMetadata, with_values: bool) -> Self {
         let capped = |text: &Text| text.as_deref().map(|text| text[..text.floor_char_boundary(TEXT_BYTES)].to_owned());
         let key = metadata.key.as_deref().filter(|_| with_values);
@@ -172,7 +175,8 @@ impl AuditEvent {
             original_timestamp: metadata.timestamp.map(|timestamp| timestamp.millis),
             class: capped(&metadata.class),
             error_type: capped(&metadata.error_type),
-            error_message: capped(&metadata.message),
+            // A service's answer may quote the record.
+            error_message: capped(&metadata.message).filter(|_| with_values),
             retry_count: metadata.attempts,
             first_fail_ts: metadata.first_failure_at,
             redrives: metadata.redrives,
@@ -210,7 +214,9 @@ impl AuditEvent {
 }
 
 impl BatchStart {
+    pub const KEY_PREFIX: &str = "batch/";
+
     pub fn record(&self) -> Content {
-        Content::new(Some(format!("batch/{}", self.batch).as_bytes()), Some(&json(self)), [])
+        Content::new(Some(format!("{}{}", Self::KEY_PREFIX, self.batch).as_bytes()), Some(&json(self)), [])
     }
 }

@@ -150,6 +150,7 @@ fn a_record_that_another_system_parks_again_keeps_its_origin_and_its_count() {
     let first = letter(Some(b"k"), Some(b"v"), &failure(b"34"));
     let metadata = LetterMetadata::read("dlq", &first);
     let back = redrive::RedriveHeaders {
+        has_new_idempotency_key: false,
         topic: "in",
         is_addressed: false,
         for_partition: None,
@@ -181,6 +182,7 @@ fn a_share_groups_record_carries_its_count_in_one_block() {
     let pointer = letter(None, None, &pointer);
     let metadata = LetterMetadata::read("dlq", &pointer);
     let back = redrive::RedriveHeaders {
+        has_new_idempotency_key: false,
         topic: "in",
         is_addressed: false,
         for_partition: None,

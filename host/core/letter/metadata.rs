@@ -20,6 +20,8 @@ pub struct LetterMetadata<'a> {
     pub format: &'static str,
     /// nixie wrote it.
     pub is_own: bool,
+    /// It is no dead letter, but a record that waits on a retry topic or a checkpoint topic.
+    pub is_waiting: bool,
     pub defect: Option<&'static str>,
     pub group: Text<'a>,
     pub topic: Text<'a>,
@@ -61,7 +63,7 @@ pub enum PayloadLocation {
     Inline,
     /// The first pointer leads to the value, and the second to the key and headers.
     Overflow(Box<[Option<OverflowPointer>; 2]>),
-    /// A share group copies nothing by default.
+    /// A share group copies no headers, and by default no key or value either.
     Source,
 }
 
@@ -92,7 +94,11 @@ impl<'a> LetterMetadata<'a> {
         let key = stored.key().map(Cow::from);
         let value = stored.value().map(Cow::from);
         let mut metadata = Self { format: "none", key, value, ..Self::default() };
-        match ParsedBlock::last_among(&headers) {
+        let last_block = ParsedBlock::last_among(&headers);
+        metadata.is_waiting = last_block.as_ref().is_some_and(|found| {
+            found.topic == topic && (found.kind == BlockKind::Retry || found.bytes(block::REDRIVE_FOR).is_some())
+        });
+        match last_block {
             // A copy on another topic is still the dead letter, unless a consumer there has added to it.
             Some(found)
                 if found.kind == BlockKind::Letter && (found.topic == topic || found.span.end == headers.len()) =>
@@ -162,8 +168,9 @@ impl<'a> LetterMetadata<'a> {
 
     /// The identity is the same for the copies that a crash leaves. Audit events store it, so it must never change.
     pub fn identity(&self, at: &Origin) -> String {
-        let (Some(topic), Some(partition), Some(offset), None) =
-            (&self.topic, self.partition, self.offset, self.defect)
+        // The first release did not read that format, so its audit events name such dead letters by their place.
+        let topic = self.topic.as_ref().filter(|_| self.format != dialect::CLOUD_STREAM);
+        let (Some(topic), Some(partition), Some(offset), None) = (topic, self.partition, self.offset, self.defect)
         else {
             return format!("{}{at}", Self::UNKNOWN_ORIGIN_PREFIX);
         };
@@ -181,6 +188,11 @@ impl<'a> LetterMetadata<'a> {
         }
         // Another tool may have sent it again with a new value and the old evidence.
         format!("{identity}:{:016x}", xxhash_rust::xxh3::xxh3_64(self.value.as_deref().unwrap_or_default()))
+    }
+
+    /// Whether the dead letter has its source record's timestamp, so that the time of its parking is unknown.
+    pub fn has_source_timestamp(&self) -> bool {
+        matches!(self.format, "connect" | "streams")
     }
 
     /// Returns the original record's headers.
@@ -223,7 +235,11 @@ impl<'a> LetterMetadata<'a> {
     }
 
     fn take_foreign(&mut self, headers: &[Header<'a>], stored: &'a Content) {
-        self.foreign = Dialect::of(headers);
+        let is_wrapped = || {
+            envelope(stored).is_some_and(|it| it.original_topic.is_some())
+                || stored.key().and_then(forwarder::read).is_some()
+        };
+        self.foreign = Dialect::of(headers).filter(|dialect| dialect.name != dialect::CLOUD_STREAM || !is_wrapped());
         if let Some(dialect) = self.foreign {
             self.take_headers(dialect, headers);
             self.take_quirks(dialect, headers);
@@ -296,7 +312,7 @@ impl<'a> LetterMetadata<'a> {
             self.attempts = (dialect::big_endian(next) - 1).try_into().ok();
         }
         self.trace_ids.extend(Occurrence::Last.value(headers, dialect::KARAFKA_TRACE_ID).map(lossy));
-        if dialect.name == dialect::SHARE_GROUP && self.key.is_none() && self.value.is_none() {
+        if dialect.name == dialect::SHARE_GROUP {
             self.payload_location = PayloadLocation::Source;
         }
         if dialect.offset == dialect::OLD_KARAFKA && self.topic.is_none() {

@@ -2,7 +2,10 @@
 
 use super::block::{self, BlockBuilder, BlockKind, ParsedBlock};
 use super::{LetterMetadata, PayloadLocation};
-use crate::record::{Content, Millis};
+use crate::record::{Content, Header, Millis};
+
+/// `builtin:http` appends this header's value to the idempotency key.
+const IDEMPOTENCY_SUFFIX: &[u8] = b"x-idempotency-suffix";
 
 pub struct RedriveHeaders<'a> {
     pub topic: &'a str,
@@ -13,6 +16,7 @@ pub struct RedriveHeaders<'a> {
     pub batch: &'a str,
     pub operator: &'a str,
     pub traceparent: Option<&'a str>,
+    pub has_new_idempotency_key: bool,
 }
 
 impl RedriveHeaders<'_> {
@@ -23,14 +27,22 @@ impl RedriveHeaders<'_> {
         }
         block.push_if_some(block::GROUP, metadata.group.as_ref().filter(|_| self.is_addressed));
         block.push_if_some(block::TRACEPARENT, self.traceparent);
-        block.push(block::REDRIVE, count(metadata, original).saturating_add(1));
+        let number = count(metadata, original).saturating_add(1);
+        block.push(block::REDRIVE, number);
         block.push(block::REDRIVE_BATCH, self.batch);
         block.push(block::REDRIVE_OPERATOR, self.operator);
         block.push_if_some(block::REDRIVE_FOR, self.for_partition);
-        match earlier_block(metadata, original) {
-            Some(earlier) => block.appended_to(original.key(), original.value(), earlier.others(original)),
-            None => block.appended_to(original.key(), original.value(), original.headers()),
+        let mut headers = match earlier_block(metadata, original) {
+            Some(earlier) => Vec::from_iter(earlier.others(original)),
+            None => Vec::from_iter(original.headers()),
+        };
+        // It is outside the block, so that plugins see it and later redrives keep it.
+        let suffix = format!("redrive-{number}");
+        if self.has_new_idempotency_key {
+            headers.retain(|header| header.name != IDEMPOTENCY_SUFFIX);
+            headers.push(Header { name: IDEMPOTENCY_SUFFIX, value: Some(suffix.as_bytes()) });
         }
+        block.appended_to(original.key(), original.value(), headers)
     }
 }
 

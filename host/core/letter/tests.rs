@@ -36,6 +36,7 @@ fn evidence() -> Evidence {
         details: vec![("status".into(), "404".into())],
         backtrace: Some("0: process".into()),
         overload: None,
+        is_outcome_unknown: false,
     };
     let verdict = Verdict {
         class: Class::Transient,
@@ -248,6 +249,7 @@ fn a_redrive_of_version_1_is_frozen_and_its_route_reads_it() {
     let letter = from_sample(include_str!("samples/v1-envelope.txt"));
     let metadata = LetterMetadata::read("orders.DLT", &letter);
     let back = |is_addressed| redrive::RedriveHeaders {
+        has_new_idempotency_key: false,
         topic: "orders",
         is_addressed,
         for_partition: None,
@@ -321,7 +323,10 @@ fn the_event_of_a_retry_command_is_frozen_and_has_no_state() {
     let event = parse(from_sample(sample));
     assert_eq!((event.action, event.state, &event.batch), (AuditAction::GiveUp, None, &None));
     assert_eq!(to_sample(&event.retry_command_record(true)), sample);
-    assert_eq!(parse(event.retry_command_record(false)), AuditEvent { original_key: None, ..event });
+    assert_eq!(
+        parse(event.retry_command_record(false)),
+        AuditEvent { original_key: None, error_message: None, ..event }
+    );
     for action in [AuditAction::RetryNow, AuditAction::GiveUp] {
         assert_eq!(serde_json::to_value(action).unwrap(), action.name());
     }

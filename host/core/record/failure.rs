@@ -59,6 +59,8 @@ pub struct Failure {
     pub backtrace: Option<String>,
     /// What the host saw of the attempt's last HTTP call. It is not stored.
     pub overload: Option<Overload>,
+    /// A request got no answer from the service, which may still be working on it. It is not stored.
+    pub is_outcome_unknown: bool,
 }
 
 /// A sign that the service has more calls than it can take.

@@ -60,9 +60,15 @@ pub fn may_be_sampled(content: &Content) -> bool {
     })
 }
 
-/// The last of that name, in any letter case: these names come from HTTP.
+/// The last of that name, in any letter case: these names come from HTTP. Spring's header mapper has written them as
+/// JSON strings, so quotes are dropped.
 pub fn header<'a>(content: &'a Content, name: &str) -> Option<&'a [u8]> {
-    content.headers().filter(|header| header.name.eq_ignore_ascii_case(name.as_bytes())).last()?.value
+    let value = content.headers().filter(|header| header.name.eq_ignore_ascii_case(name.as_bytes())).last()?.value?;
+    Some(unquoted(value))
+}
+
+pub fn unquoted(value: &[u8]) -> &[u8] {
+    if let [b'"', text @ .., b'"'] = value { text } else { value }
 }
 
 fn b3(trace: &str, span: &str, sampling: Option<&str>) -> Option<SpanContext> {

@@ -21,11 +21,12 @@ pub struct Options {
 
 pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
     let runtime = Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?;
-    ConfiguredRoutes::load(&runtime, &config).await.map_err(Misconfigured)?;
+    let routes = ConfiguredRoutes::load(&runtime, &config).await.map_err(Misconfigured)?;
     let cluster = Cluster::new(settings)?;
     let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
 
     let mut findings = setup::of_config(&config);
+    findings.extend(setup::of_sign_in(&routes).await);
     findings.extend(setup::of_cluster(&cluster, &config, &snapshot, config.kafka.create_topics));
     findings.extend(setup::of_groups(&cluster, &config, &snapshot)?);
     findings.sort_by_key(|finding| finding.severity);

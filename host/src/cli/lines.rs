@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 /// The lines of a file or of standard input that are not blank.
@@ -48,4 +49,11 @@ pub fn object(line: &str) -> Result<Map<String, Value>> {
             bail!("{}; write one JSON object to a line", error.to_string().replace(" at line 1 column", " at column"))
         }
     }
+}
+
+/// Unlike [`object`], this keeps the text of a field that `T` takes raw.
+pub fn parse_object<T: DeserializeOwned>(line: &str) -> Result<T> {
+    let parsed = serde_json::from_str(line).ok().filter(|_| line.trim_start().starts_with('{'));
+    // The way through a tree gives errors that cite no line and column.
+    parsed.map_or_else(|| Ok(serde_json::from_value(object(line)?.into())?), Ok)
 }

@@ -23,7 +23,7 @@ use anyhow::{Result, anyhow};
 use clap::{FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 
-pub use output::printable;
+pub use output::{ReaderLeft, printable};
 use output::{print, print_json, table};
 
 use crate::config::{Config, Misconfigured, Route};
@@ -101,6 +101,9 @@ impl Arguments {
             _ => Level::WARN,
         };
         telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
+        if let Command::Run(_) | Command::Console(_) = self.command {
+            telemetry::never_block_on_stderr()?;
+        }
 
         let path = &self.config;
         match self.command {

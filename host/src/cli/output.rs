@@ -11,16 +11,31 @@ use crate::record::Millis;
 
 const SHORT_DIGEST_DIGITS: usize = 12;
 
-/// A reader that has left, as `head` does, is no fault.
+/// The reader of stdout has left, as `head` does. That is no fault.
+#[derive(Debug, thiserror::Error)]
+#[error("nobody reads the result")]
+pub struct ReaderLeft;
+
+/// The command goes on if the reader has left, since it may be in the middle of an action.
 pub fn print(text: impl Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", printable(&text.to_string())) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write the result: {error}"),
-        _ => Ok(()),
-    }
+    print_or_stop(text).or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
+}
+
+/// Prints one item of a long list, which is of no use once its reader has left.
+pub fn stream_json(value: &impl serde::Serialize) -> Result<()> {
+    print_or_stop(serde_json::to_string(value)?)
+}
+
+fn print_or_stop(text: impl Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{}", printable(&text.to_string())) {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => bail!(ReaderLeft),
+        Err(error) => bail!("cannot write the result: {error}"),
+    }
 }
 
 /// Text from a file, a plugin or a broker must not steer the terminal. The escape is JSON's.

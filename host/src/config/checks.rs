@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::explain::suggest;
-use super::{Admin, Config, HttpOrigin, PluginConfig, Route};
+use super::{Admin, Config, HttpOrigin, OAuth, PluginConfig, Route};
 use crate::record::{FinalAction, MAX_NAME_BYTES, is_topic_name};
 
 const MAX_CONCURRENCY: usize = 4096;
@@ -27,7 +27,11 @@ pub fn check(config: &Config) -> Result<()> {
             );
         }
     }
+    let mut control_topics = BTreeMap::new();
     for (name, route) in &config.routes {
+        if let Some(other) = control_topics.insert(route.control_topic(), name) {
+            bail!("`routes.{name}.group`: the route `{other}` would have the same control topic; choose another group");
+        }
         if let Some(other) = groups.get(route.backlog_group().as_str()) {
             bail!(
                 "`routes.{other}.group`: nixie keeps the backlog of the route `{name}` in that group; choose another"
@@ -64,7 +68,7 @@ macro_rules! require {
     };
 }
 
-fn check_route(route: &Route) -> Checked {
+pub(super) fn check_route(route: &Route) -> Checked {
     require!(
         (1..=MAX_CONCURRENCY).contains(&route.concurrency),
         "concurrency",
@@ -125,26 +129,35 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
     let timeouts = Duration::from_millis(1)..=Duration::from_secs(3600);
     require!(timeouts.contains(&plugin.timeout.0), "timeout", "write a time from 1ms to 1h");
 
+    require!(
+        plugin.http_key.is_none() || plugin.http_cert.is_some(),
+        "http_key",
+        "it needs its certificate; add `http_cert`"
+    );
+    if let Some(oauth) = &plugin.oauth {
+        check_oauth(plugin, oauth)?;
+    }
+
     // The built-in plugins cannot see their grants, and would find out one record at a time.
     let settings = &plugin.settings;
-    if plugin.builtin() == Some("http")
-        && let Some(url) = settings.get("url").and_then(Value::as_str)
-    {
-        let Some(origin) = url.parse().ok().as_ref().and_then(HttpOrigin::of) else {
-            return Err((
-                "settings.url".into(),
-                "write a URL like http://host:port/path, with credentials in `headers`".into(),
-            ));
+    let urls =
+        [("url", settings.get("url")), ("tombstone.url", settings.get("tombstone").and_then(|it| it.get("url")))];
+    for (key, url) in urls.into_iter().filter(|_| plugin.builtin() == Some("http")) {
+        let Some(url) = url.and_then(Value::as_str) else { continue };
+        let Some(origin) = HttpOrigin::of_template(url) else {
+            let fix = "write a URL like http://host:port/path/{key}, with no placeholder in its host, and with \
+                       credentials in `headers` or `oauth`";
+            return Err((format!("settings.{key}"), fix.into()));
         };
         require!(
             plugin.allow_http.contains(&origin),
             "allow_http",
-            r#"the plugin may not reach its `url`; add allow_http = ["{}"]"#,
+            r#"the plugin may not reach its `{key}`; add allow_http = ["{}"]"#,
             origin.as_str()
         );
     }
     let named: Vec<_> = match plugin.builtin() {
-        Some("json") => settings
+        Some("json" | "http") => settings
             .get("output")
             .and_then(Value::as_str)
             .into_iter()
@@ -163,13 +176,32 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
     Ok(())
 }
 
+fn check_oauth(plugin: &PluginConfig, oauth: &OAuth) -> Checked {
+    require!(
+        oauth.token_origin().is_some(),
+        "oauth.token_url",
+        "write a URL like https://host/path, with no credentials"
+    );
+    require!(
+        oauth.client_secret.is_some() != oauth.client_secret_file.is_some(),
+        "oauth",
+        "it needs one secret; give `client_secret` or `client_secret_file`"
+    );
+    require!(oauth.client_secret.as_deref() != Some(""), "oauth.client_secret", "it is empty; write the secret");
+    require!(
+        oauth.origin.as_ref().is_some_and(|origin| plugin.allow_http.contains(origin)),
+        "oauth.origin",
+        "the token goes to one origin only; name one of those in `allow_http`"
+    );
+    Ok(())
+}
+
 fn check_topics(route: &Route) -> Checked {
     require!(!route.topics.is_empty(), "topics", "name at least one topic");
     require!(
-        !route.group().is_empty() && is_topic_name(&route.checkpoint_topic()),
+        (1..=MAX_NAME_BYTES).contains(&route.group().len()) && !route.group().contains(char::is_control),
         "group",
-        "`{}` cannot be part of a topic's name; {LEGAL_NAME}",
-        route.group()
+        "write a name of 1 to {MAX_NAME_BYTES} bytes, with no control character"
     );
     let retry_tiers = route.delays().len();
     require!(

@@ -57,12 +57,7 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         for (name, route) in &mut config.routes {
             route.name.clone_from(name);
-            for plugin in [&mut route.processor].into_iter().chain(&mut route.classifier) {
-                if plugin.builtin().is_none() {
-                    plugin.plugin = folder.join(&plugin.plugin).to_string_lossy().into_owned();
-                }
-                plugin.http_ca = plugin.http_ca.take().map(|file| folder.join(file));
-            }
+            [&mut route.processor].into_iter().chain(&mut route.classifier).for_each(|plugin| plugin.resolve(folder));
         }
         for (name, value) in &mut config.kafka.properties {
             // `ssl.ca.location = "probe"` is a word of librdkafka's.

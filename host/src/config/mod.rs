@@ -5,6 +5,8 @@ mod changes;
 mod checks;
 mod explain;
 mod load;
+mod oauth;
+mod plugin;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -19,8 +21,11 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
 pub use admin::{Admin, Listen};
+pub use changes::ChangedRoute;
 pub use checks::MAX_RETRY_TOPICS;
-pub use route::{OutOfRange, PluginConfig, PluginSettings, Route, Start};
+pub use oauth::{ClientAuth, OAuth};
+pub use plugin::{PluginConfig, PluginSettings};
+pub use route::{OutOfRange, Route, Start};
 pub use topics::backlog_group;
 #[cfg(test)]
 pub use traces::Endpoint;

@@ -1,21 +1,19 @@
 //! `[routes.NAME]`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{ConfigDuration, HttpOrigin, Ratio, Size};
+use super::PluginConfig;
+use super::values::{ConfigDuration, Ratio, Size};
 use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
 use crate::letter::Format;
 use crate::record::{Class, FinalAction, Millis, Role};
 
 const DAY: u64 = 86_400;
-
-pub type PluginSettings = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -93,45 +91,6 @@ impl OutOfRange {
     }
 }
 
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct PluginConfig {
-    /// `builtin:NAME`, or the path of a .wasm component.
-    pub plugin: String,
-    /// The settings reach the plugin as JSON.
-    #[serde(default)]
-    pub settings: PluginSettings,
-    /// The origins that it may call.
-    #[serde(default)]
-    pub allow_http: Vec<HttpOrigin>,
-    /// A PEM file of certificates to trust besides the system's.
-    pub http_ca: Option<PathBuf>,
-    /// The time limit for each call. Default: "5s".
-    #[serde(default = "default_timeout")]
-    pub timeout: ConfigDuration,
-    /// The memory limit for each instance of the plugin. Default: "128MiB".
-    #[serde(default = "default_memory")]
-    pub memory: Size,
-}
-
-impl PluginConfig {
-    pub fn builtin(&self) -> Option<&str> {
-        self.plugin.strip_prefix("builtin:")
-    }
-
-    /// Lists one field of each table in a list among the settings.
-    pub(super) fn in_rows(&self, list: &str, field: &'static str) -> impl Iterator<Item = &str> + use<'_> {
-        let rows = self.settings.get(list).and_then(serde_json::Value::as_array).into_iter().flatten();
-        rows.filter_map(move |row| row.get(field)?.as_str())
-    }
-
-    /// The outputs on which `builtin:rules` parks records.
-    pub(super) fn rule_outputs(&self) -> impl Iterator<Item = &str> {
-        let is_output = |name: &&str| FinalAction::from(name.to_string()).output().is_some();
-        self.in_rows("rules", "destination").filter(|_| self.builtin() == Some("rules")).filter(is_output)
-    }
-}
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
@@ -148,6 +107,9 @@ pub struct Retry {
     pub topic: String,
     /// For how long a record fails while other keys succeed, before it is given up. Default: "1h".
     give_up_after: ConfigDuration,
+    /// For how long the service may go on with a request whose answer nixie did not get. Until then a 409 is
+    /// `http.in-progress`. Default: "1m".
+    in_progress_timeout: ConfigDuration,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -174,7 +136,7 @@ pub struct DeadLetter {
     pub retention: ConfigDuration,
     /// The retention of the audit topic. Default: "400d".
     pub audit_retention: ConfigDuration,
-    /// With false, audit events have hashes and no keys or values.
+    /// With false, audit events have hashes, and no keys, values or failures' messages.
     pub audit_values: bool,
 }
 
@@ -185,7 +147,8 @@ pub struct Breaker {
     pub failures: u32,
     /// The time between calls while it is open. Default: "1s".
     pub probe: ConfigDuration,
-    /// Besides `defect`, these error types mean a broken deploy if most records fail with them. Default: ["http.404"].
+    /// Besides `defect`, these error types mean a broken deploy if most records fail with them.
+    /// Default: ["http.404", "http.415"].
     pub error_types: Vec<String>,
     /// For how long the records of a broken deploy are retried, before they are blamed. Default: "15m".
     pub max_hold: ConfigDuration,
@@ -220,7 +183,7 @@ impl Route {
     }
 
     pub fn policy(&self) -> Policy {
-        let Retry { backoff, max_backoff, jitter, give_up_after, .. } = self.retry;
+        let Retry { backoff, max_backoff, jitter, give_up_after, in_progress_timeout, .. } = self.retry;
         Policy {
             ordering: self.ordering,
             concurrency: self.concurrency,
@@ -231,6 +194,7 @@ impl Route {
             delays: self.delays(),
             doubles_waits: self.retry.delays.is_none(),
             give_up_after: give_up_after.millis(),
+            in_progress_timeout: in_progress_timeout.millis(),
             breaker_failures: self.breaker.failures,
             breaker_probe: self.breaker.probe.millis(),
             deploy_error_types: self.breaker.error_types.clone(),
@@ -258,14 +222,6 @@ fn default_max_pending() -> Size {
     Size(64 << 20)
 }
 
-fn default_timeout() -> ConfigDuration {
-    ConfigDuration::seconds(5)
-}
-
-fn default_memory() -> Size {
-    Size(128 << 20)
-}
-
 impl Default for Retry {
     fn default() -> Self {
         Self {
@@ -275,6 +231,7 @@ impl Default for Retry {
             delays: None,
             topic: "{topic}.retry.{n}".into(),
             give_up_after: ConfigDuration::seconds(3600),
+            in_progress_timeout: ConfigDuration::seconds(60),
         }
     }
 }
@@ -297,7 +254,7 @@ impl Default for Breaker {
         Self {
             failures: 20,
             probe: ConfigDuration::seconds(1),
-            error_types: vec!["http.404".into()],
+            error_types: vec!["http.404".into(), "http.415".into()],
             max_hold: ConfigDuration::seconds(900),
         }
     }

@@ -2,6 +2,10 @@
 
 use super::{PluginConfig, Route};
 use crate::checkpoint::RouteNames;
+use crate::record::{is_topic_name, sha256};
+
+const CHECKPOINT_SUFFIX: &str = ".checkpoints";
+const MAX_GROUP_CHARS: usize = 100;
 
 impl Route {
     pub fn retry_topic(&self, source: &str, retry_tier: usize) -> String {
@@ -25,11 +29,11 @@ impl Route {
     }
 
     pub fn control_topic(&self) -> String {
-        format!("{}.nixie", self.group())
+        format!("{}.nixie", self.group_in_topics())
     }
 
     pub fn checkpoint_topic(&self) -> String {
-        format!("{}.checkpoints", self.group())
+        format!("{}{CHECKPOINT_SUFFIX}", self.group_in_topics())
     }
 
     /// Returns the topic that holds a waiting record's copy. Tier 0 is the checkpoint topic.
@@ -58,7 +62,17 @@ impl Route {
     }
 
     fn expand(&self, template: &str, source: &str) -> String {
-        template.replace("{topic}", source).replace("{group}", self.group())
+        template.replace("{topic}", source).replace("{group}", &self.group_in_topics())
+    }
+
+    /// Kafka takes any text for a group, but not for a topic. The hash keeps `a:b` and `a/b` apart.
+    fn group_in_topics(&self) -> String {
+        let group = self.group();
+        if is_topic_name(&format!("{group}{CHECKPOINT_SUFFIX}")) {
+            return group.into();
+        }
+        let legal = group.chars().map(|it| if it.is_ascii_alphanumeric() || "._-".contains(it) { it } else { '_' });
+        format!("{}-{}", String::from_iter(legal.take(MAX_GROUP_CHARS)), &sha256(group.as_bytes())[..8])
     }
 }
 

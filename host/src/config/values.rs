@@ -106,6 +106,12 @@ impl HttpOrigin {
         Some(Self(format!("{scheme}://{}:{port}", authority.host().to_ascii_lowercase())))
     }
 
+    /// Reads the origin of a URL whose path and query may have placeholders.
+    pub fn of_template(url: &str) -> Option<Self> {
+        let (scheme, rest) = url.split_once("://")?;
+        Self::of(&format!("{scheme}://{}", rest.split(['/', '?']).next()?).parse().ok()?)
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

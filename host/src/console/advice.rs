@@ -12,6 +12,8 @@ pub fn describe_error(error: &DltError) -> String {
         NoAuditTopic { .. } => format!("{error}; start the console with the DLT's own audit topic"),
         NotOnLetterTopic { .. } => format!("{error}; the filter `origin` finds a source record's"),
         SkipsSelected => format!("{error}; remove `filter.state`"),
+        WaitingRecord { .. } => format!("{error}; `nixie retry give-up` dead-letters it"),
+        UnfitQuarantine { .. } => format!("{error}; name another with `to_topic`"),
         AlreadyClosed { state, .. } => {
             format!("{error}; see its history, and set `filter.state` to `{}` only to act on it again", state.name())
         }
@@ -71,6 +73,7 @@ fn describe_left_out(reason: &LeftOutReason) -> String {
     let advice = match reason {
         OriginalUnavailable { .. } => return reason.to_string(),
         TooManyRedrives { .. } => "raise `max_redrives` to try again",
+        EventsMayHaveExpired => "set `unaudited` to send it all the same",
         SourceUnknown | SourceNotOfRoute | TargetNotOfRoute { .. } => "use `to_topic`",
         TargetIsDlt { .. } => "name another with `to_topic`",
         NoSuchTarget { .. } => "create it, or name another with `to_topic`",

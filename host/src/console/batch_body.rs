@@ -37,6 +37,8 @@ pub struct BatchBody {
     max_redrives: Option<u32>,
     force: Option<bool>,
     keep_going: Option<bool>,
+    new_idempotency_keys: Option<bool>,
+    unaudited: Option<bool>,
     reason: Option<String>,
     batch: Option<String>,
     #[serde(default, deserialize_with = "not_null")]
@@ -112,6 +114,8 @@ impl BatchBody {
             rate: checked("rate", self.rate.map(|rate| rate.to_string()), parse_rate)?,
             force: self.force.unwrap_or(false),
             keep_going: self.keep_going.unwrap_or(false),
+            new_idempotency_keys: self.new_idempotency_keys.unwrap_or(false),
+            unaudited: self.unaudited.unwrap_or(false),
         })
     }
 
@@ -126,6 +130,8 @@ impl BatchBody {
             ("max_redrives", self.max_redrives.is_some()),
             ("force", self.force.is_some()),
             ("keep_going", self.keep_going.is_some()),
+            ("new_idempotency_keys", self.new_idempotency_keys.is_some()),
+            ("unaudited", self.unaudited.is_some()),
         ];
         if let Some((name, _)) = of_redrive.iter().find(|(_, is_given)| *is_given) {
             return Err(ApiError::malformed(format_args!("`{name}` is for a redrive; remove it")));

@@ -12,7 +12,7 @@ use super::advice::describe_error;
 use super::backend::{Backend, Ready, RouteHandle};
 use super::error::{ApiResult, json_response};
 use crate::clock::now;
-use crate::dlt::{Backlog, DltContext, DltTopics, LetterStates};
+use crate::dlt::{Backlog, DltContext, DltTopics};
 use crate::fleet::RouteStatus;
 use crate::kafka::Cluster;
 use crate::record::Millis;
@@ -33,7 +33,6 @@ pub struct OverviewCache {
 }
 
 struct RouteMonitor {
-    states: LetterStates,
     backlog: Backlog,
     /// Each topic has its samples here, oldest first.
     samples: BTreeMap<String, VecDeque<OffsetSample>>,
@@ -103,12 +102,10 @@ impl OverviewCache {
         let (snapshot, _) = &*self.snapshot.insert(snapshot);
         let refresh = |(name, route_handle @ RouteHandle { route, .. }): (&String, &RouteHandle)| {
             let monitor = self.monitors.entry(name.clone()).or_insert_with(|| RouteMonitor {
-                states: LetterStates::new(&DltContext::new(
-                    cluster,
-                    DltTopics::of_routes(std::slice::from_ref(route)),
-                    tracing,
-                )),
-                backlog: Backlog::new(route.group()),
+                backlog: Backlog::new(
+                    &DltContext::new(cluster, DltTopics::of_routes(std::slice::from_ref(route)), tracing),
+                    route.group(),
+                ),
                 samples: BTreeMap::new(),
             });
             monitor.refresh(cluster, route_handle, snapshot)
@@ -145,14 +142,14 @@ impl RouteMonitor {
                 ..flow_with_rates(&mut self.samples, topic, written, written - lag)
             });
         }
-        let letters_problem = self.backlog.count(&mut self.states).err().map(|error| describe_error(&error));
+        let letters_problem = self.backlog.count().err().map(|error| describe_error(&error));
         for (topic, backlog) in self.backlog.topics().filter(|_| letters_problem.is_none()) {
             let kind = match &**topic {
                 topic if route.topics.iter().any(|it| route.dead_letter_topic(it) == topic) => "dead-letter",
                 topic if route.topics.iter().any(|it| route.quarantine_topic(it) == topic) => "quarantine",
                 _ => "compensation",
             };
-            let open_letters = Some(backlog.count);
+            let open_letters = backlog.count;
             let oldest_letter_at = backlog.oldest;
             let rates = flow_with_rates(&mut self.samples, topic, backlog.end, 0);
             flow.push(TopicFlow { kind, open_letters, oldest_letter_at, settled_rate: None, ..rates });

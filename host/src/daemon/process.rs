@@ -48,6 +48,10 @@ pub async fn run(
         let runtime = Runtime::new(&telemetry)?;
         let config = Arc::new(config);
         let reloader = Reloader::load(&runtime, path, &config).await.map_err(Misconfigured)?;
+        // What is wrong with the process may keep the routes from starting, so it is told first.
+        let (of_routes, of_process): (Vec<_>, Vec<_>) =
+            setup::of_config(&config).into_iter().partition(|finding| finding.route.is_some());
+        of_process.iter().for_each(|finding| tracing::warn!("{finding}"));
         let settings = settings.for_routes(config.routes.len());
         let cluster =
             Arc::new(if options.embedded { Cluster::embedded(Embedded::start()?)? } else { Cluster::new(settings)? });
@@ -55,9 +59,7 @@ pub async fn run(
             Daemon::start(config.clone(), &runtime, &cluster, reloader.routes(), console.clone(), options.embedded)
                 .await?;
         tokio::spawn(reloader.run(hangups));
-        for finding in setup::of_config(&config) {
-            tracing::warn!("{finding}");
-        }
+        of_routes.iter().for_each(|finding| tracing::warn!("{finding}"));
         if options.embedded {
             on_embedded_broker(cluster.settings().brokers())?;
         }

@@ -34,8 +34,12 @@ pub enum DltError {
     NoSuchLetter { id: RecordId },
     #[error("there is no dead letter {id}, since the dead letters are on `{}`", .topics.join("`, `"))]
     NotOnLetterTopic { id: RecordId, topics: Vec<String> },
-    #[error("a skipped record left no dead letter to act on")]
+    #[error("a skipped record left no dead letter, so it can only be redriven")]
     SkipsSelected,
+    #[error("{id} is no dead letter, but a record that waits to be retried, and it would run all the same")]
+    WaitingRecord { id: RecordId },
+    #[error("the result lacks {records} records, which expired before they were read; raise the topic's retention.ms")]
+    ExpiredDuringScan { records: i64 },
     #[error("{id} is {} already", .state.name())]
     AlreadyClosed { id: RecordId, state: LetterState },
     #[error("these dead letters hold over 512 MiB")]
@@ -49,6 +53,10 @@ pub enum DltError {
     QuarantineTopicUnknown,
     #[error("there is no topic `{topic}`; create it")]
     NoQuarantineTopic { topic: String },
+    #[error("`{topic}` is a source, or a topic that nixie keeps for another purpose")]
+    UnfitQuarantine { topic: String },
+    #[error("an archived dead letter cannot be copied as it was stored")]
+    QuarantineFromArchive,
     #[error("`{topic}` is compacted, and would erase dead letters; set its cleanup.policy to delete")]
     QuarantineCompacted { topic: String },
     #[error("a redrive to the route needs the route's config")]
@@ -94,13 +102,15 @@ pub enum LeftOutReason {
     OriginalUnavailable { cause: String },
     #[error("it has come back from {redrives} redrives")]
     TooManyRedrives { redrives: u32 },
+    #[error("the audit topic has lost events from its time, so it may have been discarded or redriven already")]
+    EventsMayHaveExpired,
     #[error("it does not name its source")]
     SourceUnknown,
     #[error("its source is not one of the route's")]
     SourceNotOfRoute,
     #[error("the route does not read `{topic}`")]
     TargetNotOfRoute { topic: String },
-    #[error("`{topic}` is a topic for dead letters or their audit")]
+    #[error("`{topic}` is a topic that nixie keeps for dead letters, retries or its own state")]
     TargetIsDlt { topic: String },
     #[error("there is no topic `{topic}`")]
     NoSuchTarget { topic: String },

@@ -1,9 +1,9 @@
 //! Which dead letters a command is about.
 
 use std::collections::{BTreeSet, HashSet};
-
 use std::ops::ControlFlow;
 use std::str::FromStr;
+use std::sync::Once;
 
 use foldhash::fast::RandomState;
 use jiff::tz::TimeZone;
@@ -52,7 +52,6 @@ pub struct Filter {
 /// A matcher applies a filter during one scan. It also leaves out copies, and keeps to the limit.
 pub struct Matcher<'a> {
     filter: &'a Filter,
-
     seen: HashSet<u128, RandomState>,
 }
 
@@ -111,6 +110,12 @@ impl<'a> Matcher<'a> {
     }
 
     pub fn accept(&mut self, letter: &Letter) -> bool {
+        if letter.metadata.has_source_timestamp() && self.filter.since.or(self.filter.until).is_some() {
+            static WARNING: Once = Once::new();
+            let fix = "leave the time out, or give that of the source records";
+            let format = letter.metadata.format;
+            WARNING.call_once(|| tracing::warn!(format, mend = fix, "these dead letters have their source record's time, so the filter does not go by when they were parked"));
+        }
         self.flow().is_continue()
             && self.filter.matches_state(letter.state)
             && self.filter.matches_position(letter.at)

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::RecordId;
+use super::archive::ArchivedFacts;
 use super::audit::LastEvent;
 use super::topics::AuditTopicId;
 use crate::config::{Route, Tracing};
-use crate::letter::{LetterMetadata, LetterState};
+use crate::letter::{AuditEvent, LetterMetadata, LetterState};
+use crate::record::trace_headers::unquoted;
 use crate::record::{Content, Millis, Origin};
 use crate::telemetry;
 
@@ -23,6 +25,16 @@ pub struct Letter<'a> {
     pub(super) audit_topic: AuditTopicId,
     pub(super) last_event: Option<&'a LastEvent>,
     pub(super) tracing: &'a Tracing,
+    pub(super) kind: LetterKind<'a>,
+}
+
+/// What a dead letter was read from.
+#[derive(Clone, Copy)]
+pub(super) enum LetterKind<'a> {
+    Stored,
+    Archived(&'a ArchivedFacts),
+    /// The record is described by this audit event, which is all that a skip leaves.
+    Skip(&'a AuditEvent),
 }
 
 pub(super) fn hash128(bytes: &[u8]) -> u128 {
@@ -49,7 +61,7 @@ impl Letter<'_> {
         let names = || CONTEXT_HEADERS.into_iter().chain(tracing.headers.iter().map(String::as_str));
         let headers =
             metadata.headers.iter().filter(move |it| names().any(|name| it.name.eq_ignore_ascii_case(name.as_bytes())));
-        let values = headers.filter_map(|header| Some(String::from_utf8_lossy(header.value?).into_owned()));
+        let values = headers.filter_map(|header| Some(String::from_utf8_lossy(unquoted(header.value?)).into_owned()));
         values.chain(metadata.traceparent.iter().chain(&metadata.trace_ids).map(|id| id.to_string()))
     }
 

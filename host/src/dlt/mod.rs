@@ -19,12 +19,14 @@ mod mask;
 mod originals;
 mod progress;
 mod record_id;
+mod redriven;
 mod scan;
 mod states;
 pub mod stats;
 mod topics;
 pub mod view;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use backlog::Backlog;
@@ -32,7 +34,7 @@ pub use cancel::CancelToken;
 pub use error::{DltError, LeftOutReason, Result};
 pub use filter::{Filter, Matcher, TimeBound, is_trace};
 pub use letter::Letter;
-pub use originals::OriginalFetcher;
+pub use originals::{Original, OriginalFetcher};
 pub use progress::ProgressReporter;
 pub use record_id::RecordId;
 pub use scan::Scanner;
@@ -49,12 +51,24 @@ pub struct DltContext {
     pub cluster: Arc<Cluster>,
     pub topics: Arc<DltTopics>,
     pub tracing: Arc<Tracing>,
+    /// The dead letters are read from this archive, and not from their topics.
+    archive: Option<Arc<Path>>,
     reporter: Option<Arc<dyn ProgressReporter>>,
 }
 
 impl DltContext {
     pub fn new(cluster: &Arc<Cluster>, topics: DltTopics, tracing: &Tracing) -> Self {
-        Self { cluster: cluster.clone(), topics: Arc::new(topics), tracing: Arc::new(tracing.clone()), reporter: None }
+        Self {
+            cluster: cluster.clone(),
+            topics: Arc::new(topics),
+            tracing: Arc::new(tracing.clone()),
+            archive: None,
+            reporter: None,
+        }
+    }
+
+    pub fn with_archive(self, folder: Option<&Path>) -> Self {
+        Self { archive: folder.map(Into::into), ..self }
     }
 
     pub fn with_progress(self, reporter: impl ProgressReporter + 'static) -> Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::record::{Origin, is_topic_name};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordId {
     pub topic: Arc<str>,
     pub partition: i32,

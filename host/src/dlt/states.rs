@@ -1,10 +1,10 @@
 //! Gives each stored dead letter its state, from the audit logs.
 
-use super::audit::{AuditEntry, AuditLog, LastEvent};
-use super::letter::hash128;
+use super::audit::{AuditEntry, AuditLog};
+use super::letter::{LetterKind, hash128};
 use super::{DltContext, Letter, Result};
 use crate::letter::event::AuditStep;
-use crate::letter::{AuditAction, AuditEvent, LetterMetadata};
+use crate::letter::{AuditAction, AuditEvent, LetterMetadata, LetterState};
 use crate::record::{Content, Origin};
 
 pub struct LetterStates {
@@ -26,15 +26,52 @@ impl LetterStates {
     }
 
     /// Returns `None` for a record that belongs to another group, or is no dead letter.
-    pub(super) fn letter<'a>(&'a self, at: &'a Origin, stored: &'a Content) -> Option<Letter<'a>> {
+    pub(super) fn letter<'a>(
+        &'a self,
+        at: &'a Origin,
+        stored: &'a Content,
+        kind: LetterKind<'a>,
+    ) -> Option<Letter<'a>> {
+        let archived = match kind {
+            LetterKind::Skip(event) => return self.audit_entry(at, stored, event).map(|entry| self.skipped(entry)),
+            LetterKind::Archived(facts) => Some(facts),
+            LetterKind::Stored => None,
+        };
         let metadata = LetterMetadata::read(&at.topic, stored);
         let (route, audit_topic) = self.context.topics.owner(&at.topic, &metadata)?;
-        let identity = metadata.identity(at);
+        let identity = archived.map_or_else(|| metadata.identity(at), |facts| facts.identity.clone());
         let identity_hash = hash128(identity.as_bytes());
-        let last_event = self.logs[audit_topic].index.last_event(identity_hash);
-        let state = LastEvent::state_of(last_event, at.timestamp.map(|timestamp| timestamp.millis));
+        let index = &self.logs[audit_topic].index;
+        let last_event = index.last_event(identity_hash);
+        let state = index.state(identity_hash, at).or(archived.map(|facts| facts.state)).unwrap_or(LetterState::Open);
         let tracing = &self.context.tracing;
-        Some(Letter { at, stored, metadata, route, identity, state, identity_hash, audit_topic, last_event, tracing })
+        Some(Letter {
+            at,
+            stored,
+            metadata,
+            route,
+            identity,
+            state,
+            identity_hash,
+            audit_topic,
+            last_event,
+            tracing,
+            kind,
+        })
+    }
+
+    /// A skipped record has the state of its last redrive, if it has had one.
+    pub(super) fn skipped<'a>(&self, AuditEntry { letter, .. }: AuditEntry<'a>) -> Letter<'a> {
+        let state = self.logs[letter.audit_topic].index.state(letter.identity_hash, letter.at);
+        Letter { state: state.unwrap_or(LetterState::Skipped), ..letter }
+    }
+
+    /// Whether the dead letter may have been dealt with in events that the audit topic no longer has.
+    pub(super) fn may_have_expired_events(&self, letter: &Letter) -> bool {
+        let expired_until = self.logs[letter.audit_topic].expired_until;
+        letter.state.is_pending()
+            && letter.last_event.is_none()
+            && expired_until.is_some_and(|until| letter.parked_at().is_none_or(|parked_at| parked_at <= until))
     }
 
     /// Returns `None` for an event that belongs to another group, or is about no record.
@@ -58,8 +95,20 @@ impl LetterStates {
         let last_event = index.last_event(identity_hash);
         let is_answered = event.step == Some(AuditStep::Intent) && last_event.is_some_and(|it| it.offset != at.offset);
         let metadata = LetterMetadata::of_event(event);
-        let letter =
-            Letter { at, stored, metadata, route, identity, state, identity_hash, audit_topic, last_event, tracing };
+        let kind = LetterKind::Skip(event);
+        let letter = Letter {
+            at,
+            stored,
+            metadata,
+            route,
+            identity,
+            state,
+            identity_hash,
+            audit_topic,
+            last_event,
+            tracing,
+            kind,
+        };
         Some(AuditEntry { event, letter, is_superseded: is_answered || index.is_void(at.offset) })
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{DltError, RecordId};
-use crate::config::Route;
+use super::{DltError, Letter, RecordId};
+use crate::config::{MAX_RETRY_TOPICS, Route};
 use crate::letter::LetterMetadata;
 
 /// librdkafka wants a group even of a reader that joins none.
@@ -19,6 +19,8 @@ pub struct DltTopics {
     audit_topics: Vec<AuditTopic>,
     /// There are no routes if a topic was named directly.
     routes: Vec<RouteTopics>,
+    /// These are all routes of the config, also those whose dead letters are not read.
+    configured: Vec<Arc<Route>>,
 }
 
 struct LetterTopic {
@@ -41,7 +43,7 @@ struct RouteTopics {
 
 impl DltTopics {
     pub fn of_routes(routes: &[Arc<Route>]) -> Self {
-        let mut topics = Self::default();
+        let mut topics = Self { configured: routes.into(), ..Self::default() };
         for (index, route) in routes.iter().enumerate() {
             let mut audit_topic_by_source = BTreeMap::new();
             for source in &route.topics {
@@ -63,6 +65,42 @@ impl DltTopics {
         let audit_topic = topics.add_audit_topic(audit_topic, NO_GROUP);
         topics.add_letter_topic(topic, audit_topic, None);
         topics
+    }
+
+    pub fn among(self, configured: Vec<Arc<Route>>) -> Self {
+        Self { configured, ..self }
+    }
+
+    /// Whether a record that is sent to this topic would be lost there, or damage a route's state.
+    pub(super) fn is_internal(&self, topic: &str) -> bool {
+        let is_of_route = |route: &Arc<Route>| {
+            let of_source = |source: &String| {
+                let retries = (1..=MAX_RETRY_TOPICS).map(|retry_tier| route.retry_topic(source, retry_tier));
+                Vec::from_iter(retries.chain([route.audit_topic(source), route.overflow_topic(source)]))
+            };
+            route
+                .topics
+                .iter()
+                .flat_map(of_source)
+                .chain([route.control_topic(), route.checkpoint_topic()])
+                .any(|it| it == topic)
+        };
+        self.audit_topic_names().any(|it| it == topic) || self.configured.iter().any(is_of_route)
+    }
+
+    pub(super) fn configured_route(&self, group: &str) -> Option<&Arc<Route>> {
+        self.configured.iter().find(|route| route.group() == group)
+    }
+
+    pub(super) fn is_source(&self, topic: &str) -> bool {
+        self.configured.iter().any(|route| route.topics.iter().any(|source| source == topic))
+    }
+
+    /// Whether audit events about this dead letter may hold what the record says. For one of nixie's own, that takes
+    /// its route's word.
+    pub(super) fn audits_values(&self, letter: &Letter) -> bool {
+        let of_group = || self.configured_route(letter.metadata.group.as_deref()?);
+        letter.route.or_else(of_group).map_or(!letter.metadata.is_own, |route| route.dead_letter.audit_values)
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {

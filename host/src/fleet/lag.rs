@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::config::{Route, Start};
-use crate::kafka::Cluster;
-use crate::retries::lag_by_retry_topic;
+use crate::control::Problem;
+use crate::kafka::{Cluster, TopicLookup};
+use crate::retries::{LostCopies, lag_by_retry_topic, lost_copies};
 use crate::setup::ClusterSnapshot;
 
 #[derive(Clone, Serialize)]
@@ -17,25 +18,56 @@ pub struct PartitionLag {
     pub end: i64,
 }
 
+#[derive(Default)]
 pub struct RouteLag {
     /// A retry topic's lag is the number of records that wait on it. Its partitions are left out if that is unknown.
     pub partitions: Vec<PartitionLag>,
     /// For each source partition, how many records wait on Kafka by its commit. `None` if the commit does not say.
     pub waiting: Vec<(String, i32, Option<u64>)>,
+    /// This much of the lag cannot be read until a transaction ends.
+    pub behind_transactions: i64,
+    pub lacks_source: bool,
+    /// These keep records from being read, whether or not an instance runs.
+    pub problems: Vec<Problem>,
 }
 
 pub fn of(cluster: &Cluster, snapshot: &ClusterSnapshot, route: &Route) -> Result<RouteLag> {
     let commits = cluster.commits(route.group())?;
-    let existing_logs = |topic: &str| snapshot.facts(topic).map_or(Ok(Vec::new()), |_| cluster.logs(topic));
+    // The snapshot may be older than a topic's deletion.
+    let existing_logs = |topic: &str| match cluster.topic(topic)? {
+        TopicLookup::Topic(metadata) => cluster.logs_of(topic, 0..metadata.partitions),
+        TopicLookup::Nothing | TopicLookup::Forbidden => Ok(Vec::new()),
+    };
     let has_checkpoints = existing_logs(&route.checkpoint_topic())?.iter().any(|log| !log.is_empty());
-    let mut lag = RouteLag { partitions: Vec::new(), waiting: Vec::new() };
+    let mut lag = RouteLag::default();
     let mut retries = Vec::<(PartitionLag, bool)>::new();
     for source in &route.topics {
-        let logs = existing_logs(source)?;
+        let TopicLookup::Topic(_) = cluster.topic(source)? else {
+            lag.lacks_source = true;
+            lag.problems.push(Problem::missing_source(source));
+            continue;
+        };
+        let (mut logs, open_transactions) = cluster.logs_and_hidden(source)?;
         let retry_topics = snapshot.retry_topics(route, source);
+        let commits = commits.with_metadata(source, logs.len())?;
         let retry_logs = retry_topics.iter().map(|topic| existing_logs(topic)).collect::<Result<Vec<_>>>()?;
         let may_have_waiting = has_checkpoints || retry_logs.iter().flatten().any(|log| !log.is_empty());
-        let commits = if logs.is_empty() { Vec::new() } else { commits.with_metadata(source, logs.len())? };
+        for transaction in open_transactions {
+            let partition = transaction.partition as usize;
+            logs[partition].end = transaction.hidden.end;
+            lag.behind_transactions += transaction.hidden.end - transaction.hidden.start;
+            if commits[partition].as_ref().is_some_and(|commit| commit.offset >= transaction.hidden.start)
+                && cluster.is_overdue(&transaction)?
+            {
+                lag.problems.push(transaction.problem());
+            }
+        }
+        let lost = lost_copies(cluster, route, source, &commits)?;
+        lag.problems.extend(lost.into_iter().map(|lost| Problem {
+            problem: "waiting records are missing".into(),
+            record: None,
+            cause: format!("{lost}; {}", LostCopies::FIX),
+        }));
         for ((partition, log), commit) in (0..).zip(&logs).zip(commits) {
             let unread = if route.start == Start::Latest { log.end } else { log.start };
             let position = commit.as_ref().map_or(unread, |commit| commit.offset).max(log.start);

@@ -97,7 +97,7 @@ pub async fn connect(
     }
     for (route, topic, wait) in waits {
         let is_read = tokio::time::timeout(KAFKA_TIMEOUT, wait).await;
-        if !is_read.map_err(|_| anyhow!("cannot read `{topic}` to its end; check that its leader runs"))?? {
+        if !is_read.map_err(|_| anyhow!("cannot read `{topic}` to its end; check that its leader runs"))??? {
             controls.insert(route.clone(), Err(ControlTopicUnavailable::Forbidden(topic)));
         }
     }
@@ -117,15 +117,25 @@ fn host_name() -> String {
 struct StateFollower {
     state: watch::Sender<ControlState>,
     /// This is told once whether the end was reached (true) or reading is denied (false).
-    is_read: Option<oneshot::Sender<bool>>,
+    is_read: Option<oneshot::Sender<Result<bool>>>,
     next: i64,
 }
 
 impl StateFollower {
     fn apply(&mut self, topic: &str, followed: &Followed, throttle: &Throttle) {
-        let Followed::Record { offset, content } = followed else {
-            let _ = self.is_read.take().map(|waiting| waiting.send(matches!(followed, Followed::End)));
-            return;
+        let (offset, content) = match followed {
+            Followed::Record { offset, content } => (offset, content),
+            Followed::End | Followed::Denied => {
+                let _ = self.is_read.take().map(|waiting| waiting.send(Ok(matches!(followed, Followed::End))));
+                return;
+            }
+            Followed::Undecodable(cause) => {
+                match self.is_read.take() {
+                    Some(waiting) => drop(waiting.send(Err(anyhow!("{cause}, or delete the topic and release again")))),
+                    None => tracing::error!(cause, "a pause or a release may have been missed"),
+                }
+                return;
+            }
         };
         if std::mem::replace(&mut self.next, offset + 1) > 0 && *offset == 0 {
             tracing::warn!(topic, "the control topic was recreated, so its releases and pauses are gone");

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::{ControlTopic, Rollout};
 use crate::clock::now;
-use crate::control::{Attribution, ControlRecord, ControlState, OperatorCommand, Release, ReleaseEnd};
+use crate::control::{Attribution, ControlRecord, ControlState, OperatorCommand, Release, ReleaseEnd, Stage};
 
 const MAX_REASON_BYTES: usize = 1024;
 
@@ -25,6 +25,10 @@ pub enum OperatorError {
     NoCandidate,
     #[error("the shadow or canary is now {current}")]
     CandidateChanged { current: String },
+    #[error("release {} by {} has replaced release {replaced}", .current.id, .current.attribution.by)]
+    AmbiguousPromotion { current: Box<Release>, replaced: String },
+    #[error("the newest release, {withdrawn}, is withdrawn already, and release {next} has other roles")]
+    AmbiguousRollback { withdrawn: String, next: String },
     #[error("the route has no release to roll back; its configured plugins serve")]
     NothingToRollBack,
     #[error("no release `{id}` serves or stands by")]
@@ -103,7 +107,7 @@ impl RouteOperator<'_> {
         let mut replaced = Vec::new();
         for other in older {
             if other.is_candidate() && (release.is_candidate() || shares_a_role(other)) {
-                self.end(other, &release.attribution, format!("replaced with {}", release.id)).await?;
+                self.end(other, &release.attribution, replacement_cause(&release)).await?;
                 replaced.push(other.clone());
             }
         }
@@ -112,7 +116,17 @@ impl RouteOperator<'_> {
 
     /// Promotes the shadow or the canary. With `expected`, it refuses one that was deployed since the caller looked.
     pub async fn promote(&self, expected: Option<&str>, rollout: Rollout) -> Result<Activation> {
-        let candidate = self.control.state.borrow().candidates().next().cloned().ok_or(OperatorError::NoCandidate)?;
+        let state = self.control.state.borrow().clone();
+        let candidate = state.candidates().next().cloned().ok_or(OperatorError::NoCandidate)?;
+        if expected.is_none()
+            && candidate.attribution.by != self.name
+            && let Some(replaced) = replaced_by(&state, &candidate).or_else(|| ended_by_another(&state, &self.name))
+        {
+            return Err(OperatorError::AmbiguousPromotion {
+                replaced: replaced.id.clone(),
+                current: Box::new(candidate),
+            });
+        }
         if expected.is_some_and(|id| id != candidate.id) {
             return Err(OperatorError::CandidateChanged { current: candidate.id });
         }
@@ -126,7 +140,8 @@ impl RouteOperator<'_> {
 
     /// Returns the releases that it has withdrawn, newest first.
     pub async fn rollback(&self, target: RollbackTarget<'_>) -> Result<Vec<Release>> {
-        let mut withdrawn = Vec::from_iter(self.control.state.borrow().current().cloned());
+        let state = self.control.state.borrow().clone();
+        let mut withdrawn = Vec::from_iter(state.current().cloned());
         match target {
             RollbackTarget::Newest => withdrawn.truncate(1),
             RollbackTarget::Release(id) => withdrawn.retain(|release| release.id == id),
@@ -135,6 +150,7 @@ impl RouteOperator<'_> {
         match (target, withdrawn.is_empty()) {
             (RollbackTarget::Newest, true) => return Err(OperatorError::NothingToRollBack),
             (RollbackTarget::Release(id), true) => return Err(OperatorError::NoSuchRelease { id: id.into() }),
+            (RollbackTarget::Newest, false) => require_same_roles_as_newest(&state, &withdrawn[0])?,
             _ => {}
         }
         let attribution = self.attribution();
@@ -180,6 +196,36 @@ impl FromStr for CommandReason {
 
 pub fn require_not_withdrawn(state: &ControlState, id: &str) -> Result<()> {
     state.ending(id).map_or(Ok(()), |end| Err(OperatorError::Withdrawn(end.clone())))
+}
+
+fn replacement_cause(release: &Release) -> String {
+    format!("replaced with {}", release.id)
+}
+
+/// Returns the shadow or canary that `candidate` has ended, which an operator may still think is running.
+fn replaced_by<'a>(state: &'a ControlState, candidate: &Release) -> Option<&'a Release> {
+    let was_replaced = |release: &&Release| {
+        release.attribution.by != candidate.attribution.by
+            && state.ending(&release.id).is_some_and(|end| end.cause == replacement_cause(candidate))
+    };
+    state.releases().into_iter().find(was_replaced)
+}
+
+/// Returns the operator's last release, if it is a shadow or canary that somebody else has ended.
+fn ended_by_another<'a>(state: &'a ControlState, operator: &str) -> Option<&'a Release> {
+    let last = state.releases().into_iter().find(|release| release.attribution.by == operator)?;
+    let is_ended = state.ending(&last.id).is_some_and(|end| end.attribution.by != operator);
+    (is_ended && matches!(last.stage, Stage::Shadow { .. } | Stage::Canary { .. })).then_some(last)
+}
+
+/// A second rollback is meant to go further back in the same role, and not to take another role's release away.
+fn require_same_roles_as_newest(state: &ControlState, next: &Release) -> Result<()> {
+    match state.releases().into_iter().find(|release| release.stage != Stage::Uploading) {
+        Some(newest) if next.roles.iter().any(|role| !newest.roles.contains(role)) => {
+            Err(OperatorError::AmbiguousRollback { withdrawn: newest.id.clone(), next: next.id.clone() })
+        }
+        _ => Ok(()),
+    }
 }
 
 fn stranded_by_instance(state: &ControlState) -> Vec<(String, usize)> {

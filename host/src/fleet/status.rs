@@ -20,7 +20,10 @@ use crate::setup::ClusterSnapshot;
 pub struct RouteStatus<'a> {
     pub route: &'a str,
     pub group: &'a str,
-    pub lag: i64,
+    /// `None` if a source is missing, or Kafka does not answer.
+    pub lag: Option<i64>,
+    /// This much of the lag is behind open transactions.
+    pub lag_behind_transactions: Option<i64>,
     /// `None` if that is not known for some partition.
     pub waiting: Option<Waiting>,
     pub paused: Option<&'a OperatorCommand>,
@@ -32,6 +35,8 @@ pub struct RouteStatus<'a> {
     pub shadow: Option<ShadowComparison>,
     /// The problem says why no instance can report.
     pub problem: Option<String>,
+    /// These are seen in Kafka, whether or not an instance runs.
+    pub troubles: Vec<Problem>,
     /// This has the lag of every partition, assigned or not.
     #[serde(skip)]
     pub lags: Vec<PartitionLag>,
@@ -50,6 +55,7 @@ pub struct InstanceStatus<'a> {
     pub refusals: &'a BTreeMap<String, String>,
     pub holds: &'a [String],
     pub troubles: &'a [Problem],
+    pub needs_restart: &'a [String],
     pub waiting: Option<Waiting>,
     pub limits: Option<LimitsReport>,
 }
@@ -114,7 +120,10 @@ impl<'a> RouteStatus<'a> {
             report.partitions.get(&at.topic).is_some_and(|it| it.contains(&at.partition))
         };
         let reports = Vec::from_iter(state.live_reports(now()));
-        let waiting = lag.as_ref().and_then(|lag| {
+        let whole = lag.as_ref().filter(|lag| !lag.lacks_source);
+        let (total_lag, lag_behind_transactions) =
+            whole.map(|lag| (total(&lag.partitions), lag.behind_transactions)).unzip();
+        let waiting = whole.and_then(|lag| {
             let is_reported = |topic: &String, partition| {
                 reports.iter().any(|report| report.partitions.get(topic).is_some_and(|it| it.contains(partition)))
             };
@@ -123,7 +132,7 @@ impl<'a> RouteStatus<'a> {
             let mut parts = reports.iter().map(|report| Waiting::of_report(report)).chain(by_commits);
             parts.try_fold(Waiting::NONE, |sum, part| Some(sum.add(part?)))
         });
-        let lags = lag.map(|lag| lag.partitions).unwrap_or_default();
+        let (lags, troubles) = lag.map(|lag| (lag.partitions, lag.problems)).unwrap_or_default();
         let instance = |&report: &&'a InstanceReport| {
             let partitions = Vec::from_iter(lags.iter().filter(|lag| has(report, lag)).cloned());
             InstanceStatus {
@@ -138,6 +147,7 @@ impl<'a> RouteStatus<'a> {
                 refusals: &report.refusals,
                 holds: &report.holds,
                 troubles: &report.troubles,
+                needs_restart: &report.needs_restart,
                 waiting: Waiting::of_report(report),
                 limits: report.limits,
             }
@@ -145,7 +155,8 @@ impl<'a> RouteStatus<'a> {
         Self {
             route: &route.name,
             group: route.group(),
-            lag: total(&lags),
+            lag: total_lag,
+            lag_behind_transactions,
             waiting,
             paused: state.pause(),
             instances: reports.iter().map(instance).collect(),
@@ -153,6 +164,7 @@ impl<'a> RouteStatus<'a> {
             silent_members: members.saturating_sub(reports.len()),
             shadow: state.comparison(now()),
             problem,
+            troubles,
             lags,
         }
     }

@@ -13,7 +13,8 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 
 use super::error_reporter::{self, ErrorReporter};
-use super::{Embedded, Settings, raw};
+use super::raw::{self, GroupDescription};
+use super::{Embedded, Settings};
 use crate::record::{Millis, TopicId};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,6 +66,7 @@ pub struct TopicConfig {
     pub is_compacted: bool,
     /// Retention applies, whether or not it is compacted too.
     pub expires: bool,
+    pub min_insync_replicas: i32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -78,6 +80,8 @@ pub struct GroupDenied(String);
 pub struct TopicSpec {
     pub partitions: i32,
     pub replicas: i32,
+    /// With `None`, the brokers' default applies.
+    pub min_insync_replicas: Option<i32>,
     pub max_message_bytes: usize,
     /// With no retention the topic is compacted.
     pub retention: Option<Millis>,
@@ -91,6 +95,7 @@ impl TopicConfig {
         has_size_retention: true,
         is_compacted: false,
         expires: true,
+        min_insync_replicas: 1,
     };
 }
 
@@ -110,7 +115,8 @@ impl TopicSpec {
             ],
         };
         let limit = ("max.message.bytes", self.max_message_bytes.min(i32::MAX as usize).to_string());
-        cleanup.into_iter().chain([limit]).collect()
+        let in_sync = self.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
+        cleanup.into_iter().chain([limit]).chain(in_sync).collect()
     }
 }
 
@@ -179,17 +185,22 @@ impl Cluster {
     }
 
     pub fn topic(&self, name: &str) -> Result<TopicLookup> {
-        let metadata = self.metadata(name)?;
-        let Some(topic) = metadata.topics().first() else { return Ok(TopicLookup::Nothing) };
-        match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
-            (None, partitions @ [first, ..]) => Ok(TopicLookup::Topic(TopicMetadata {
-                partitions: partitions.len() as i32,
-                replicas: first.replicas().len() as i32,
-            })),
-            (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => Ok(TopicLookup::Nothing),
-            (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => Ok(TopicLookup::Forbidden),
-            (Some(code), _) => bail!("cannot look up the topic `{name}`: {code}; {}", error_reporter::fix(code)),
-        }
+        let look_up = |metadata: Metadata| {
+            let Some(topic) = metadata.topics().first() else { return Ok(TopicLookup::Nothing) };
+            match (topic.error().map(RDKafkaErrorCode::from), topic.partitions()) {
+                (None, partitions @ [first, ..]) => Ok(TopicLookup::Topic(TopicMetadata {
+                    partitions: partitions.len() as i32,
+                    replicas: first.replicas().len() as i32,
+                })),
+                (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => Ok(TopicLookup::Nothing),
+                (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => Ok(TopicLookup::Forbidden),
+                (Some(code), _) => Err(code),
+            }
+        };
+        error_reporter::retrying(|| {
+            self.metadata(name).map(look_up).map_or_else(|error| Ok(Err(error)), |found| found.map(Ok))
+        })
+        .map_err(|code| anyhow!("cannot look up the topic `{name}`: {code}; {}", error_reporter::fix(code)))?
     }
 
     /// Returns once the topic can be seen. Another instance may have made it first.
@@ -237,22 +248,27 @@ impl Cluster {
 
     /// The client ids of a group's live members, one for each instance of nixie.
     pub fn members(&self, group: &str) -> Result<Vec<String>> {
-        Ok(self.client_ids(group)?.into_iter().filter(|id| !id.ends_with(RETRIES_MEMBER_SUFFIX)).collect())
+        Ok(self
+            .describe_group(group)?
+            .client_ids
+            .into_iter()
+            .filter(|id| !id.ends_with(RETRIES_MEMBER_SUFFIX))
+            .collect())
     }
 
     pub fn has_members_of_first_release(&self, group: &str) -> Result<bool> {
         let own = self.settings.client_id();
-        Ok(self.client_ids(group)?.iter().any(|id| id.ends_with(RETRIES_MEMBER_SUFFIX) && id != own))
+        Ok(self.describe_group(group)?.client_ids.iter().any(|id| id.ends_with(RETRIES_MEMBER_SUFFIX) && id != own))
     }
 
-    fn client_ids(&self, group: &str) -> Result<Vec<String>> {
+    pub fn describe_group(&self, group: &str) -> Result<GroupDescription> {
         if self.is_embedded() {
             // It cannot describe a group.
-            return Ok(Vec::new());
+            return Ok(GroupDescription::default());
         }
-        match raw::member_client_ids(self.client.client(), group, REQUEST_TIMEOUT) {
-            Ok(ids) => Ok(ids),
-            Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(Vec::new()),
+        match error_reporter::retrying(|| raw::describe_group(self.client.client(), group, REQUEST_TIMEOUT)) {
+            Ok(described) => Ok(described),
+            Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(GroupDescription::default()),
             Err(RDKafkaErrorCode::GroupAuthorizationFailed) => Err(GroupDenied(group.into()).into()),
             Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", error_reporter::fix(code)),
         }
@@ -271,7 +287,11 @@ impl Cluster {
             self.client.poll(RETRY_BACKOFF);
         }
         let (code, reason) = self.client.context().last_error().unwrap_or((code, code.to_string()));
-        anyhow!("cannot reach Kafka at {}: {reason}; {}", self.settings.brokers(), error_reporter::fix(code))
+        anyhow!(
+            "cannot reach Kafka at {}: {reason}; {}",
+            self.settings.brokers(),
+            error_reporter::fix_for(code, &reason)
+        )
     }
 }
 
@@ -289,6 +309,7 @@ fn read_config(described: &ConfigResource) -> Option<(String, Result<TopicConfig
         has_size_retention: limit("retention.bytes").is_some_and(|bytes| bytes < i64::MAX),
         is_compacted: text("cleanup.policy")?.contains("compact"),
         expires: text("cleanup.policy")?.contains("delete"),
+        min_insync_replicas: text("min.insync.replicas").and_then(|count| count.parse().ok()).unwrap_or(1),
     };
     Some((topic.clone(), Ok(config)))
 }

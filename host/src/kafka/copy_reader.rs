@@ -77,6 +77,12 @@ impl CopyReader {
                 QueueEvent::Error {
                     code: RDKafkaErrorCode::PartitionEOF | RDKafkaErrorCode::AutoOffsetReset, ..
                 } => break,
+                QueueEvent::Error { code, reason, at: Some(at) }
+                    if offsets.first().is_some_and(|wanted| *wanted >= at.offset)
+                        && let Some(cause) = error_reporter::undecodable(code, &reason, &at) =>
+                {
+                    bail!(cause)
+                }
                 _ => continue,
             };
             batch.read_until = offset + 1;

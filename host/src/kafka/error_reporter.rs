@@ -8,6 +8,11 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
+use super::cluster::RETRY_BACKOFF;
+use super::raw::PartitionOffset;
+use crate::open_files::RAISE_OPEN_FILES;
+
+const NOT_READY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A broker that is down gives the same error several times a second.
 const REPEAT_AFTER: Duration = Duration::from_secs(10);
 
@@ -42,7 +47,7 @@ impl ErrorReporter {
         warned.retain(|(_, at)| at.elapsed() < REPEAT_AFTER);
         if warned.iter().all(|(earlier, _)| *earlier != code) {
             warned.push((code, Instant::now()));
-            tracing::warn!(route, cause = reason, mend = fix(code), "trouble with Kafka");
+            tracing::warn!(route, cause = reason, mend = fix_for(code, reason), "trouble with Kafka");
         }
     }
 }
@@ -69,6 +74,36 @@ pub fn code(error: &KafkaError) -> RDKafkaErrorCode {
         KafkaError::AdminOp(code) => *code,
         _ => error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail),
     }
+}
+
+/// Says why a batch cannot be read, if that is the error. librdkafka would read on behind it.
+pub fn undecodable(code: RDKafkaErrorCode, reason: &str, at: &PartitionOffset) -> Option<String> {
+    use RDKafkaErrorCode::*;
+    let PartitionOffset { topic, partition, offset, .. } = at;
+    matches!(code, BadMessage | BadCompression | NotImplemented).then(|| {
+        format!("{topic}:{partition}:{offset} cannot be read: {reason}; restore the partition from a sound replica")
+    })
+}
+
+/// Repeats a request while the broker says that it is not ready for it, as it does after a start.
+pub fn retrying<T>(mut request: impl FnMut() -> Result<T, RDKafkaErrorCode>) -> Result<T, RDKafkaErrorCode> {
+    use RDKafkaErrorCode::*;
+    let deadline = Instant::now() + NOT_READY_TIMEOUT;
+    loop {
+        match request() {
+            Err(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator | LeaderNotAvailable)
+                if Instant::now() < deadline =>
+            {
+                std::thread::sleep(2 * RETRY_BACKOFF)
+            }
+            answer => return answer,
+        }
+    }
+}
+
+/// librdkafka reports a lack of file descriptors as a fault of the connection.
+pub fn fix_for(code: RDKafkaErrorCode, reason: &str) -> &'static str {
+    if reason.contains("Too many open files") { RAISE_OPEN_FILES } else { fix(code) }
 }
 
 pub fn fix(code: RDKafkaErrorCode) -> &'static str {

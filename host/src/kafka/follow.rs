@@ -7,15 +7,20 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::error_reporter::ErrorReporter;
+use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, Queue, QueueEvent};
 use super::{Cluster, offsets};
 use crate::record::Content;
 
 pub enum Followed {
-    Record { offset: i64, content: Content },
+    Record {
+        offset: i64,
+        content: Content,
+    },
     End,
     Denied,
+    /// Reading goes on behind a batch that cannot be decoded. The text says which and why.
+    Undecodable(String),
 }
 
 impl Cluster {
@@ -54,6 +59,11 @@ impl Cluster {
                     }
                     QueueEvent::Error { code: RDKafkaErrorCode::TopicAuthorizationFailed, at: Some(at), .. } => {
                         each(&at.topic, &Followed::Denied);
+                    }
+                    QueueEvent::Error { code, reason, at: Some(at) }
+                        if let Some(cause) = error_reporter::undecodable(code, &reason, &at) =>
+                    {
+                        each(&at.topic, &Followed::Undecodable(cause));
                     }
                     // A route's own clients report trouble with the cluster.
                     _ => {}

@@ -11,7 +11,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use super::error_reporter::ErrorReporter;
+use super::error_reporter::{self, ErrorReporter};
 use super::raw::{Queue, QueueEvent};
 use crate::record::{Content, Origin};
 
@@ -130,6 +130,11 @@ fn read_batch(queue: &Queue, topic: &Arc<str>) -> Vec<InboxEvent> {
             }
             QueueEvent::Error { code: RDKafkaErrorCode::TopicAuthorizationFailed, .. } => {
                 InboxEvent::Failed(format!("it may not read its topic; grant Read on the topic `{topic}`"))
+            }
+            QueueEvent::Error { code, reason, at: Some(at) }
+                if let Some(cause) = error_reporter::undecodable(code, &reason, &at) =>
+            {
+                InboxEvent::Failed(cause)
             }
             // The route's consumer reports trouble with the cluster.
             _ => continue,

@@ -20,7 +20,7 @@ pub use copy_reader::CopyReader;
 pub use embedded::Embedded;
 pub use follow::Followed;
 pub use inbox_reader::{InboxEvent, InboxReader};
-pub use offsets::OffsetGap;
+pub use offsets::{Commits, OffsetGap, OpenTransaction};
 pub use producer::{DeliveryFuture, Producer, RecordMetadata, SendError};
 pub use raw::usual_partitions;
 pub use settings::Settings;

@@ -13,7 +13,12 @@ use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, PartitionOffset, Queue, QueueEvent};
 use super::{Cluster, TopicLookup};
-use crate::record::{Content, OffsetCommit, Origin};
+use crate::clock::now;
+use crate::control::Problem;
+use crate::record::{Content, Millis, OffsetCommit, Origin};
+
+/// This is twice a producer's default `transaction.timeout.ms`.
+const TRANSACTION_OVERDUE_AFTER: Millis = 120_000;
 
 const END_OFFSETS_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -59,6 +64,30 @@ impl fmt::Display for OffsetGap {
     }
 }
 
+/// A consumer reads a partition only up to its first transaction that is neither committed nor aborted.
+#[derive(Debug, Clone)]
+pub struct OpenTransaction {
+    pub topic: String,
+    pub partition: i32,
+    pub hidden: Range<i64>,
+}
+
+impl OpenTransaction {
+    pub const FIX: &str =
+        "wait until its producer ends it or it times out; if it hangs, abort it with kafka-transactions.sh";
+
+    pub fn problem(&self) -> Problem {
+        let cause = format!("the records from there on cannot be read; {}", Self::FIX);
+        Problem { problem: "transaction is open".into(), record: Some(self.to_string()), cause }
+    }
+}
+
+impl fmt::Display for OpenTransaction {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}:{}", self.topic, self.partition, self.hidden.start)
+    }
+}
+
 /// A group's commits, without joining it.
 pub struct Commits<'a> {
     group: &'a str,
@@ -72,7 +101,8 @@ impl Commits<'_> {
     }
 
     pub fn with_metadata(&self, topic: &str, partitions: usize) -> Result<Vec<Option<OffsetCommit>>> {
-        let commits = committed(&self.client, (0..partitions as i32).map(|partition| (topic, partition)));
+        let commits =
+            error_reporter::retrying(|| committed(&self.client, (0..partitions as i32).map(|index| (topic, index))));
         let failed = |code| {
             anyhow!("cannot read the offsets of the group `{}`: {code}; {}", self.group, error_reporter::fix(code))
         };
@@ -154,32 +184,55 @@ impl Cluster {
         }
     }
 
-    /// Where these partitions end, in order. An end is `None` if the broker does not give it.
+    /// Where these partitions end, in order, behind any open transaction. An end is `None` if the broker does not give it.
     pub fn ends(&self, partitions: &[(&str, i32)]) -> Vec<Option<i64>> {
+        let Ok(client) = self.uncommitted() else { return vec![None; partitions.len()] };
         let ask = |partitions: &[(&str, i32)]| {
-            let ends = list_offsets(&self.client, partitions, Offset::End, END_OFFSETS_TIMEOUT).ok()?;
+            let ends = list_offsets(client, partitions, Offset::End, END_OFFSETS_TIMEOUT).ok()?;
             Some(Vec::from_iter(ends.into_iter().map(Result::ok)))
         };
         // One partition with no leader fails the request for all.
         let ends = ask(partitions).unwrap_or_else(|| partitions.chunks(1).map(|one| ask(one)?.pop()?).collect());
-        forget_errors(&self.client);
+        forget_errors(client);
         ends
     }
 
-    /// The offsets that can be read of each partition, and the places from which an open transaction hides more.
-    pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<String>)> {
+    /// The offsets that can be read of each partition, and where open transactions hide more.
+    pub fn logs_and_hidden(&self, topic: &str) -> Result<(Vec<Range<i64>>, Vec<OpenTransaction>)> {
+        // This is asked first, so that a record which comes between the two requests is not taken for a hidden one.
+        let written = self.written_logs(topic)?;
+        let logs = self.logs_of(topic, 0..written.len() as i32)?;
+        let hidden = (0..).zip(logs.iter().zip(written)).filter(|(_, (log, written))| log.end < written.end);
+        let hidden = hidden.map(|(partition, (log, written))| OpenTransaction {
+            topic: topic.into(),
+            partition,
+            hidden: log.end..written.end,
+        });
+        let hidden = hidden.collect();
+        Ok((logs, hidden))
+    }
+
+    /// A transactional producer nearly always has one open, so only an old one is a fault. Its age is its records'.
+    pub fn is_overdue(&self, OpenTransaction { topic, partition, hidden }: &OpenTransaction) -> Result<bool> {
+        let mut wanted = list([(topic.as_str(), *partition)].into_iter());
+        wanted.set_all_offsets(Offset::Offset(now() - TRANSACTION_OVERDUE_AFTER))?;
+        let answer = self.uncommitted()?.offsets_for_times(wanted, REQUEST_TIMEOUT);
+        let answer = answer.map_err(|error| self.unreachable(error_reporter::code(&error)))?;
+        // The offset is negative if no record is that young.
+        Ok(raw::positions(&answer).iter().any(|first_young| !(0..=hidden.start).contains(&first_young.offset)))
+    }
+
+    /// The offsets that each partition of the topic holds, with those behind an open transaction.
+    pub fn written_logs(&self, topic: &str) -> Result<Vec<Range<i64>>> {
         let (client, partitions) = (self.uncommitted()?, 0..self.partitions(topic)? as i32);
         // The topic may have grown since this client last asked.
         client
             .fetch_metadata(Some(topic), REQUEST_TIMEOUT)
             .map_err(|error| self.unreachable(error_reporter::code(&error)))?;
-        // This is asked first, so that a record which comes between the two requests is not taken for a hidden one.
-        let written = self.logs_by(client, topic, partitions)?;
+        let written = self.logs_by(client, topic, partitions);
         forget_errors(client);
-        let logs = self.logs(topic)?;
-        let hidden = logs.iter().zip(written).enumerate().filter(|(_, (log, written))| log.end < written.end);
-        let hidden = hidden.map(|(partition, (log, _))| format!("{topic}:{partition}:{}", log.end)).collect();
-        Ok((logs, hidden))
+        forget_errors(&self.client);
+        written
     }
 
     fn uncommitted(&self) -> Result<&BaseConsumer<ErrorReporter>> {
@@ -211,7 +264,8 @@ impl Cluster {
     /// The groups that have a commit on the topic, among those that we may describe.
     pub fn readers(&self, topic: &str) -> Result<Vec<String>> {
         let failed = |code| anyhow!("cannot list the groups: {code}; {}", error_reporter::fix(code));
-        let groups = raw::group_names(self.client.client(), REQUEST_TIMEOUT).map_err(failed)?;
+        let groups =
+            error_reporter::retrying(|| raw::group_names(self.client.client(), REQUEST_TIMEOUT)).map_err(failed)?;
         let partitions = list((0..self.partitions(topic)? as i32).map(|partition| (topic, partition)));
         raw::groups_with_commits(self.client.client(), &groups, &partitions, REQUEST_TIMEOUT).map_err(failed)
     }

@@ -151,6 +151,15 @@ impl Settings {
         )
     }
 
+    /// Such a member gets its old partitions back at a restart, even if it now subscribes to more topics.
+    pub fn restarts_without_rebalance(&self) -> bool {
+        self.has_classic_protocol() && self.get("group.instance.id").is_some()
+    }
+
+    fn has_classic_protocol(&self) -> bool {
+        !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
+    }
+
     pub(super) fn consumer(&self, group: &str) -> ClientConfig {
         let mut config = self.layered(CONSUMER_DEFAULTS, CONSUMER_FIXED);
         for (name, whole, least) in FETCH_BUDGETS.into_iter().filter(|(name, ..)| self.get(name).is_none()) {
@@ -158,7 +167,7 @@ impl Settings {
         }
         // That limit is for writing. Here it would only have to stay below `fetch.max.bytes`.
         config.set("group.id", group).remove("message.max.bytes");
-        if !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
+        if self.has_classic_protocol() {
             config.set("group.protocol", "classic").set("partition.assignment.strategy", "cooperative-sticky");
         }
         config
@@ -178,6 +187,12 @@ impl Settings {
             .set("bootstrap.servers", &self.brokers)
             .set("client.id", CLIENT_ID)
             .set("allow.auto.create.topics", "false");
+        // The OpenSSL that is built in looks for certificates where it was built, and not where the system has them.
+        let names_certificates = self.properties.keys().any(|name| name.starts_with("ssl.ca"))
+            || ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().any(|name| std::env::var_os(name).is_some());
+        if !names_certificates {
+            config.set("ssl.ca.location", "probe");
+        }
         let own = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in defaults.iter().copied().chain(own).chain(fixed.iter().copied()) {
             config.set(name, value);

@@ -11,7 +11,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::Cluster;
 use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
-use super::error_reporter::ErrorReporter;
+use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, Queue, QueueEvent};
 use crate::record::{Content, Origin, TopicId};
 
@@ -128,6 +128,12 @@ impl Tail {
                 }
                 Some(QueueEvent::Error { code: code @ RDKafkaErrorCode::TopicAuthorizationFailed, .. }) => {
                     bail!("cannot read `{topic}`: {code}; grant Read on it");
+                }
+                Some(QueueEvent::Error { code, reason, at: Some(at) })
+                    if wanted.get(at.partition as usize).is_some_and(|wanted| at.offset < wanted.end)
+                        && let Some(cause) = error_reporter::undecodable(code, &reason, &at) =>
+                {
+                    bail!("{cause}, or delete the records up to it");
                 }
                 _ => (-1, 0, None),
             };

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use tokio::time::Instant;
 
-use super::{Attempt, Plugins};
+use super::{Attempt, CallArgs, Plugins};
 use crate::record::Record;
 
 impl Plugins {
     pub fn attempt_blocking(&self, record: &Arc<Record>, attempt: u32) -> Attempt {
-        Handle::current().block_on(self.attempt(record, attempt, Instant::now()))
+        Handle::current().block_on(self.attempt(CallArgs::new(record, attempt)))
     }
 }

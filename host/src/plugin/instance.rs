@@ -10,7 +10,7 @@ use wasmtime::{Result, Store, format_err};
 
 use super::bindings::{self, Failure, Message, Verdict};
 use super::deadline::CallTimer;
-use super::http_failure::HttpFailure;
+use super::http::{CallRequests, RequestSummary};
 use super::outcome::{self, Outcome};
 use super::runtime::Compiled;
 use super::state::{Grants, InstanceState};
@@ -64,6 +64,14 @@ pub struct CallArgs<'a> {
     pub attempt: u32,
     /// The plugin's `timeout` runs from here.
     pub began: Instant,
+    /// The service may still be working on an earlier attempt.
+    pub may_be_in_progress: bool,
+}
+
+impl<'a> CallArgs<'a> {
+    pub fn new(record: &'a Arc<Record>, attempt: u32) -> Self {
+        Self { record, attempt, began: Instant::now(), may_be_in_progress: false }
+    }
 }
 
 pub struct Instance {
@@ -127,9 +135,9 @@ impl Instance {
         Ok(answer.and_then(|()| undeclared.map_or(Ok(outputs), |name| Err(outcome::undeclared_output(&name).into()))))
     }
 
-    /// Returns the last HTTP request of the last call that failed as in an outage.
-    pub fn http_failure(&self) -> Option<HttpFailure> {
-        self.store.data().call.http_failure.as_ref()?.get()
+    /// Tells how the last call's HTTP requests have ended.
+    pub fn request_summary(&self) -> RequestSummary {
+        self.store.data().call.requests.as_ref().map(CallRequests::summary).unwrap_or_default()
     }
 
     pub async fn classify(&mut self, args: CallArgs<'_>, failure: Failure) -> Result<Option<Verdict>> {
@@ -141,13 +149,13 @@ impl Instance {
     }
 
     /// Prepares the store for a call, and returns the call's deadline and timeout.
-    fn begin(&mut self, CallArgs { record, attempt, began }: CallArgs<'_>) -> (Instant, Duration) {
+    fn begin(&mut self, CallArgs { record, attempt, began, .. }: CallArgs<'_>) -> (Instant, Duration) {
         self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
         let call = &mut self.store.data_mut().call;
         call.record = Some(record.clone());
         call.attempt = attempt;
         call.logs_have_trace_id = false;
-        call.http_failure = None;
+        call.requests = None;
         call.deadline = began + call.grants.timeout;
         (call.deadline, call.grants.timeout)
     }

@@ -1,6 +1,7 @@
 //! A component with its settings and grants, and its pool of instances.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::future::BoxFuture;
@@ -8,8 +9,7 @@ use tokio::time::Instant;
 
 use super::cpu_permits::CpuPermits;
 use super::fault_stats::FaultStats;
-use super::http::{DeniedHttp, HttpClient};
-use super::http_failure::HttpFailure;
+use super::http::{DeniedHttp, HttpClient, TokenError};
 use super::instance::{CallArgs, Instance, SettingsRefused};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
@@ -20,6 +20,9 @@ use super::{Component, Runtime, outcome, secrets};
 use crate::config::{HttpOrigin, PluginConfig, Route};
 use crate::record::{Failure, Output, Verdict, sha256};
 use crate::telemetry::Throttle;
+
+/// An instance is freed when it has been idle for one whole interval, since its memory never shrinks.
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Plugin {
     /// The label has the form `name@sha256:…`.
@@ -53,17 +56,17 @@ impl Plugin {
             component.takes_settings() || config.settings.is_empty(),
             "it takes no settings, since it does not export nixie:plugin/lifecycle; remove `settings`"
         );
-        let owned = config.clone();
-        let http = tokio::task::spawn_blocking(move || HttpClient::new(&owned)).await??;
         let log =
             PluginLog { route: route.name.clone(), plugin: component.name.clone(), throttle: Throttle::default() };
+        let log = Arc::new(log);
+        let (table, for_client) = (config.clone(), log.clone());
+        let http = tokio::task::spawn_blocking(move || HttpClient::new(&table, &for_client)).await??;
         let label = component.label();
         let timeout = config.timeout.0;
         let memory = config.memory.0;
         let origins: Vec<_> = config.allow_http.iter().map(HttpOrigin::as_str).collect();
         let identity = serde_json::json!([label, config.settings, config.timeout.millis(), memory, origins]);
         let route = route.clone();
-        let log = Arc::new(log);
         let telemetry = runtime.telemetry.clone();
         let ticker = runtime.ticker.clone();
         let cpu_permits = CpuPermits::default();
@@ -82,7 +85,15 @@ impl Plugin {
             Err(error) if error.is::<SettingsRefused>() => bail!("{}; correct its `settings`", plugin.cause(&error)),
             Err(error) => bail!("it does not start: {}; fix the plugin, or raise its limit", plugin.cause(&error)),
         }
-        Ok(Arc::new(plugin))
+        let plugin = Arc::new(plugin);
+        tokio::spawn(free_idle_instances(Arc::downgrade(&plugin)));
+        Ok(plugin)
+    }
+
+    /// Tries the OAuth credentials, if it has some.
+    pub async fn check_sign_in(&self) -> Result<(), TokenError> {
+        let Some(http) = &self.grants.http else { return Ok(()) };
+        http.check_sign_in().await
     }
 
     /// Returns a copy for dry runs, with instances of its own and no HTTP.
@@ -119,17 +130,14 @@ impl Plugin {
         self.fault_stats.rollback_reason()
     }
 
-    /// Frees all idle instances but one. This suits a version that only stands by.
-    pub fn shrink_pool(&self) {
-        self.idle.keep_one();
-    }
-
     pub(super) fn completed_calls(&self) -> u64 {
         self.idle.completed_calls()
     }
 
     pub(super) async fn process(&self, mut args: CallArgs<'_>) -> Outcome<Vec<Output>> {
         let mut used = self.idle.take();
+        let mut is_repeat = false;
+        let mut is_outcome_unknown = false;
         loop {
             let is_fresh = used.is_none();
             let mut instance = match used.take() {
@@ -137,13 +145,28 @@ impl Plugin {
                 None => self.fresh_instance(&mut args).await?,
             };
             let processed = instance.process(args).await;
-            let http_failure = if matches!(processed, Ok(Ok(_))) { None } else { instance.http_failure() };
+            let requests = (!matches!(processed, Ok(Ok(_)))).then(|| instance.request_summary());
             let Some(processed) = self.put_back(instance, is_fresh, processed).transpose() else { continue };
-            let mut outputs = processed.flatten().map_err(|failure| HttpFailure::explain(http_failure, failure))?;
-            if let Some(first) = outputs.first_mut() {
-                first.label = Some(self.label.clone());
+            let mut failure = match processed.flatten() {
+                Ok(mut outputs) => {
+                    if let Some(first) = outputs.first_mut() {
+                        first.label = Some(self.label.clone());
+                    }
+                    return Ok(outputs);
+                }
+                Err(failure) => failure,
+            };
+            let requests = requests.unwrap_or_default();
+            is_outcome_unknown |= requests.is_outcome_unknown();
+            // A stale connection or token is no fault of the record, so it costs no attempt.
+            if requests.deserves_repeat && !std::mem::replace(&mut is_repeat, true) {
+                args.began = Instant::now();
+                used = self.idle.take();
+                continue;
             }
-            return Ok(outputs);
+            requests.explain(&mut failure, args.may_be_in_progress || is_outcome_unknown);
+            failure.is_outcome_unknown = is_outcome_unknown;
+            return Err(failure);
         }
     }
 
@@ -197,5 +220,18 @@ impl Plugin {
     fn cause(&self, error: &wasmtime::Error) -> String {
         let variables = std::env::vars_os().filter_map(|(_, value)| value.into_string().ok());
         secrets::redact(outcome::cause(error), &serde_json::from_str(&self.settings).unwrap_or_default(), variables)
+    }
+}
+
+/// Ends with the plugin.
+async fn free_idle_instances(plugin: Weak<Plugin>) {
+    loop {
+        tokio::time::sleep(IDLE_INTERVAL).await;
+        let Some(plugin) = plugin.upgrade() else { return };
+        let unused = plugin.idle.take_unused();
+        if !unused.is_empty() {
+            // Freeing many instances takes a while.
+            tokio::task::spawn_blocking(move || drop(unused));
+        }
     }
 }

@@ -5,14 +5,12 @@
 
 mod bindings;
 mod blocking;
-mod body;
 mod builtin;
 mod component;
 mod cpu_permits;
 mod deadline;
 mod fault_stats;
 mod http;
-mod http_failure;
 mod inspect;
 mod instance;
 mod limits;
@@ -21,7 +19,6 @@ mod log;
 mod message;
 mod outcome;
 mod pool;
-mod request_head;
 mod roles;
 mod runtime;
 mod secrets;
@@ -31,8 +28,9 @@ mod ticker;
 mod version_chain;
 
 pub use component::{Component, ComponentSource, MAX_COMPONENT_BYTES};
-pub use http::DeniedHttp;
+pub use http::{DeniedHttp, TokenError};
 pub use inspect::Inspection;
+pub use instance::CallArgs;
 pub use loaded::Plugin;
 pub use roles::{Attempt, Plugins};
 pub use runtime::Runtime;

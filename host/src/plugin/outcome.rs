@@ -41,6 +41,7 @@ pub fn from_plugin(failure: bindings::Failure) -> Failure {
         details: cap_details(failure.details),
         backtrace: None,
         overload: None,
+        is_outcome_unknown: false,
     }
 }
 

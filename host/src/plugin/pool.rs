@@ -20,6 +20,8 @@ struct Shard(Mutex<ShardState>);
 struct ShardState {
     #[expect(clippy::vec_box, reason = "an instance leaves and returns on every call")]
     idle: Vec<Box<Instance>>,
+    /// This many at the bottom of `idle` have not been taken since the pool was last trimmed.
+    unused: usize,
     /// The count is kept here, where it needs no further lock.
     completed_calls: u64,
 }
@@ -28,7 +30,12 @@ impl InstancePool {
     /// Tries this thread's shard first and then the others, so an instance is made only when all are in use.
     pub fn take(&self) -> Option<Box<Instance>> {
         let own = own_shard();
-        (0..SHARDS).find_map(|step| self.shard(own + step).idle.pop())
+        (0..SHARDS).find_map(|step| {
+            let mut shard = self.shard(own + step);
+            let instance = shard.idle.pop();
+            shard.unused = shard.unused.min(shard.idle.len());
+            instance
+        })
     }
 
     pub fn put(&self, instance: Box<Instance>) {
@@ -42,9 +49,21 @@ impl InstancePool {
         (0..SHARDS).map(|index| self.shard(index).completed_calls).sum()
     }
 
-    pub fn keep_one(&self) {
-        let mut idle: Vec<_> = (0..SHARDS).flat_map(|index| std::mem::take(&mut self.shard(index).idle)).collect();
-        self.shard(0).idle.extend(idle.pop());
+    /// Takes the instances that nobody has used since the last call of this. One stays, ready for the next record.
+    #[expect(clippy::vec_box, reason = "they are only to be dropped")]
+    pub fn take_unused(&self) -> Vec<Box<Instance>> {
+        let mut unused = Vec::new();
+        let mut kept = 0;
+        for index in 0..SHARDS {
+            let ShardState { idle, unused: count, .. } = &mut *self.shard(index);
+            unused.extend(idle.drain(..*count));
+            *count = idle.len();
+            kept += idle.len();
+        }
+        if kept == 0 {
+            self.shard(0).idle.extend(unused.pop());
+        }
+        unused
     }
 
     fn shard(&self, index: usize) -> MutexGuard<'_, ShardState> {

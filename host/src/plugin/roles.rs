@@ -70,7 +70,8 @@ impl Plugins {
         AttemptSummary { attempt, processor: self.processor_label(version_index), classifier: None, failure: None }
     }
 
-    pub async fn attempt(&self, record: &Arc<Record>, attempt: u32, began: Instant) -> Attempt {
+    pub async fn attempt(&self, args: CallArgs<'_>) -> Attempt {
+        let CallArgs { record, attempt, began, .. } = args;
         if let Some(failure) = outcome::too_large_failure(&record.content) {
             let version_index = self.processor.index_for(record);
             return Attempt {
@@ -80,7 +81,7 @@ impl Plugins {
         }
         let answer = self
             .processor
-            .call_with_fallback(record, began, |plugin, began| plugin.process(CallArgs { record, attempt, began }));
+            .call_with_fallback(record, began, |plugin, began| plugin.process(CallArgs { began, ..args }));
         let answer = answer.await.expect("attempts are made only with a processor");
         let result = match answer.result {
             Ok(outputs) => Ok(outputs),
@@ -125,7 +126,8 @@ impl Plugins {
         let is_canary = self.processor.is_canary(version_index);
         let mut classified = Box::new(ClassifiedFailure { processor, is_canary, ..ClassifiedFailure::default() });
         let began = Instant::now();
-        let ask = |plugin, began| verdict(plugin, CallArgs { record, attempt, began }, &failure);
+        let ask =
+            |plugin, began| verdict(plugin, CallArgs { record, attempt, began, may_be_in_progress: false }, &failure);
         if outcome::too_large_failure(&record.content).is_none()
             && let Some(answer) = self.classifier.call_with_fallback(record, began, ask).await
         {

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
+use super::bindings;
+use super::http::request_head;
 use super::state::InstanceState;
 use super::ticker::Ticker;
-use super::{bindings, request_head};
 use crate::telemetry::Telemetry;
 
 /// Routes get most of a core that they share with the compiler, and a release is still ready soon under load.

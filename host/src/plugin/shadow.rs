@@ -10,9 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::runtime::Handle;
-use tokio::time::Instant;
 
-use super::{Plugin, Plugins, VersionChain};
+use super::{CallArgs, Plugin, Plugins, VersionChain};
 use crate::control::ShadowComparison;
 use crate::record::{ClassifiedFailure, Failure, Output, Record};
 use crate::telemetry::Throttle;
@@ -110,7 +109,7 @@ impl Shadow {
             Err(live) if self.plugins.processor.live().is_none() => {
                 Err(self.plugins.classify_failure(&record, attempt, live.0.clone()).await)
             }
-            _ => self.plugins.attempt(&record, attempt, Instant::now()).await.result,
+            _ => self.plugins.attempt(CallArgs::new(&record, attempt)).await.result,
         };
         let candidate = match (&own, &live) {
             (Ok(outputs), Ok(live)) if hash(outputs) != *live => format!("{PROCESSED} with other outputs"),

@@ -10,8 +10,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use super::cpu_permits::CpuPermits;
 use super::deadline::CallTimer;
-use super::http::{DeniedHttp, HttpClient};
-use super::http_failure::LastHttpFailure;
+use super::http::{CallRequests, DeniedHttp, HttpClient};
 use super::limits::MemoryBudget;
 use super::log::{LogStream, PluginLog};
 use super::ticker::Ticker;
@@ -30,7 +29,7 @@ pub struct Grants {
     pub memory: usize,
     /// The route names the outputs that the plugin may write to.
     pub route: Arc<Route>,
-    pub http: Option<HttpClient>,
+    pub http: Option<Arc<HttpClient>>,
     pub denied_http: DeniedHttp,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
@@ -62,7 +61,7 @@ pub struct CallState {
     pub outputs: Option<Vec<Output>>,
     pub undeclared_output: Option<String>,
     /// This is made at the call's first HTTP request.
-    pub http_failure: Option<LastHttpFailure>,
+    pub requests: Option<CallRequests>,
 }
 
 impl InstanceState {
@@ -96,7 +95,7 @@ impl InstanceState {
                 logs_have_trace_id: false,
                 outputs: None,
                 undeclared_output: None,
-                http_failure: None,
+                requests: None,
             },
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 
-use crate::config::{Config, PluginConfig, Route};
+use crate::config::{ChangedRoute, Config, PluginConfig, Route};
 use crate::plugin::{Component, Plugin, Runtime};
 use crate::record::Role;
 
@@ -26,6 +26,10 @@ impl ConfiguredRoutes {
         self.0[route].subscribe()
     }
 
+    pub fn current(&self) -> Vec<Arc<ConfiguredPlugins>> {
+        self.0.values().map(|current| current.borrow().clone()).collect()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &watch::Sender<Arc<ConfiguredPlugins>>)> {
         self.0.iter()
     }
@@ -34,28 +38,41 @@ impl ConfiguredRoutes {
 /// The running plugins that one route's config names.
 pub struct ConfiguredPlugins {
     pub route: Arc<Route>,
+    /// These keys of the config file have changed, and wait for a restart.
+    pub needs_restart: Vec<String>,
     /// There is one plugin for each of the route's tables, in their order.
     plugins: Vec<Arc<Plugin>>,
 }
 
 impl ConfiguredPlugins {
     pub async fn load(runtime: &Arc<Runtime>, route: &Route) -> Result<Arc<Self>> {
-        Self::load_unless(runtime, route, |_, _| None).await
+        Ok(Arc::new(Self::load_unless(runtime, route, |_, _| None).await?))
     }
 
-    /// Returns `None` if nothing has changed. A plugin is kept if its table is the same and its file is not stale.
+    /// Returns `None` if nothing has changed. A plugin is kept if its table is the same and none of its files is stale.
     pub async fn reload(
         &self,
         runtime: &Arc<Runtime>,
-        route: &Route,
+        ChangedRoute { route, needs_restart }: &ChangedRoute,
         is_stale: impl Fn(&PluginConfig) -> bool,
     ) -> Result<Option<Arc<Self>>> {
         let kept = |role, table: &PluginConfig| {
-            let mut own = self.route.plugins().zip(&self.plugins);
-            own.find(|(own, _)| *own == (role, table) && !is_stale(table)).map(|(_, plugin)| plugin.clone())
+            self.tables().find(|(own, _)| *own == (role, table) && !is_stale(table)).map(|(_, plugin)| plugin.clone())
         };
-        let new = Self::load_unless(runtime, route, kept).await?;
-        Ok((new.plugins != self.plugins).then_some(new))
+        let new = Self { needs_restart: needs_restart.clone(), ..Self::load_unless(runtime, route, kept).await? };
+        let is_same = new.has_plugins_of(self)
+            && new.route.policy() == self.route.policy()
+            && new.needs_restart == self.needs_restart;
+        Ok((!is_same).then(|| Arc::new(new)))
+    }
+
+    pub fn has_plugins_of(&self, other: &Self) -> bool {
+        self.plugins == other.plugins
+    }
+
+    /// Lists each of the route's tables, with its role and the plugin that was started from it.
+    pub fn tables(&self) -> impl Iterator<Item = ((Role, &PluginConfig), &Arc<Plugin>)> {
+        self.route.plugins().zip(&self.plugins)
     }
 
     pub fn plugin(&self, role: Role) -> Option<&Arc<Plugin>> {
@@ -66,7 +83,7 @@ impl ConfiguredPlugins {
         runtime: &Arc<Runtime>,
         route: &Route,
         kept: impl Fn(Role, &PluginConfig) -> Option<Arc<Plugin>>,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Self> {
         let route = Arc::new(route.clone());
         let mut plugins = Vec::new();
         for (role, table) in route.plugins() {
@@ -84,6 +101,6 @@ impl ConfiguredPlugins {
                 None => load.await.with_context(|| format!("`routes.{}.{name}`: {}", route.name, table.plugin))?,
             });
         }
-        Ok(Arc::new(Self { route, plugins }))
+        Ok(Self { route, needs_restart: Vec::new(), plugins })
     }
 }

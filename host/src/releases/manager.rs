@@ -116,7 +116,7 @@ impl ReleaseManager {
 
     fn is_due(&self, release: &Release) -> bool {
         self.cache.get(&selection::key(release)).is_none_or(|cached| {
-            !Arc::ptr_eq(&cached.loaded_with, &self.configured.borrow())
+            !cached.loaded_with.has_plugins_of(&self.configured.borrow())
                 || cached.retry_at.is_some_and(|at| at <= now())
         })
     }
@@ -201,10 +201,15 @@ impl ReleaseManager {
         let fingerprint = plugins.fingerprint();
         let unchanged = old.as_ref().filter(|old| old.fingerprint == fingerprint);
         plugins.shadow = self.shadow(selected, &plugins, unchanged.and_then(|old| old.plugins.shadow.clone()));
-        self.shrink_standby_pools(selected, &plugins, &configured);
 
         let refusals = self.cache.iter().filter_map(|(key, cached)| Some((key.0.clone(), cached.refusal.clone()?)));
-        let new = Version { plugins: Arc::new(plugins), fingerprint, releases, refusals: refusals.collect() };
+        let new = Version {
+            plugins: Arc::new(plugins),
+            configured: configured.clone(),
+            fingerprint,
+            releases,
+            refusals: refusals.collect(),
+        };
         let (Some(current), Some(old)) = (&self.current, old) else {
             self.current = Some(watch::Sender::new(Arc::new(new)));
             return;
@@ -215,7 +220,13 @@ impl ReleaseManager {
             tracing::info!(route = configured.route.name, processor, classifier, canary, "plugin swapped");
             self.count(1, SWAPPED);
         }
-        if (&old.plugins, &old.releases, &old.refusals) != (&new.plugins, &new.releases, &new.refusals) {
+        let has_new_config = !Arc::ptr_eq(&old.configured, &configured);
+        if has_new_config {
+            warn_of_overridden_changes(selected, &old.configured, &configured);
+        }
+        if has_new_config
+            || (&old.plugins, &old.releases, &old.refusals) != (&new.plugins, &new.releases, &new.refusals)
+        {
             current.send_replace(Arc::new(new));
         }
     }
@@ -237,15 +248,31 @@ impl ReleaseManager {
         Some(shadow)
     }
 
-    /// A version that only stands by for a rollback need not keep an instance for each call that it once had.
-    fn shrink_standby_pools(&self, selected: &ReleaseSelection, plugins: &Plugins, configured: &ConfiguredPlugins) {
-        let spare = self.cache.iter().filter(|(key, _)| !selected.serving().any(|release| release.id == key.0));
-        let spare = spare.filter_map(|(_, cached)| cached.started.as_ref()).flat_map(StartedComponent::plugins);
-        let all = spare.chain(Role::ALL.into_iter().filter_map(|role| configured.plugin(role)));
-        all.filter(|plugin| plugins.in_use().all(|(.., used)| used != *plugin)).for_each(|plugin| plugin.shrink_pool());
-    }
-
     fn count(&self, swaps: u64, result: &'static str) {
         super::count(&self.runtime, &self.configured.borrow().route, swaps, result);
+    }
+}
+
+/// A release takes the place of the configured component, and of the settings too if it has its own.
+fn warn_of_overridden_changes(selected: &ReleaseSelection, old: &ConfiguredPlugins, new: &ConfiguredPlugins) {
+    for (((role, before), old_plugin), ((_, after), new_plugin)) in old.tables().zip(new.tables()) {
+        let Some(release) = selected.serving().find(|it| !it.is_candidate() && it.roles.contains(&role)) else {
+            continue;
+        };
+        let overridden = [
+            ("plugin", old_plugin.label != new_plugin.label),
+            ("settings", before.settings != after.settings && release.settings.is_some()),
+        ];
+        for (key, _) in overridden.into_iter().filter(|(_, is_overridden)| *is_overridden) {
+            let key = format!("routes.{}.{}.{key}", new.route.name, role.name());
+            let fix = "deploy again with the change, or run `nixie plugin rollback --configured`";
+            tracing::warn!(
+                route = new.route.name,
+                key,
+                release = release.id,
+                mend = fix,
+                "a release overrides this change"
+            );
+        }
     }
 }

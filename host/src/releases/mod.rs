@@ -26,6 +26,8 @@ use crate::telemetry::route_labels;
 
 pub struct Version {
     pub plugins: Arc<Plugins>,
+    /// The route's limits are as the config has them now.
+    pub configured: Arc<ConfiguredPlugins>,
     pub fingerprint: String,
     pub releases: ActiveReleases,
     /// The reason why each refused release does not run here, by its id.

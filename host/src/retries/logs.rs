@@ -33,6 +33,11 @@ impl KafkaLogs {
         Self { cluster: cluster.clone(), route: route.clone(), retry_topics }
     }
 
+    /// This is enough for a commit that points to its checkpoints.
+    pub fn of_checkpoints(cluster: &Arc<Cluster>, route: &Arc<Route>) -> Self {
+        Self { cluster: cluster.clone(), route: route.clone(), retry_topics: BTreeMap::new() }
+    }
+
     /// A topic that does not exist holds nothing.
     fn logs(&self, topic: &str) -> Result<Vec<Range<i64>>> {
         match self.cluster.topic(topic)? {

@@ -8,6 +8,7 @@ mod entries;
 mod failing_record;
 mod filter;
 mod logs;
+mod lost_copies;
 mod omission;
 mod record_reader;
 mod reports;
@@ -17,6 +18,7 @@ pub use context::{RetryContext, RoutePartition};
 pub use failing_record::FailingRecord;
 pub use filter::RetryFilter;
 pub use logs::KafkaLogs;
+pub use lost_copies::{LostCopies, lost_copies};
 pub use omission::{Omission, OmissionCause};
 pub use selection::Selection;
 

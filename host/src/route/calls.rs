@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use tokio::task::JoinSet;
 
 use crate::delivery::{Job, RefusedOutput};
-use crate::plugin::{Attempt, Plugins};
+use crate::plugin::{Attempt, CallArgs, Plugins};
 use crate::record::{ClassifiedFailure, Output};
 
 /// For a call that takes longer, other cores are worth the hand-over.
@@ -153,7 +153,9 @@ impl Calls {
 
 fn call(plugins: Arc<Plugins>, job: Job, began: Instant) -> CallFuture {
     Box::pin(async move {
-        let Attempt { version_index, result } = plugins.attempt(&job.record, job.attempt, began.into()).await;
+        let Job { ref record, attempt, may_be_in_progress, .. } = job;
+        let args = CallArgs { record, attempt, began: began.into(), may_be_in_progress };
+        let Attempt { version_index, result } = plugins.attempt(args).await;
         FinishedCall { job, began, took: began.elapsed(), plugins, version_index, result }
     })
 }

@@ -35,7 +35,7 @@ pub fn until_caught_up(
         let commits = cluster.commits(route.group())?;
         let has_passed = |topic: &str, logs: &[Range<i64>], offsets: &[Option<i64>]| {
             if !OffsetGap::among(topic, logs, offsets).is_empty()
-                && let Some(gap) = OffsetGap::among(topic, &cluster.logs(topic)?, offsets).first()
+                && let Some(gap) = OffsetGap::among(topic, &cluster.written_logs(topic)?, offsets).first()
             {
                 match route.out_of_range {
                     OutOfRange::Hold => bail!(Held(gap.clone())),

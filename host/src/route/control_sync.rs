@@ -124,6 +124,7 @@ impl ControlSync {
             shadow: version.plugins.shadow.as_ref().map(|shadow| shadow.comparison()),
             holds: status.holds.iter().map(|hold| hold.name().into()).collect(),
             troubles: status.problems.iter().take(MAX_PROBLEMS).cloned().collect(),
+            needs_restart: version.configured.needs_restart.iter().take(MAX_PROBLEMS).cloned().collect(),
             stranded: if status.stuck.is_empty() { 0 } else { machine.stranded_count() },
             obeyed: machine.last_obeyed_command(),
             waiting: self.waiting(status, machine),

@@ -5,16 +5,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use opentelemetry::KeyValue;
+use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::clock::now;
 use crate::config::{Route, Tracing};
-use crate::dlt::{Backlog, DltContext, DltTopics, LetterStates};
+use crate::dlt::{Backlog, DltContext, DltTopics};
 use crate::kafka::Cluster;
 use crate::record::Millis;
 use crate::telemetry::{Gauge, GaugeValue, Telemetry, route_labels};
 
 const INTERVAL: Duration = Duration::from_secs(5);
+
+/// The routes take turns, since each reader holds tens of megabytes of fetched records.
+static TURN: Semaphore = Semaphore::const_new(1);
 
 pub struct BacklogTask {
     route: Arc<Route>,
@@ -48,17 +52,18 @@ impl BacklogTask {
 
 async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: GaugePublisher) {
     let context = DltContext::new(&cluster, DltTopics::of_routes(std::slice::from_ref(&route)), &Tracing::default());
-    let mut states = LetterStates::new(&context);
-    let mut backlog = Backlog::new(route.group());
+    let mut backlog = Backlog::new(&context, route.group());
     let mut last_error = None;
     loop {
+        let Ok(turn) = TURN.acquire().await else { return };
         let refresh = move || {
-            let outcome = backlog.refresh(&mut states);
-            (states, backlog, outcome)
+            let outcome = backlog.refresh();
+            drop(turn);
+            (backlog, outcome)
         };
         let Ok(refreshed) = spawn_blocking(refresh).await else { return };
         let outcome;
-        (states, backlog, outcome) = refreshed;
+        (backlog, outcome) = refreshed;
         let published = readings(&route, &cluster, &backlog)
             .await
             .map(|it| publisher.telemetry.metrics.publish(&publisher.name, it));
@@ -76,7 +81,7 @@ async fn keep_current(route: Arc<Route>, cluster: Arc<Cluster>, publisher: Gauge
 }
 
 async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result<Vec<GaugeValue>> {
-    let in_use = Vec::from_iter(backlog.topics().filter(|(_, open)| open.count > 0).map(|(topic, _)| &**topic));
+    let in_use = Vec::from_iter(backlog.topics().filter(|(_, open)| open.count > Some(0)).map(|(topic, _)| &**topic));
     // The configs are read each time, so that the gauge follows a retention that was raised.
     let configs = cluster.configs(&in_use).await?;
     let mut readings = Vec::new();
@@ -86,7 +91,7 @@ async fn readings(route: &Route, cluster: &Cluster, backlog: &Backlog) -> Result
             value,
             labels: route_labels(route, [KeyValue::new("topic", topic.clone())]),
         };
-        readings.push(reading(Gauge::OpenLetters, open.count as i64));
+        readings.extend(open.count.map(|count| reading(Gauge::OpenLetters, count as i64)));
         let retention =
             configs.get(&**topic).filter(|it| it.expires && it.retention < Millis::MAX).map(|it| it.retention);
         let expiry = open

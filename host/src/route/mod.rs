@@ -9,6 +9,7 @@ mod observers;
 mod overflow;
 mod problems;
 mod readers;
+mod source_monitor;
 mod writer;
 
 use std::sync::Arc;

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use super::source_monitor::SourceFaults;
 use super::writer::Writer;
 use crate::checkpoint::RecoveryError;
 use crate::config::{OutOfRange, Route};
 use crate::control::Problem;
 use crate::delivery::{HoldReason, MissingCopy, RetryProblem, StuckPartition, StuckReason};
-use crate::kafka::OffsetGap;
+use crate::kafka::{OffsetGap, OpenTransaction};
 use crate::record::{Millis, MonotonicTime, PartitionId};
+use crate::retries::LostCopies;
 
-const HELD_FOR_LOSS: &str = r#"restore the topic or the name that `retry.topic` gave it, or set out_of_range = "earliest" to go on without them"#;
+const HELD_FOR_LOSS: &str = LostCopies::FIX;
 
 /// What the words for a hold need, and the machine does not keep.
 #[derive(Default)]
@@ -46,6 +48,22 @@ pub fn describe(
 
 pub fn log(route: &Route, Problem { problem, record, cause }: &Problem) {
     tracing::warn!(route = route.name, record, cause, "{problem}");
+}
+
+/// An open transaction is told only by the partition's owner.
+pub fn of_sources(faults: &SourceFaults, is_own: impl Fn(&str, i32) -> bool) -> Vec<Problem> {
+    let mut problems = Vec::from_iter(faults.missing.iter().map(|source| Problem::missing_source(source)));
+    for same_topic in faults.unowned.chunk_by(|one, next| one.0 == next.0) {
+        let cause = format!(
+            "no member of the group reads {} of `{}`; give every instance the same `topics`, and restart one of them",
+            same_topic.len(),
+            same_topic[0].0
+        );
+        problems.push(Problem { problem: "partitions have no owner".into(), record: None, cause });
+    }
+    let own_transactions = faults.open_transactions.iter().filter(|it| is_own(&it.topic, it.partition));
+    problems.extend(own_transactions.map(OpenTransaction::problem));
+    problems
 }
 
 /// Reading has gone on behind the gap.

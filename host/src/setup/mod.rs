@@ -1,17 +1,21 @@
 //! Compares the topics that a config needs with those that the cluster has.
 
+mod config_findings;
 mod findings;
+mod group_findings;
 mod required_topics;
+mod topic_findings;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-pub use findings::{
-    EARLIER_RELEASE_RUNS, STOP_EARLIER_RELEASE, Severity, of_cluster, of_config, of_groups, refuse_errors,
-};
+pub use config_findings::{of_config, of_sign_in};
+pub use findings::{Severity, refuse_errors};
+pub use group_findings::{EARLIER_RELEASE_RUNS, STOP_EARLIER_RELEASE, of_groups};
 pub use required_topics::Purpose;
 use required_topics::RequiredTopic;
+pub use topic_findings::of_cluster;
 
 use crate::config::{Config, MAX_RETRY_TOPICS, Route};
 use crate::kafka::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
@@ -79,6 +83,7 @@ impl ClusterSnapshot {
             let shared = specs.entry(required.topic).or_insert(spec);
             shared.partitions = shared.partitions.max(spec.partitions);
             shared.replicas = shared.replicas.max(spec.replicas);
+            shared.min_insync_replicas = shared.min_insync_replicas.max(spec.min_insync_replicas);
             shared.max_message_bytes = shared.max_message_bytes.max(spec.max_message_bytes);
             shared.retention = shared.retention.max(spec.retention);
         }

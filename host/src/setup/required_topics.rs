@@ -57,7 +57,25 @@ pub struct RequiredTopic<'a> {
 impl TopicSpec {
     /// Returns a spec with one replica, and Kafka's default size limit and retention.
     pub fn with_defaults(partitions: i32) -> Self {
-        Self { partitions, replicas: 1, max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES, retention: Some(7 * 86_400_000) }
+        let retention = Some(7 * 86_400_000);
+        Self {
+            partitions,
+            replicas: 1,
+            min_insync_replicas: None,
+            max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES,
+            retention,
+        }
+    }
+
+    /// Makes the topic's writes as durable as those of another topic.
+    pub fn replicated_like(self, other: &TopicMetadata, config: Option<TopicConfig>) -> Self {
+        // A topic with fewer replicas than that would take no write.
+        let in_sync = config.map(|config| config.min_insync_replicas.min(other.replicas)).filter(|count| *count > 1);
+        Self {
+            replicas: self.replicas.max(other.replicas),
+            min_insync_replicas: self.min_insync_replicas.max(in_sync),
+            ..self
+        }
     }
 }
 
@@ -84,13 +102,7 @@ impl ClusterSnapshot {
             source: None,
             spec: None,
         }));
-        let replicas = route.topics.iter().filter_map(|source| Some(self.facts(source)?.replicas)).max();
-        let spec = replicas.map(|replicas| TopicSpec {
-            partitions: 2,
-            replicas,
-            max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES,
-            retention: None,
-        });
+        let spec = self.replicated_like_sources(route, TopicSpec { retention: None, ..TopicSpec::with_defaults(2) });
         required_topics.push(RequiredTopic {
             topic: route.control_topic(),
             purpose: Purpose::Control,
@@ -119,11 +131,19 @@ impl ClusterSnapshot {
     fn checkpoint_spec(&self, route: &Route) -> Option<TopicSpec> {
         let of_source = |source: &String| spec(route, Purpose::Retry, self.facts(source)?, self.config(source));
         let retries = Vec::from_iter(route.topics.iter().filter_map(of_source));
-        Some(TopicSpec {
-            partitions: 1,
-            replicas: retries.iter().map(|it| it.replicas).max()?,
+        let spec = TopicSpec {
             max_message_bytes: retries.iter().map(|it| it.max_message_bytes).fold(DEFAULT_MAX_MESSAGE_BYTES, Ord::max),
             retention: Some(retries.iter().filter_map(|it| it.retention).max()?.saturating_add(CHECKPOINT_MARGIN)),
+            ..TopicSpec::with_defaults(1)
+        };
+        self.replicated_like_sources(route, spec)
+    }
+
+    /// Returns `None` while no source exists.
+    fn replicated_like_sources(&self, route: &Route, spec: TopicSpec) -> Option<TopicSpec> {
+        let sources = route.topics.iter().filter_map(|source| Some((self.facts(source)?, self.config(source))));
+        sources.fold(None, |so_far: Option<TopicSpec>, (facts, config)| {
+            Some(so_far.unwrap_or(spec).replicated_like(facts, config))
         })
     }
 }
@@ -145,5 +165,6 @@ fn spec(route: &Route, purpose: Purpose, source: &TopicMetadata, config: Option<
         Purpose::Audit => (1, DEFAULT_MAX_MESSAGE_BYTES, route.dead_letter.audit_retention.millis().max(retention)),
         Purpose::Overflow => (1, DEFAULT_MAX_MESSAGE_BYTES, retention.saturating_add(OVERFLOW_MARGIN)),
     };
-    Some(TopicSpec { partitions, replicas: source.replicas, max_message_bytes, retention: Some(retention) })
+    let spec = TopicSpec { max_message_bytes, retention: Some(retention), ..TopicSpec::with_defaults(partitions) };
+    Some(spec.replicated_like(source, config))
 }

@@ -37,9 +37,11 @@ pub enum Gauge {
     OldestFailure,
     ConcurrencyLimit,
     RateLimit,
+    MissingSources,
+    UnownedPartitions,
 }
 
-const GAUGES: [(Gauge, &str, &str); 15] = [
+const GAUGES: [(Gauge, &str, &str); 17] = [
     (Gauge::Lag, "nixie.lag.records", "Offsets between the commits and the ends of this instance's partitions"),
     (Gauge::BlockedPartitions, "nixie.blocked.partitions", "Partitions that wait for a write to Kafka"),
     (Gauge::StuckOffset, "nixie.stuck.offset", "The offset of the record that keeps a partition from moving"),
@@ -59,6 +61,8 @@ const GAUGES: [(Gauge, &str, &str); 15] = [
     (Gauge::OldestFailure, "nixie.oldest_failure.age_seconds", "Since the oldest failing record first failed"),
     (Gauge::ConcurrencyLimit, "nixie.concurrency.limit", "The calls in flight that the route allows itself now"),
     (Gauge::RateLimit, "nixie.rate.limit", "The calls a second that the route allows itself now, if it has a limit"),
+    (Gauge::MissingSources, "nixie.missing.sources", "Sources that do not exist, or may not be read"),
+    (Gauge::UnownedPartitions, "nixie.unowned.partitions", "Partitions of the sources that no member of the group has"),
 ];
 
 pub struct GaugeValue {
@@ -175,6 +179,9 @@ fn observe_gauges(meter: &Meter, gauges: &GaugeStore) {
             })
             .build();
     }
+    let dropped = meter.u64_observable_counter("nixie.dropped_log_lines");
+    let dropped = dropped.with_description("Log lines that were dropped, since stderr was not read in time");
+    dropped.with_callback(|observer| observer.observe(super::stderr::dropped_lines(), &[])).build();
     let started = Instant::now();
     let uptime = meter.f64_observable_gauge("nixie.uptime").with_description("Since the process started");
     uptime.with_unit("s").with_callback(move |observer| observer.observe(started.elapsed().as_secs_f64(), &[])).build();

@@ -4,6 +4,7 @@ mod health;
 mod logs;
 mod metrics;
 mod otlp;
+mod stderr;
 mod throttle;
 mod trace;
 mod variables;
@@ -20,6 +21,7 @@ use tokio::task::spawn_blocking;
 pub use health::{Health, Heartbeat, Phase};
 pub use logs::{LogFormat, start_logs};
 pub use metrics::{Gauge, GaugeValue, Metrics, route_labels};
+pub use stderr::{flush_stderr, never_block_on_stderr, write_to_stderr};
 pub use throttle::Throttle;
 pub use trace::{SpanBuilder, SpanListener, Tracer, context_of, random_attempt_ids, random_span_id};
 

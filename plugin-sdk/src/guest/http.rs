@@ -24,7 +24,7 @@ pub(crate) fn send(request: &Request) -> Result<Response, Error> {
     let _ = super::write_all(&body.write().expect("the stream is taken once"), &request.body);
     let _ = OutgoingBody::finish(body, None);
     pending.subscribe().block();
-    read(pending.get().expect("it is ready").expect("the response is taken once")?, request.response_limit)
+    read(pending.get().expect("it is ready").expect("the response is taken once")?, request)
 }
 
 fn head(request: &Request) -> Result<OutgoingRequest, Error> {
@@ -57,7 +57,8 @@ fn head(request: &Request) -> Result<OutgoingRequest, Error> {
     Ok(head)
 }
 
-fn read(incoming: IncomingResponse, limit: usize) -> Result<Response, Error> {
+fn read(incoming: IncomingResponse, request: &Request) -> Result<Response, Error> {
+    let limit = request.response_limit;
     let mut response = Response::new(incoming.status(), []);
     response.headers = incoming.headers().entries();
     let body = incoming.consume().expect("the body is taken once");
@@ -66,6 +67,8 @@ fn read(incoming: IncomingResponse, limit: usize) -> Result<Response, Error> {
         match stream.blocking_read(READ_SIZE) {
             Ok(bytes) => response.body.extend(bytes),
             Err(StreamError::Closed) => break,
+            // An error's status says what has happened, whatever becomes of its body.
+            Err(_) if !request.needs_body || response.status >= 300 => break,
             Err(StreamError::LastOperationFailed(error)) => {
                 return Err(http_error_code(&error).unwrap_or(ErrorCode::HttpResponseIncomplete).into());
             }

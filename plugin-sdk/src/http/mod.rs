@@ -18,6 +18,9 @@ pub use response::Response;
 
 use crate::{Failure, platform};
 
+/// Only the start of such a response is of use, but reading an ordinary one whole keeps its connection.
+const STATUS_ONLY_BYTES: usize = 256 * 1024;
+
 pub fn get(url: impl Into<String>) -> Request {
     Request::new("GET", url)
 }
@@ -35,6 +38,7 @@ pub struct Request {
     pub headers: Vec<(String, Vec<u8>)>,
     pub body: Vec<u8>,
     pub(crate) response_limit: usize,
+    pub(crate) needs_body: bool,
 }
 
 impl Request {
@@ -45,6 +49,7 @@ impl Request {
             headers: Vec::new(),
             body: Vec::new(),
             response_limit: usize::MAX,
+            needs_body: true,
         }
     }
 
@@ -66,6 +71,11 @@ impl Request {
     /// Keeps only the first `bytes` of the response's body. By default the memory limit is the bound.
     pub fn read_at_most(self, bytes: usize) -> Self {
         Self { response_limit: bytes, ..self }
+    }
+
+    /// The status alone decides, so a 2xx is a success even if its body is cut short or too slow.
+    pub fn status_only(self) -> Self {
+        Self { needs_body: false, ..self.read_at_most(STATUS_ONLY_BYTES) }
     }
 
     /// Any status is a response; see [`Response::error_for_status`].

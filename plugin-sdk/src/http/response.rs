@@ -37,8 +37,11 @@ impl Response {
     pub fn error_for_status(self) -> Result<Self, Failure> {
         let hint = match self.status {
             200..=299 => return Ok(self),
-            401 | 403 => Class::Systemic,
+            // These are about the credentials, the method or the protocol, which all records share.
+            401 | 403 | 405..=407 | 411 | 415 | 417 | 421 | 426 | 428 => Class::Systemic,
             408 | 425 | 429 => Class::Transient,
+            // The service itself says that a later attempt may succeed.
+            409 | 413 | 423 if self.header("retry-after").is_some() => Class::Transient,
             400..=499 => Class::Rejected,
             // Redirects are not followed: the service has moved, for every record.
             300..=399 => Class::Systemic,
@@ -53,7 +56,7 @@ impl Response {
     fn retry_after(&self) -> Option<Duration> {
         let text = str::from_utf8(self.header("retry-after")?).ok()?.trim();
         match text.parse() {
-            Ok(seconds) => Some(Duration::from_secs(seconds)),
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
             Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(platform::now()).ok(),
         }
     }
@@ -68,14 +71,17 @@ mod tests {
         let hint = |status| Response::new(status, "").error_for_status().err().and_then(|failure| failure.hint);
         assert_eq!([200, 204].map(hint), [None; 2]);
         assert_eq!([408, 425, 429, 500, 503].map(hint), [Some(Class::Transient); 5]);
-        assert_eq!([302, 401, 403].map(hint), [Some(Class::Systemic); 3]);
+        assert_eq!([302, 401, 403, 405, 407, 415, 421, 426].map(hint), [Some(Class::Systemic); 8]);
         assert_eq!([400, 404, 409, 422].map(hint), [Some(Class::Rejected); 4]);
+        let busy = Response::new(409, "").with_header("Retry-After", "1");
+        assert_eq!(busy.error_for_status().unwrap_err().hint, Some(Class::Transient));
     }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         let wait = |text| Response::new(429, "").with_header("Retry-After", text).retry_after();
         assert_eq!(wait("120"), Some(Duration::from_secs(120)));
+        assert_eq!([wait("1.5"), wait("-1")], [Some(Duration::from_millis(1500)), None]);
         assert!(wait("Fri, 01 Jan 2100 00:00:00 GMT") > Some(Duration::from_secs(86_400)));
         assert_eq!(wait("Thu, 01 Jan 2015 00:00:00 GMT"), None);
         assert_eq!(wait("soon"), None);

@@ -1,22 +1,42 @@
-//! `builtin:http`: posts each record's value to a service.
+//! `builtin:http`: sends each record to a service.
 
+mod cloudevents;
+mod encoding;
+mod field;
 mod settings;
+mod url_template;
 
+use nixie_sdk::http::{Request, Response};
 use nixie_sdk::prelude::*;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use encoding::{percent_encoded, printable};
 use settings::Settings;
 
-/// All but RFC 3986's unreserved characters.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// Only the start of a response is of use, but reading an ordinary one whole keeps its connection.
-const RESPONSE_BYTES: usize = 256 * 1024;
+/// `nixie dlt redrive --new-idempotency-keys` sets this header of the record.
+const IDEMPOTENCY_SUFFIX: &str = "x-idempotency-suffix";
 
 fn process(message: &Message, settings: &Settings) -> Result<(), Failure> {
+    let request = request(message, settings)?;
+    let response = if settings.output.is_some() { request.send() } else { request.status_only().send() }?;
+    let is_own_type_refused = response.status == 415 && has_own_content_type(message, settings);
+    let response = response.error_for_status();
+    let response = response.map_err(|it| if is_own_type_refused { it.with_hint(Class::Rejected) } else { it })?;
+    if let Some(output) = &settings.output {
+        emit(message, output, &response, settings);
+    }
+    Ok(())
+}
+
+fn has_own_content_type(message: &Message, settings: &Settings) -> bool {
+    content_type(&message.headers()).is_some()
+        && !settings.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"))
+}
+
+fn request(message: &Message, settings: &Settings) -> Result<Request, Failure> {
+    let (method, url) = settings.endpoint(message.value().is_none());
     let origin = message.origin();
-    let mut request = http::post(&settings.url)
+    let mut request = Request::new(method, url.fill(message)?)
         .header("Kafka-Topic", origin.topic)
         .header("Kafka-Partition", origin.partition.to_string())
         .header("Kafka-Offset", origin.offset.to_string())
@@ -24,49 +44,67 @@ fn process(message: &Message, settings: &Settings) -> Result<(), Failure> {
         .header("Nixie-Attempt", message.attempt().to_string())
         .header("Idempotency-Key", idempotency_key(message, &settings.idempotency_key)?);
     if let Some(key) = message.key() {
-        request = request.header("Kafka-Key", encode(key));
+        request = request.header("Kafka-Key", percent_encoded(key));
     }
-    for (name, value) in &settings.headers {
-        request = request.header(name, value.as_str());
+
+    let headers = message.headers();
+    let content_type = content_type(&headers);
+    let has_body = !matches!(method, "GET" | "HEAD") && (method != "DELETE" || message.value().is_some());
+    if settings.cloudevents {
+        request.headers.extend(cloudevents::to_http(&headers, content_type)?);
     }
-    for name in &settings.forward_headers {
-        if let Some(value) = message.header(name) {
-            request = request.header(name, printable(value));
-        }
+    // A CloudEvent's content type is one of its attributes, so none is made up for it.
+    if let Some(content_type) =
+        content_type.or((!settings.cloudevents).then_some(b"application/json")).filter(|_| has_body)
+    {
+        request = request.header("Content-Type", content_type);
     }
-    if !request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
-        request = request.header("Content-Type", "application/json");
+    let forwarded =
+        settings.forward_headers.iter().filter_map(|(from, to)| Some((to, printable(message.header(from)?))));
+    for (name, value) in forwarded.chain(settings.headers.iter().map(|(name, value)| (name, value.clone().into()))) {
+        // A server may refuse a header that comes twice.
+        request.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+        request = request.header(name, value);
     }
-    request.body(message.value().unwrap_or_default()).read_at_most(RESPONSE_BYTES).send()?.error_for_status()?;
-    Ok(())
+    Ok(request.body(message.value().filter(|_| has_body).unwrap_or_default()))
+}
+
+/// Spring Cloud Stream calls the header `contentType`, and may write it as a JSON string.
+fn content_type(headers: &[Header]) -> Option<&[u8]> {
+    let named = |name| headers.iter().rfind(|header| header.name.eq_ignore_ascii_case(name))?.value.as_deref();
+    let value = ["content-type", "contentType", "ce_datacontenttype"].into_iter().find_map(named)?;
+    let value = if let [b'"', text @ .., b'"'] = value { text } else { value };
+    let is_media_type = value.first().is_some_and(u8::is_ascii_alphabetic) && value.contains(&b'/');
+    (is_media_type && encoding::is_printable(value)).then_some(value)
 }
 
 /// The business key if there is one. Otherwise the origin and the value's hash, so that a repeat has the
 /// same key and a repaired record has a new one.
 fn idempotency_key(message: &Message, pointers: &[String]) -> Result<String, Failure> {
+    let mut parts = Vec::new();
     if pointers.is_empty() || message.value().is_none() {
         let origin = message.origin();
         let hash = Sha256::digest(message.value().unwrap_or_default());
-        return Ok(format!("{}:{}:{}:{}", origin.topic, origin.partition, origin.offset, hex::encode(&hash[..16])));
-    }
-    let value: Value = message.json()?;
-    let parts = pointers.iter().map(|pointer| match value.pointer(pointer) {
-        None | Some(Value::Null) => {
-            Err(Failure::corrupt("VALIDATION", format!("the value has no {pointer} for its idempotency key")))
+        parts.push(format!("{}:{}:{}:{}", origin.topic, origin.partition, origin.offset, hex::encode(&hash[..16])));
+    } else {
+        for pointer in pointers {
+            let missing =
+                || Failure::corrupt("VALIDATION", format!("the value has no {pointer} for its idempotency key"));
+            parts.push(percent_encoded(field::text(field::find(message, pointer)?.ok_or_else(missing)?)?.as_bytes()));
         }
-        Some(Value::String(text)) => Ok(encode(text.as_bytes())),
-        Some(other) => Ok(encode(other.to_string().as_bytes())),
-    });
-    Ok(parts.collect::<Result<Vec<_>, _>>()?.join(":"))
+    }
+    parts.extend(message.header(IDEMPOTENCY_SUFFIX).map(|suffix| percent_encoded(&suffix)));
+    Ok(parts.join(":"))
 }
 
-/// A Kafka header may hold any bytes, an HTTP header may not.
-fn printable(value: Vec<u8>) -> Vec<u8> {
-    if value.iter().all(|byte| (b' '..=b'~').contains(byte)) { value } else { encode(&value).into_bytes() }
-}
-
-fn encode(bytes: &[u8]) -> String {
-    percent_encode(bytes, ESCAPED).to_string()
+/// A response with nothing in it is left out, since a record with no value would be a tombstone.
+fn emit(message: &Message, output: &str, response: &Response, settings: &Settings) {
+    let mut headers = if settings.cloudevents { cloudevents::to_kafka(response) } else { Vec::new() };
+    let value = Some(&response.body[..]).filter(|body| !body.is_empty());
+    if value.is_some() || !headers.is_empty() {
+        headers.extend(response.header("content-type").map(|value| Header::new("content-type", value)));
+        message.emit(output, message.key(), value, &headers);
+    }
 }
 
 nixie_sdk::export!(process, settings = Settings);
@@ -76,15 +114,19 @@ mod tests {
     use std::collections::BTreeMap;
 
     use nixie_sdk::testing::{requests, serve};
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
-    fn headers_sent(mut settings: Value, message: &Message) -> Result<BTreeMap<String, String>, Failure> {
-        serve(|_| Ok(http::Response::new(204, "")));
-        settings["url"] = "http://127.0.0.1:1/loans".into();
+    fn sent(mut settings: Value, message: &Message) -> Result<Request, Failure> {
+        serve(|_| Ok(Response::new(204, "")));
+        settings.as_object_mut().unwrap().entry("url").or_insert("http://a/loans".into());
         process(message, &serde_json::from_value(settings).unwrap())?;
-        let headers = requests().remove(0).headers.into_iter();
+        Ok(requests().remove(0))
+    }
+
+    fn headers_sent(settings: Value, message: &Message) -> Result<BTreeMap<String, String>, Failure> {
+        let headers = sent(settings, message)?.headers.into_iter();
         Ok(headers.map(|(name, value)| (name, String::from_utf8(value).unwrap())).collect())
     }
 
@@ -113,10 +155,72 @@ mod tests {
     }
 
     #[test]
+    fn a_number_in_a_key_is_its_own_text() {
+        let key = |value: &str| headers_sent(json!({ "idempotency_key": ["/ids/1"] }), &Message::fake(value)).unwrap();
+        for number in ["123456789012345678901", "123456789012345678902", "10.10", "-1e400"] {
+            assert_eq!(key(&format!(r#"{{"ids": [0, {number} ]}}"#))["Idempotency-Key"], number);
+        }
+    }
+
+    #[test]
+    fn what_is_filled_in_changes_neither_the_origin_nor_the_rest_of_the_path() {
+        let settings = json!({ "url": "http://a/{header:tenant}/users/{key}?v={/a~1b/0}" });
+        let url = |key: &str, value: &str| {
+            let message = Message::fake(value).with_key(key).with_header("tenant", "@b:1");
+            sent(settings.clone(), &message).map(|request| request.url).map_err(|failure| failure.hint)
+        };
+        assert_eq!(
+            url("x/y?z#é", r#"{"a/b":["1&w=2"]}"#).unwrap(),
+            "http://a/%40b%3A1/users/x%2Fy%3Fz%23%C3%A9?v=1%26w%3D2"
+        );
+        assert_eq!(url("a..b", r#"{"a/b":[""]}"#).unwrap(), "http://a/%40b%3A1/users/a..b?v=");
+        for key in ["", "/", ";", ".", "..", "../admin", r"x\..", "..;x"] {
+            assert_eq!(url(key, r#"{"a/b":[1]}"#), Err(Some(Class::Corrupt)), "{key}");
+        }
+        for value in ["{}", r#"{"a/b":[null]}"#, r#"{"a/b":[{}]}"#, r#"{"a/b":7}"#, "no JSON"] {
+            assert_eq!(url("k", value), Err(Some(Class::Corrupt)), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_records_content_type_counts_unless_the_settings_have_one() {
+        let content_type = |settings, name, value: &str| {
+            headers_sent(settings, &Message::fake("").with_header(name, value)).unwrap()["Content-Type"].clone()
+        };
+        assert_eq!(content_type(json!({}), "Content-Type", "text/csv"), "text/csv");
+        assert_eq!(content_type(json!({}), "contentType", r#""text/csv""#), "text/csv");
+        assert_eq!(content_type(json!({}), "content-type", "a/b\r\nEvil: 1"), "application/json");
+        assert_eq!(content_type(json!({ "headers": { "Content-Type": "a/b" } }), "content-type", "text/csv"), "a/b");
+    }
+
+    #[test]
+    fn a_415_is_the_records_fault_only_if_the_type_is_its_own() {
+        serve(|_| Ok(Response::new(415, "")));
+        let hint = |headers: Value, message: &Message| {
+            let settings = serde_json::from_value(json!({ "url": "http://a", "headers": headers })).unwrap();
+            process(message, &settings).unwrap_err().hint.unwrap()
+        };
+        let csv = Message::fake("").with_header("content-type", "text/csv");
+        assert_eq!(hint(json!({}), &csv), Class::Rejected);
+        assert_eq!(hint(json!({ "Content-Type": "a/b" }), &csv), Class::Systemic);
+        assert_eq!(hint(json!({}), &Message::fake("")), Class::Systemic);
+    }
+
+    #[test]
     fn settings_that_would_fail_every_record_are_refused() {
         for settings in [
             json!({ "url": "localhost:80" }),
             json!({ "url": "http://a/b c" }),
+            json!({ "url": "http://a/s?q=\"{key}\"" }),
+            json!({ "url": "http://a/s?n>5" }),
+            json!({ "url": "http://{key}/b" }),
+            json!({ "url": "http://a{key}" }),
+            json!({ "url": "http://a/{id}" }),
+            json!({ "url": "http://a/{key" }),
+            json!({ "url": "http://a/#{key}" }),
+            json!({ "url": "http://a", "method": "FETCH IT" }),
+            json!({ "url": "http://a/{/id}", "tombstone": { "method": "DELETE" } }),
+            json!({ "url": "http://a", "forward_headers": { "a": "Host" } }),
             json!({ "url": "http://a", "headers": { "Authorization": "token\n" } }),
             json!({ "url": "http://a", "headers": { "Host": "b" } }),
             json!({ "url": "http://a", "forward_headers": ["a b"] }),

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::encoding::is_token;
+use crate::url_template::UrlTemplate;
+
 /// Headers that belong to the connection.
 const RESERVED: &[&str] = &[
     "connection",
@@ -22,13 +25,56 @@ const RESERVED: &[&str] = &[
 #[derive(Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub struct Settings {
-    pub url: String,
+    url: UrlTemplate,
+    method: Option<Method>,
+    tombstone: Option<Tombstone>,
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
-    #[serde(default)]
-    pub forward_headers: Vec<String>,
+    /// Each of the record's headers has the name under which it is sent.
+    #[serde(default, deserialize_with = "names_or_table")]
+    pub forward_headers: BTreeMap<String, String>,
     #[serde(default)]
     pub idempotency_key: Vec<String>,
+    #[serde(default)]
+    pub cloudevents: bool,
+    pub output: Option<String>,
+}
+
+/// What differs for a record with no value.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tombstone {
+    method: Option<Method>,
+    url: Option<UrlTemplate>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Method(String);
+
+impl TryFrom<String> for Method {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        const KNOWN: [&str; 6] = ["POST", "PUT", "PATCH", "DELETE", "GET", "HEAD"];
+        let known = KNOWN.into_iter().find(|known| known.eq_ignore_ascii_case(&name));
+        known
+            .map(|known| Self(known.into()))
+            .ok_or(format!("`{name}` is not a `method`; write one of {}", KNOWN.join(", ")))
+    }
+}
+
+fn names_or_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "`forward_headers` must be a list of names, or a table from each name to a new one")]
+    enum Written {
+        Names(Vec<String>),
+        Table(BTreeMap<String, String>),
+    }
+    Ok(match Written::deserialize(deserializer)? {
+        Written::Names(names) => names.into_iter().map(|name| (name.clone(), name)).collect(),
+        Written::Table(table) => table,
+    })
 }
 
 impl<'de> Deserialize<'de> for Settings {
@@ -40,14 +86,21 @@ impl<'de> Deserialize<'de> for Settings {
 }
 
 impl Settings {
+    /// Returns the method and the URL for a record.
+    pub fn endpoint(&self, is_tombstone: bool) -> (&str, &UrlTemplate) {
+        let tombstone = self.tombstone.as_ref().filter(|_| is_tombstone);
+        let method = tombstone.and_then(|it| it.method.as_ref()).or(self.method.as_ref());
+        (method.map_or("POST", |method| &method.0), tombstone.and_then(|it| it.url.as_ref()).unwrap_or(&self.url))
+    }
+
     fn check(&self) -> Result<(), String> {
-        let url = self.url.to_ascii_lowercase();
-        if !(url.starts_with("http://") || url.starts_with("https://")) || !url.bytes().all(|b| b.is_ascii_graphic()) {
-            return Err("`url` must look like http://host:port/path, with other characters percent-encoded".into());
+        if self.tombstone.is_some() && self.endpoint(true).1.reads_value() {
+            return Err(
+                "a tombstone has no value for a JSON pointer; give `tombstone.url`, with {key} or a header".into()
+            );
         }
-        for name in self.headers.keys().chain(&self.forward_headers) {
-            let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-            if name.is_empty() || !name.bytes().all(is_token) || RESERVED.contains(&name.to_lowercase().as_str()) {
+        for name in self.headers.keys().chain(self.forward_headers.values()) {
+            if !is_token(name) || RESERVED.contains(&name.to_lowercase().as_str()) {
                 return Err(format!("`{name}` cannot be sent as an HTTP header; remove it"));
             }
         }

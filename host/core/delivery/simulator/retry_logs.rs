@@ -45,6 +45,7 @@ impl RetryLogs {
 
     pub fn redrive(&mut self, partition: PartitionId, original: &Content, now: Millis) -> i64 {
         let headers = RedriveHeaders {
+            has_new_idempotency_key: false,
             topic: &topic_name(0),
             is_addressed: false,
             for_partition: Some(&names().address(partition)),

@@ -59,6 +59,7 @@ impl Scenario {
             delays: pick(&mut random, [vec![], vec![300], vec![300, 1500]]),
             doubles_waits: random.bool(),
             give_up_after: pick(&mut random, [0, 3000]),
+            in_progress_timeout: 1000,
             breaker_failures: pick(&mut random, [1, 5, 20]),
             breaker_probe: 100,
             deploy_error_types: Vec::new(),

@@ -2,8 +2,10 @@
 
 mod durable_waiting;
 mod failure_policy;
+mod limit_changes;
 mod load;
 mod operators;
 mod outages;
 mod protocol;
 mod rig;
+mod unanswered_calls;

@@ -12,7 +12,7 @@ pub fn advise(error: anyhow::Error) -> anyhow::Error {
 }
 
 pub fn to_error(error: DltError) -> anyhow::Error {
-    anyhow!(describe_error(&error))
+    if let DltError::Io(cause) = error { cause } else { anyhow!(describe_error(&error)) }
 }
 
 pub fn describe_error(error: &DltError) -> String {
@@ -22,6 +22,11 @@ pub fn describe_error(error: &DltError) -> String {
         NoAuditTopic { .. } => format!("{error}; name the DLT's with --audit-topic"),
         NotOnLetterTopic { id, .. } => format!("{error}; `nixie dlt list --origin {id}` finds a source record's"),
         SkipsSelected => format!("{error}; drop --state"),
+        WaitingRecord { .. } => {
+            format!("{error}; `nixie retry give-up` dead-letters it, and `nixie retry now` runs it")
+        }
+        UnfitQuarantine { .. } => format!("{error}; name another with --to-topic"),
+        QuarantineFromArchive => format!("{error}; drop --archive"),
         AlreadyClosed { state, .. } => {
             format!("{error}; see `nixie dlt show`, and add --state {} only to act on it again", state.name())
         }
@@ -49,7 +54,7 @@ pub fn describe_fix_error(error: &FixError) -> String {
         FixError::Jq(JqError::NotJson { .. }) => {
             format!("{error}; edit it, or use `nixie dlt redrive` with --pipe or --from")
         }
-        FixError::Jq(JqError::Unparsed { .. }) | FixError::KeyEdited | FixError::HeadersEdited => error.to_string(),
+        FixError::KeyEdited | FixError::HeadersEdited => error.to_string(),
         // These start with "jq" or "pipe", which is also the name of the flag.
         FixError::Jq(_) | FixError::Pipe(_) => format!("--{error}"),
         FixError::Io(_) => error.to_string(),
@@ -75,6 +80,7 @@ fn describe_left_out(reason: &LeftOutReason) -> String {
     let advice = match reason {
         OriginalUnavailable { .. } => return reason.to_string(),
         TooManyRedrives { .. } => "raise --max-redrives to try again",
+        EventsMayHaveExpired => "add --unaudited to send it all the same",
         SourceUnknown | SourceNotOfRoute | TargetNotOfRoute { .. } => "use --to-topic",
         TargetIsDlt { .. } => "name another with --to-topic",
         NoSuchTarget { .. } => "create it, or name another with --to-topic",

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::SelectionOptions;
-use crate::cli::output::{counted, excerpt, print, print_json, table, time};
+use crate::cli::output::{counted, excerpt, print, stream_json, table, time};
 use crate::dlt::Scanner;
 use crate::dlt::audit::{AuditRow, each_event};
 use crate::letter::AuditEvent;
@@ -30,14 +30,14 @@ pub struct Options {
 }
 
 pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Result<()> {
-    let mut scanner = Scanner::new(&selection.scope.open(config)?);
+    let mut scanner = Scanner::new(&selection.open_topics(config)?);
     let filter = selection.filter(None);
     let mut rows = Vec::new();
     let mut count = 0;
     each_event(&mut scanner, &filter, batch.as_deref(), |at, event| {
         count += 1;
         if *json {
-            print_json(&AuditRow::new(at, event))?;
+            stream_json(&AuditRow::new(at, event))?;
         } else if rows.len() < filter.limit.map_or(DEFAULT_ROWS, |limit| limit.min(MAX_ROWS)) {
             rows.push(cells(event));
         }

@@ -36,7 +36,7 @@ pub struct QuarantineOptions {
 
 pub async fn close(config: &Path, action: BatchAction, options: &DiscardOptions) -> Result<ExitCode> {
     let DiscardOptions { reason, execution, selection } = options;
-    let context = selection.scope.open(config)?;
+    let context = selection.open(config)?;
     let verb = action.audit_action().name();
     let request = execution.request(action, selection.filter(Some(LetterState::Open)), Some(reason.clone()));
     let prepared = block_in_place(|| PreparedBatch::prepare(&context, request, &CancelToken::default()))?;

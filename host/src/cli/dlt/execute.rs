@@ -131,7 +131,7 @@ fn cancel_on_signal() -> Result<CancelToken> {
 
 fn print_outcome(
     action: AuditAction,
-    BatchOutcome { batch, done_before, left_out, counts, stopped }: &BatchOutcome<String>,
+    BatchOutcome { batch, done_before, left_out, counts, may_be_replayed, stopped }: &BatchOutcome<String>,
 ) -> Result<()> {
     let others = [
         (*done_before, "done by an earlier run of the batch"),
@@ -149,6 +149,12 @@ fn print_outcome(
     print(format_args!("{} {}{others}.", counted(counts.done, "dead letter"), action.state().name()))?;
     if let Some(cause) = stopped {
         print(format_args!("It stopped early: {cause}."))?;
+    }
+    if *may_be_replayed {
+        print(
+            "The service has refused them again. If it is fixed, it may be replaying the answers that it stored under \
+             their idempotency keys; --new-idempotency-keys gives them new ones.",
+        )?;
     }
     if counts.not_reached + counts.held_back > 0 {
         print(format_args!("To resume, run the same command with --batch {batch}"))?;

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::SelectionOptions;
-use crate::cli::output::{counted, excerpt, print, print_json, quoted, table, time};
+use crate::cli::output::{counted, excerpt, print, quoted, stream_json, table, time};
 use crate::dlt::view::{ExportLine, LetterRow};
-use crate::dlt::{Letter, OriginalFetcher, Scanner};
+use crate::dlt::{Letter, Original, OriginalFetcher, Scanner};
 use crate::letter::LetterState;
 
 /// The table has this many rows without `--limit`, and at most `MAX_ROWS` with it.
@@ -27,12 +27,12 @@ pub struct Options {
 
 pub fn list(config: &Path, Options { json, selection }: &Options) -> Result<()> {
     if *json {
-        return each_row(config, selection, |row| print_json(&row.with_payload()));
+        return each_row(config, selection, OriginalFetcher::fetch, |row| stream_json(&row.with_payload()));
     }
     let filter = selection.filter(Some(LetterState::Open));
     let mut rows = Vec::new();
     let mut more = 0;
-    Scanner::new(&selection.scope.open(config)?).each(&filter, |_, letter| {
+    Scanner::new(&selection.open(config)?).each(&filter, |_, letter| {
         match rows.len() < filter.limit.map_or(DEFAULT_ROWS, |limit| limit.min(MAX_ROWS)) {
             true => rows.push(cells(letter)),
             false => more += 1,
@@ -58,15 +58,21 @@ pub fn list(config: &Path, Options { json, selection }: &Options) -> Result<()> 
 }
 
 pub fn export(config: &Path, selection: &SelectionOptions) -> Result<()> {
-    each_row(config, selection, |row| print_json(&ExportLine::new(row)))
+    each_row(config, selection, OriginalFetcher::fetch_whole, |row| stream_json(&ExportLine::new(row)))
 }
 
-fn each_row(config: &Path, selection: &SelectionOptions, each: impl Fn(&LetterRow) -> Result<()>) -> Result<()> {
-    let context = selection.scope.open(config)?;
+fn each_row(
+    config: &Path,
+    selection: &SelectionOptions,
+    fetch: fn(&mut OriginalFetcher, &Letter) -> Result<Original>,
+    each: impl Fn(&LetterRow) -> Result<()>,
+) -> Result<()> {
+    let context = selection.open(config)?;
     let mut originals = OriginalFetcher::new(&context);
     let filter = selection.filter(Some(LetterState::Open));
-    Scanner::new(&context).each(&filter, |_, letter| Ok(each(&LetterRow::new(letter, &originals.fetch(letter)?))?))?;
-    Ok(())
+    let mut scanner = Scanner::new(&context);
+    scanner.each(&filter, |_, letter| Ok(each(&LetterRow::new(letter, &fetch(&mut originals, letter)?))?))?;
+    Ok(scanner.require_complete()?)
 }
 
 fn cells(letter @ Letter { metadata, .. }: &Letter) -> [String; 7] {

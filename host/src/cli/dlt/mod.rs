@@ -80,7 +80,7 @@ impl Command {
 }
 
 fn archive(config: &Path, ArchiveOptions { folder, json, selection }: &ArchiveOptions) -> Result<()> {
-    let mut scanner = Scanner::new(&selection.scope.open(config)?);
+    let mut scanner = Scanner::new(&selection.open_topics(config)?);
     let archived = dlt::archive::archive(&mut scanner, &selection.filter(None), folder)?;
     if archived.incomplete > 0 {
         tracing::warn!(

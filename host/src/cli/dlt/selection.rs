@@ -1,9 +1,9 @@
 //! The flags that say where dead letters are, and which of them are meant.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use super::ProgressBars;
@@ -77,8 +77,11 @@ pub struct SelectionOptions {
     /// At most so many; an action takes the lowest offsets of the source
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// Read them from this folder of `nixie dlt archive`, and not from their topics
+    #[arg(long, value_name = "DIR")]
+    archive: Option<PathBuf>,
     #[command(flatten)]
-    pub scope: ScopeOptions,
+    scope: ScopeOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -106,6 +109,10 @@ fn audit_topic_beside(route: &Route, topic: &str) -> Option<String> {
     route.topics.iter().find(is_its).map(|source| route.audit_topic(source))
 }
 
+fn all_routes(config: &Config) -> Vec<Arc<Route>> {
+    config.routes.values().cloned().map(Arc::new).collect()
+}
+
 impl ScopeOptions {
     pub fn open(&self, config: &Path) -> Result<DltContext> {
         Ok(self.open_with_config(config)?.0.with_progress(ProgressBars))
@@ -121,7 +128,10 @@ impl ScopeOptions {
             };
             let routes = Vec::from_iter(routes.into_iter().cloned().map(Arc::new));
             let cluster = Arc::new(Cluster::new(settings)?);
-            return Ok((DltContext::new(&cluster, DltTopics::of_routes(&routes), &config.tracing), Some(config)));
+            return Ok((
+                DltContext::new(&cluster, DltTopics::of_routes(&routes).among(all_routes(&config)), &config.tracing),
+                Some(config),
+            ));
         };
         let (config, settings) = match &self.brokers {
             Some(brokers) => (None, self.settings(brokers).map_err(Misconfigured)?),
@@ -131,7 +141,9 @@ impl ScopeOptions {
         let audit_topic = self.audit_topic.clone().or(configured).unwrap_or_else(|| format!("{topic}.audit"));
         let tracing = config.as_ref().map_or_else(Tracing::default, |config| config.tracing.clone());
         let cluster = Arc::new(Cluster::new(settings)?);
-        Ok((DltContext::new(&cluster, DltTopics::of_topic(topic, &audit_topic), &tracing), config))
+        let topics =
+            DltTopics::of_topic(topic, &audit_topic).among(config.as_ref().map(all_routes).unwrap_or_default());
+        Ok((DltContext::new(&cluster, topics, &tracing), config))
     }
 
     /// `-X` is not parsed by clap, whose error would repeat a secret.
@@ -145,6 +157,16 @@ impl ScopeOptions {
 }
 
 impl SelectionOptions {
+    pub fn open(&self, config: &Path) -> Result<DltContext> {
+        Ok(self.scope.open(config)?.with_archive(self.archive.as_deref()))
+    }
+
+    /// This is for a command that has no use for an archive.
+    pub fn open_topics(&self, config: &Path) -> Result<DltContext> {
+        ensure!(self.archive.is_none(), Misconfigured(anyhow!("this command reads only Kafka; drop --archive")));
+        self.scope.open(config)
+    }
+
     pub fn filter(&self, default_state: Option<LetterState>) -> Filter {
         let state = self.state.map_or(default_state, |wanted| match wanted {
             StateFlag::Open => Some(LetterState::Open),

@@ -53,6 +53,10 @@ pub fn advise(error: OperatorError) -> anyhow::Error {
         OperatorError::NothingToPark { .. } => anyhow!("{error}; leave out --park"),
         OperatorError::NoCandidate => anyhow!("{error}; `nixie plugin list` shows its releases"),
         OperatorError::NoSuchRelease { .. } => anyhow!("{error}; `nixie plugin list` shows those that do"),
+        OperatorError::AmbiguousPromotion { .. } | OperatorError::AmbiguousRollback { .. } => {
+            anyhow!("{error}; name the one that you mean with --release, as `nixie plugin list` shows it")
+        }
+        OperatorError::CandidateChanged { .. } => anyhow!("{error}; deploy yours again, or name that one"),
         _ => error.into(),
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use crate::cli::choose_route;
 use crate::cli::output::{age, counted, print, print_json, short_label, table};
@@ -16,6 +17,7 @@ use crate::kafka::{Cluster, Settings};
 use crate::record::Millis;
 use crate::setup::ClusterSnapshot;
 
+const MAX_THREADS: usize = 64;
 const RECENT: Millis = 3_600_000;
 
 #[derive(clap::Args)]
@@ -35,12 +37,20 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
     };
     let cluster = Arc::new(Cluster::new(settings)?);
     let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
-    for (index, (name, control)) in fleet::connect(&cluster, &routes).await?.into_iter().enumerate() {
-        let route = &config.routes[&name];
-        let state = control.as_ref().map(|it| it.state.borrow().clone());
-        let problem = state.as_ref().err().map(ToString::to_string);
-        let state = state.unwrap_or_default();
-        let status = RouteStatus::fetch(&cluster, &snapshot, route, &state, problem)?;
+    let controls = fleet::connect(&cluster, &routes).await?;
+    let states = Vec::from_iter(controls.iter().map(|(name, control)| {
+        let state = control.as_ref().map(|it| it.state.borrow().clone()).unwrap_or_default();
+        (&config.routes[name], state, control.as_ref().err().map(ToString::to_string))
+    }));
+    // Most of a route's time goes to waiting for a new connection.
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(states.len().min(MAX_THREADS)).build()?;
+    let statuses: Vec<_> = threads.install(|| {
+        let each = states.par_iter().with_max_len(1);
+        each.map(|(route, state, problem)| RouteStatus::fetch(&cluster, &snapshot, route, state, problem.clone()))
+            .collect()
+    });
+    for (index, (status, (route, state, _))) in statuses.into_iter().zip(&states).enumerate() {
+        let status = status?;
         if options.json {
             print_json(&status)?;
             continue;
@@ -48,15 +58,22 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         if index > 0 {
             print("")?;
         }
-        print_status(route, &status, &state)?;
+        print_status(route, &status, state)?;
     }
     Ok(())
 }
 
 fn print_status(config: &Route, status: &RouteStatus, state: &ControlState) -> Result<()> {
     let RouteStatus { route, group, lag, instances, .. } = status;
+    let lacks_source = status.troubles.iter().any(|trouble| trouble.problem == Problem::MISSING_SOURCE);
+    let lag = match (lag, status.lag_behind_transactions) {
+        (None, _) => "unknown".into(),
+        (Some(lag), Some(hidden @ 1..)) => format!("{lag} ({hidden} behind an open transaction)"),
+        (Some(lag), _) => lag.to_string(),
+    };
     print(format_args!("Route {route}, group {group}: {}, lag {lag}", counted(instances.len(), "instance")))?;
-    describe_waiting(status.waiting).map_or(Ok(()), print)?;
+    status.troubles.iter().try_for_each(|trouble| print(format_args!("Trouble: {}", describe_trouble(trouble))))?;
+    describe_waiting(status.waiting).filter(|_| !lacks_source).map_or(Ok(()), print)?;
     if let Some(problem) = &status.problem {
         print(format_args!("No instance can report: {problem}"))?;
     }
@@ -73,21 +90,28 @@ fn print_status(config: &Route, status: &RouteStatus, state: &ControlState) -> R
         return Ok(());
     }
     let head = ["INSTANCE", "UP", "STATE", "LAG", "PARTITIONS", "PLUGINS"];
-    print(format_args!("\n{}", table(head, instances.iter().map(|instance| row(config, instance)))))?;
+    print(format_args!("\n{}", table(head, instances.iter().map(|instance| row(config, instance, lacks_source)))))?;
     if !status.unassigned.is_empty() {
         print(format_args!("\nWith no instance:\n{}", by_topic(&status.unassigned)))?;
     }
-    for InstanceStatus { id, troubles, refusals, .. } in instances {
-        // The pause has been printed above.
-        for Problem { problem, record, cause } in troubles.iter().filter(|it| it.problem != Problem::PAUSED) {
-            let record = record.as_ref().map(|record| format!(" at {record}")).unwrap_or_default();
-            print(format_args!("\n{id}: {problem}{record}\n  {cause}"))?;
+    for InstanceStatus { id, troubles, refusals, needs_restart, .. } in instances {
+        // The pause and the route's own troubles have been printed above.
+        for trouble in troubles.iter().filter(|it| it.problem != Problem::PAUSED && !status.troubles.contains(it)) {
+            print(format_args!("\n{id}: {}", describe_trouble(trouble)))?;
+        }
+        if !needs_restart.is_empty() {
+            print(format_args!("\n{id}: a changed config needs a restart\n  {}", needs_restart.join(", ")))?;
         }
         for (release, cause) in *refusals {
             print(format_args!("\n{id}: release {release} is refused\n  {cause}"))?;
         }
     }
     status.shadow.iter().try_for_each(print_comparison)
+}
+
+fn describe_trouble(Problem { problem, record, cause }: &Problem) -> String {
+    let record = record.as_ref().map(|record| format!(" at {record}")).unwrap_or_default();
+    format!("{problem}{record}\n  {cause}")
 }
 
 fn describe_waiting(waiting: Option<Waiting>) -> Option<String> {
@@ -100,7 +124,7 @@ fn describe_waiting(waiting: Option<Waiting>) -> Option<String> {
         .then(|| format!("Waiting: {}{failing}{oldest}; see `nixie retry list`", counted(records as usize, "record")))
 }
 
-fn row(route: &Route, instance: &InstanceStatus) -> [String; 6] {
+fn row(route: &Route, instance: &InstanceStatus, lacks_source: bool) -> [String; 6] {
     let hold = |hold: &String| match hold.as_str() {
         "breaker" => "breaker open".into(),
         "broken_deploy" => "broken deploy".into(),
@@ -109,6 +133,7 @@ fn row(route: &Route, instance: &InstanceStatus) -> [String; 6] {
     };
     let mut states = Vec::from_iter(instance.holds.iter().map(hold));
     states.extend(instance.troubles.iter().any(|trouble| trouble.record.is_some()).then(|| "blocked".into()));
+    states.extend(lacks_source.then(|| "source missing".into()));
     if states.is_empty() {
         states.push("running".into());
     }
@@ -136,7 +161,10 @@ fn describe_release(state: &ControlState, release: &Release) -> Option<String> {
     match state.ending(&release.id) {
         Some(ReleaseEnd { attribution, cause, .. }) => (now().saturating_sub(attribution.at) < RECENT)
             .then(|| format!("{title} was withdrawn {} ago by {}: {cause}", age(attribution.at), attribution.by)),
-        None => state.active_releases().has(&release.id).then(|| format!("{title}: {}", release.stage)),
+        None => {
+            let settings = if release.settings.is_some() { "; its own settings override the config's" } else { "" };
+            state.active_releases().has(&release.id).then(|| format!("{title}: {}{settings}", release.stage))
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::cli::lines::{Lines, object};
+use crate::cli::lines::{Lines, parse_object};
 use crate::record::{Class, Content, Failure, Header, Origin, Record, Redrive, Timestamp};
 
 pub const MAX_BYTES: u64 = 64 << 20;
@@ -25,9 +25,9 @@ pub struct TestCase {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct CaseJson {
-    key: Value,
+    key: Option<Box<RawValue>>,
     key_base64: Option<String>,
-    value: Value,
+    value: Option<Box<RawValue>>,
     value_base64: Option<String>,
     headers: BTreeMap<String, Option<String>>,
     topic: Option<Arc<str>>,
@@ -60,8 +60,8 @@ pub fn parse(lines: &Lines, is_raw: bool, topic: &str) -> Result<Vec<TestCase>> 
             error => anyhow!("{error}; or add --raw, if each line is a record's value"),
         };
         let given = match is_raw {
-            true => CaseJson { value: text.into(), ..CaseJson::default() },
-            false => object(text).and_then(|it| Ok(serde_json::from_value(it.into())?)).map_err(hint)?,
+            true => CaseJson { value: Some(to_raw_value(text)?), ..CaseJson::default() },
+            false => parse_object(text).map_err(hint)?,
         };
         given.into_case(line, topic, offsets.next().unwrap_or_default())
     })
@@ -91,20 +91,32 @@ impl CaseJson {
             details: details.into_iter().collect(),
             backtrace: None,
             overload: None,
+            is_outcome_unknown: false,
         });
         Ok(TestCase { line, record: Arc::new(record), attempt: self.attempt.map_or(1, NonZeroU32::get), failure })
     }
 }
 
-/// A string stands for its text, and any other JSON for itself.
-fn bytes(field: &str, plain: Value, base64: Option<String>) -> Result<Option<Vec<u8>>> {
-    Ok(match (plain, base64) {
-        (Value::Null, None) => None,
-        (Value::Null, Some(text)) => {
+/// A string stands for its text, and any other JSON for itself, as it is written.
+fn bytes(field: &str, plain: Option<Box<RawValue>>, base64: Option<String>) -> Result<Option<Vec<u8>>> {
+    Ok(match (plain.as_deref().map(RawValue::get), base64) {
+        (None, None) => None,
+        (None, Some(text)) => {
             Some(BASE64_STANDARD.decode(text).with_context(|| format!("`{field}_base64` is not padded base64"))?)
         }
-        (_, Some(_)) => bail!("it has `{field}` and `{field}_base64`; keep one"),
-        (Value::String(text), None) => Some(text.into()),
-        (other, None) => Some(other.to_string().into()),
+        (Some(_), Some(_)) => bail!("it has `{field}` and `{field}_base64`; keep one"),
+        (Some(json), None) if json.starts_with('"') => Some(serde_json::from_str::<String>(json)?.into()),
+        (Some(json), None) => Some(without_spaces(json)),
     })
+}
+
+/// Expected results hold forwarded values in this compact form.
+fn without_spaces(json: &str) -> Vec<u8> {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let is_kept = |byte: &u8| {
+        is_in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        is_in_string || !byte.is_ascii_whitespace()
+    };
+    json.bytes().filter(is_kept).collect()
 }

@@ -33,6 +33,9 @@ pub struct DeployOptions {
 
 #[derive(clap::Args)]
 pub struct PromoteOptions {
+    /// Promote it only if it is this release
+    #[arg(long, value_name = "ID")]
+    release: Option<String>,
     #[command(flatten)]
     rollout: RolloutOptions,
     #[command(flatten)]
@@ -96,9 +99,9 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
     report_activation(&fleet, activation, &common).await
 }
 
-pub async fn promote(config: &Path, PromoteOptions { rollout, common }: PromoteOptions) -> Result<()> {
+pub async fn promote(config: &Path, PromoteOptions { release, rollout, common }: PromoteOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
-    let activation = fleet.operator().promote(None, rollout.rollout()).await.map_err(advise)?;
+    let activation = fleet.operator().promote(release.as_deref(), rollout.rollout()).await.map_err(advise)?;
     report_activation(&fleet, activation, &common).await
 }
 

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use tokio::time::Instant;
 
 use super::Candidate;
 use crate::cli::Misconfigured;
 use crate::config::{HttpOrigin, Route};
-use crate::plugin::{DeniedHttp, Plugin, Plugins, Runtime, VersionChain};
+use crate::plugin::{CallArgs, DeniedHttp, Plugin, Plugins, Runtime, VersionChain};
 use crate::record::{ClassifiedFailure, Failure, Output, Record, Role};
 use crate::releases::PluginOverrides;
 
@@ -77,7 +76,7 @@ impl OfflineRunner {
     ) -> Result<Vec<Output>, Box<ClassifiedFailure>> {
         match failure {
             Some(failure) => Err(self.plugins.classify_failure(record, attempt, failure).await),
-            None => self.plugins.attempt(record, attempt, Instant::now()).await.result,
+            None => self.plugins.attempt(CallArgs::new(record, attempt)).await.result,
         }
     }
 }

@@ -79,6 +79,7 @@ fn own(language: Language) -> Vec<Template> {
             Whole => "sdk/http/response.rs" as "nixie-sdk/src/http/response.rs",
             Whole => "sdk/lib.rs" as "nixie-sdk/src/lib.rs",
             Whole => "sdk/message.rs" as "nixie-sdk/src/message.rs",
+            Whole => "sdk/surrogates.rs" as "nixie-sdk/src/surrogates.rs",
             Whole => "sdk/testing.rs" as "nixie-sdk/src/testing.rs",
             Whole => "../../wit/plugin.wit" as "nixie-sdk/wit/plugin.wit",
         },

@@ -1,5 +1,6 @@
 //! Dead letters as Parquet files, in a folder for each day. The files themselves say what is archived already.
 
+mod read;
 mod table;
 
 use std::collections::{BTreeMap, HashSet};
@@ -10,6 +11,8 @@ use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use serde_json::{Map, Value};
+
+pub(super) use read::{ArchivedFacts, each_letter};
 
 use super::letter::hash128;
 use super::view::{LetterRow, export};
@@ -66,6 +69,7 @@ pub fn archive(scanner: &mut Scanner, filter: &Filter, folder: &Path) -> Result<
         archive.add(letter.parked_at(), columns(&LetterRow::new(letter, &original), letter)?)
     })?;
     archive.flush()?;
+    scanner.require_complete()?;
     denial.map_or(Ok(archive.report), Err)
 }
 
@@ -139,14 +143,22 @@ impl<'a> ArchiveWriter<'a> {
 
 fn archived_keys(folder: &Path) -> anyhow::Result<HashSet<u128>> {
     let mut keys = HashSet::new();
-    for day in entries(folder, |name| name.starts_with("dt="))? {
-        for path in entries(&day, |name| name.starts_with(PREFIX) && name.ends_with(EXTENSION))? {
-            let note = |identity: &str, first, parked| _ = keys.insert(key(identity, first, parked));
-            let read = File::open(&path).map_err(Into::into).and_then(|file| table::read_keys(file, note));
-            read.map_err(|error| anyhow!("cannot read {}: {error}; move it out of the archive", path.display()))?;
-        }
+    for path in files(folder)? {
+        let note = |identity: &str, first, parked| _ = keys.insert(key(identity, first, parked));
+        let read = File::open(&path).map_err(Into::into).and_then(|file| table::read_keys(file, note));
+        read.map_err(|error| anyhow!("cannot read {}: {error}; move it out of the archive", path.display()))?;
     }
     Ok(keys)
+}
+
+/// Lists the archive's files, the oldest first.
+fn files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for day in entries(folder, |name| name.starts_with("dt="))? {
+        paths.extend(entries(&day, |name| name.starts_with(PREFIX) && name.ends_with(EXTENSION))?);
+    }
+    paths.sort();
+    Ok(paths)
 }
 
 fn entries(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> anyhow::Result<Vec<PathBuf>> {

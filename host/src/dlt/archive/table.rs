@@ -10,7 +10,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::record::RowAccessor;
+use parquet::record::{Field, RowAccessor};
 use parquet::schema::parser::parse_message_type;
 use serde_json::{Map, Value};
 
@@ -113,15 +113,31 @@ impl ParquetTable {
 
 /// Gives `each` every row's identity, its first failure and its parking time.
 pub fn read_keys(file: File, mut each: impl FnMut(&str, Option<Millis>, Option<Millis>)) -> Result<()> {
-    let reader = SerializedFileReader::new(file)?;
-    let mut notes = reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-    let version = notes.find(|note| note.key == VERSION_KEY).and_then(|note| note.value.as_deref());
-    ensure!(version == Some(VERSION), "a newer nixie or another program wrote it");
-    for row in reader.get_row_iter(Some(schema(&COLUMNS[..3])?))? {
+    for row in open(file)?.get_row_iter(Some(schema(&COLUMNS[..3])?))? {
         let row = row?;
         each(row.get_string(0)?, row.get_long(1).ok(), row.get_long(2).ok());
     }
     Ok(())
+}
+
+/// Iterates over the rows, each with the columns that are not null.
+pub fn rows(file: File) -> Result<impl Iterator<Item = Result<Map<String, Value>>>> {
+    let column = |(name, field): (String, Field)| match field {
+        Field::Str(text) => Some((name, text.into())),
+        Field::Long(number) => Some((name, number.into())),
+        _ => None,
+    };
+    // A row may hold a large record, so few are read ahead.
+    let rows = open(file)?.into_iter().with_batch_size(16);
+    Ok(rows.map(move |row| Ok(row?.into_columns().into_iter().filter_map(column).collect())))
+}
+
+fn open(file: File) -> Result<SerializedFileReader<File>> {
+    let reader = SerializedFileReader::new(file)?;
+    let mut notes = reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    let version = notes.find(|note| note.key == VERSION_KEY).and_then(|note| note.value.as_deref());
+    ensure!(version == Some(VERSION), "a newer nixie or another program wrote it");
+    Ok(reader)
 }
 
 fn schema(columns: &[(&str, ColumnType)]) -> Result<parquet::schema::types::Type> {
@@ -147,6 +163,7 @@ mod tests {
         let frozen = || File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/src/dlt/archive/samples/v1.parquet")).unwrap();
         let [(letter, Some(first), Some(parked))] = &keys(frozen())[..] else { panic!("it has one whole row") };
         assert!(letter.starts_with("clicks:click_evt:0:1:0:") && first <= parked);
+        assert_eq!(rows(frozen()).unwrap().next().unwrap().unwrap()["letter"], **letter);
         let reader = SerializedFileReader::new(frozen()).unwrap();
         assert_eq!(*reader.metadata().file_metadata().schema(), schema(&COLUMNS).unwrap());
     }

@@ -40,7 +40,7 @@ pub fn each_event(
 ) -> Result<()> {
     scanner.catch_up()?;
     let mut count = 0;
-    scanner.scan_audit(&[], |AuditEntry { event, letter, is_superseded }| {
+    scanner.scan_audit(|AuditEntry { event, letter, is_superseded }| {
         if filter.limit.is_some_and(|limit| count >= limit) {
             return Ok(ControlFlow::Break(()));
         }

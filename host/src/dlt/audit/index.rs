@@ -12,7 +12,9 @@ use foldhash::fast::RandomState;
 use crate::dlt::letter::hash128;
 use crate::letter::event::{AuditStep, BatchStart, StateChange, VERSION};
 use crate::letter::{AuditAction, AuditEvent, LetterMetadata, LetterState};
-use crate::record::{Content, Millis};
+use crate::record::{Content, Millis, Origin};
+
+pub type IdentityHashes = HashSet<u128, RandomState>;
 
 #[derive(Default)]
 pub struct AuditIndex {
@@ -20,6 +22,8 @@ pub struct AuditIndex {
     batches: BTreeMap<Arc<str>, Option<BatchStart>>,
     /// These are the offsets of the events that lost to another run's.
     void: HashSet<i64>,
+    /// If this is set, the events of all other dead letters are passed over.
+    only: Option<IdentityHashes>,
     /// This counts the events of a version that this nixie does not know.
     newer: usize,
 }
@@ -32,17 +36,38 @@ pub struct LastEvent {
     state: LetterState,
     at: Millis,
     parked_at: Option<Millis>,
-}
-
-impl LastEvent {
-    /// An event covers its dead letter and the copies before it, but not the same record parked anew.
-    pub fn state_of(last_event: Option<&Self>, parked_at: Option<Millis>) -> LetterState {
-        let covers = |last_event: &&Self| parked_at == last_event.parked_at || parked_at <= Some(last_event.at);
-        last_event.filter(covers).map_or(LetterState::Open, |last_event| last_event.state)
-    }
+    /// This is the offset of the dead letter that the event names.
+    letter_offset: i64,
 }
 
 impl AuditIndex {
+    /// Returns the state that the events give the dead letter at that place, or `None` if none covers it.
+    ///
+    /// An event covers its dead letter and the copies before it, but not the same record parked anew.
+    pub fn state(&self, identity_hash: u128, at: &Origin) -> Option<LetterState> {
+        let event = self.last_event(identity_hash)?;
+        let parked_at = at.timestamp.map(|timestamp| timestamp.millis);
+        // Some systems give every dead letter of a record that record's timestamp, so only the offset tells them apart.
+        let end = || self.batch_start(event.batch.as_deref()?)?.ends.get(&*at.topic)?.get(at.partition as usize);
+        let is_covered = match parked_at == event.parked_at {
+            true => at.offset <= event.letter_offset || end().is_none_or(|end| at.offset < *end),
+            false => parked_at <= Some(event.at),
+        };
+        is_covered.then_some(event.state)
+    }
+
+    /// Forgets all other dead letters, and passes over their events from now on.
+    pub fn keep_only(&mut self, identity_hashes: IdentityHashes) {
+        self.last_events.retain(|identity_hash, _| identity_hashes.contains(identity_hash));
+        self.last_events.shrink_to_fit();
+        self.void.clear();
+        self.only = Some(identity_hashes);
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { only: self.only.take(), ..Self::default() };
+    }
+
     pub fn last_event(&self, identity_hash: u128) -> Option<&LastEvent> {
         self.last_events.get(&identity_hash)
     }
@@ -73,6 +98,14 @@ impl AuditIndex {
         struct Versioned {
             version: u32,
         }
+        if let Some((only, key)) = self.only.as_ref().zip(event.key())
+            && !only.contains(&hash128(key))
+            && !key.starts_with(BatchStart::KEY_PREFIX.as_bytes())
+            // Such an event may also close a copy that has another identity.
+            && !key.starts_with(LetterMetadata::UNKNOWN_ORIGIN_PREFIX.as_bytes())
+        {
+            return;
+        }
         let value = event.value().unwrap_or_default();
         let Some(change) = serde_json::from_slice::<StateChange>(value).ok().filter(|change| change.version == VERSION)
         else {
@@ -92,7 +125,8 @@ impl AuditIndex {
             return;
         }
         let batch = (change.step != Some(AuditStep::Undone)).then_some(batch);
-        let last_event = LastEvent { offset, batch, state, at: change.at, parked_at: change.parked_at };
+        let letter_offset = change.id.and_then(|id| id.rsplit(':').next()?.parse().ok()).unwrap_or(-1);
+        let last_event = LastEvent { offset, batch, state, at: change.at, parked_at: change.parked_at, letter_offset };
         // A dead letter that is known only by its position would otherwise be a new one on the quarantine topic.
         if state == LetterState::Quarantined
             && identity.starts_with(LetterMetadata::UNKNOWN_ORIGIN_PREFIX.as_bytes())
@@ -127,8 +161,14 @@ mod tests {
         index.apply(3, &event("a", Some(0), LetterState::Redriven));
         let last_event = index.last_events.get(&hash128(b"l"));
         assert_eq!(last_event.unwrap().batch.as_deref(), Some("a"));
-        let states = [100, 150, 201].map(|parked_at| LastEvent::state_of(last_event, Some(parked_at)));
-        assert_eq!(states, [LetterState::Redriven, LetterState::Redriven, LetterState::Open]);
+        let at = |millis| Origin {
+            topic: "t".into(),
+            partition: 0,
+            offset: 0,
+            timestamp: Some(crate::record::Timestamp { millis, log_append: false }),
+        };
+        let states = [100, 150, 201].map(|parked_at| index.state(hash128(b"l"), &at(parked_at)));
+        assert_eq!(states, [Some(LetterState::Redriven), Some(LetterState::Redriven), None]);
     }
 
     #[test]

@@ -6,6 +6,6 @@ mod log;
 
 pub(super) use events::AuditEntry;
 pub use events::{AuditRow, each_event};
-pub(super) use index::LastEvent;
+pub(super) use index::{IdentityHashes, LastEvent};
 pub use log::AUDIT_PARTITION;
 pub(super) use log::AuditLog;

@@ -85,7 +85,7 @@ impl PreparedBatch {
         Ok(())
     }
 
-    /// Warns of the dead letters that match, but are not acted on.
+    /// Warns of the dead letters that match, but are not acted on or not sent whole.
     pub fn omissions(&self) -> Vec<Warning> {
         warnings::of_omissions(&self.selection, &self.plan)
     }

@@ -35,6 +35,8 @@ pub struct OutgoingRecord {
     pub fixed: Option<Content>,
     /// An earlier run has put the record here, but did not get to report that.
     pub already_at: Option<RecordId>,
+    /// Only its source had the record's headers, and that no longer has the record.
+    pub lacks_headers: bool,
 }
 
 pub(super) struct DestinationTopic {

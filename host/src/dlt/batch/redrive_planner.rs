@@ -85,7 +85,10 @@ impl<'a> RedrivePlanner<'a> {
     }
 
     fn unfixed_record(&mut self, letter: &Letter) -> PerLetter<OutgoingRecord> {
-        let original = match self.originals.fetch(letter)? {
+        if !self.options.unaudited && self.states.may_have_expired_events(letter) {
+            return Ok(Err(LeftOutReason::EventsMayHaveExpired));
+        }
+        let original = match self.originals.fetch_whole(letter)? {
             Ok(original) => original,
             Err(cause) => return Ok(Err(LeftOutReason::OriginalUnavailable { cause })),
         };
@@ -103,6 +106,7 @@ impl<'a> RedrivePlanner<'a> {
             original,
             fixed: None,
             already_at: None,
+            lacks_headers: self.originals.lacks_headers,
         }))
     }
 
@@ -140,9 +144,14 @@ impl<'a> RedrivePlanner<'a> {
             },
         };
         let context = &self.states.context;
-        let is_dlt = context.topics.all().any(|own| own == topic);
-        let reason = match self.plan.add_destination(&context.cluster, &topic)? {
-            _ if is_dlt => LeftOutReason::TargetIsDlt { topic },
+        // What the name is need only be found out once.
+        let is_dlt = context.topics.all().any(|own| own == topic)
+            || (*target != RedriveTarget::Route
+                && !self.plan.destinations.contains_key(&*topic)
+                && context.topics.is_internal(&topic));
+        let found = if is_dlt { None } else { self.plan.add_destination(&context.cluster, &topic)? };
+        let reason = match found {
+            None if is_dlt => LeftOutReason::TargetIsDlt { topic },
             None => LeftOutReason::NoSuchTarget { topic },
             Some(found) if partition >= Some(self.plan.destinations[&found].partitions) => {
                 LeftOutReason::NoSuchPartition { topic }

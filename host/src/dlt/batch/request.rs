@@ -39,6 +39,10 @@ pub struct RedriveOptions {
     pub force: bool,
     /// The redrive goes on even if most of its records are parked again.
     pub keep_going: bool,
+    /// The records get new idempotency keys, so a service that has stored their failures runs them again.
+    pub new_idempotency_keys: bool,
+    /// Dead letters are sent even if the events that closed them may have expired.
+    pub unaudited: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,8 +70,13 @@ pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
 
 impl BatchRequest {
     /// Hashes all that decides what is done to which dead letters. A run resumes a batch only if this is the same.
-    pub(super) fn fingerprint(&self) -> String {
-        fingerprint(&self.filter, &self.action.terms())
+    pub(super) fn fingerprint(&self, is_from_archive: bool) -> String {
+        let later_terms = [
+            (is_from_archive, " from the archive"),
+            (self.action.redrive().is_some_and(|options| options.new_idempotency_keys), " with new idempotency keys"),
+        ];
+        let later_terms = later_terms.into_iter().filter_map(|(applies, term)| applies.then_some(term));
+        fingerprint(&self.filter, &(self.action.terms() + &String::from_iter(later_terms)))
     }
 }
 
@@ -103,7 +112,16 @@ impl BatchAction {
 
 impl RedriveOptions {
     pub fn new(target: RedriveTarget, fix: Fix) -> Self {
-        Self { target, fix, max_redrives: DEFAULT_MAX_REDRIVES, rate: None, force: false, keep_going: false }
+        Self {
+            target,
+            fix,
+            max_redrives: DEFAULT_MAX_REDRIVES,
+            rate: None,
+            force: false,
+            keep_going: false,
+            new_idempotency_keys: false,
+            unaudited: false,
+        }
     }
 }
 

@@ -7,11 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::request::short_hash;
 use super::{BatchRequest, MAX_BATCH_BYTES};
-use crate::dlt::scan::EndOffsets;
+use crate::dlt::archive::ArchivedFacts;
+use crate::dlt::letter::LetterKind;
+use crate::dlt::scan::{EndOffsets, ScanBounds};
 use crate::dlt::{DltError, Filter, Letter, LetterStates, Matcher, RecordId, Result, Scanner};
 use crate::letter::event::{BatchStart, VERSION};
-use crate::letter::{AuditAction, LetterState};
+use crate::letter::{AuditAction, AuditEvent, LetterState};
 use crate::record::{Content, Millis, Origin};
+
+/// A selection that is larger than this is only measured at first, so that one over the limit is refused unloaded.
+const MAX_UNMEASURED_BYTES: usize = 16 << 20;
+/// A selected dead letter takes this much memory besides its own bytes.
+const LETTER_OVERHEAD_BYTES: usize = 256;
 
 /// A snapshot is what a dry run has seen, so that its batch takes no dead letter that nobody has looked at.
 #[derive(Serialize, Deserialize)]
@@ -29,6 +36,8 @@ pub struct SelectedLetter {
     pub state: LetterState,
     pub(super) last_event_offset: Option<i64>,
     pub(super) source_position: RecordId,
+    archived: Option<Box<ArchivedFacts>>,
+    skip: Option<Box<AuditEvent>>,
 }
 
 /// This is what selecting found out, besides the dead letters themselves.
@@ -49,12 +58,13 @@ struct LowestPositions {
     letters: BTreeMap<(RecordId, RecordId), (u128, SelectedLetter)>,
     identity_hashes: BTreeSet<u128>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 /// Returns the selected dead letters in the order in which they were first read.
 pub(super) fn select(scanner: &mut Scanner, request: &BatchRequest) -> Result<(Vec<SelectedLetter>, BatchSelection)> {
     let BatchRequest { filter, snapshot, .. } = request;
-    if filter.state == Some(LetterState::Skipped) {
+    if filter.state == Some(LetterState::Skipped) && request.action.redrive().is_none() {
         return Err(DltError::SkipsSelected);
     }
     let name = request.batch.clone().unwrap_or_else(new_batch_name);
@@ -63,48 +73,46 @@ pub(super) fn select(scanner: &mut Scanner, request: &BatchRequest) -> Result<(V
     logs.iter().try_for_each(|log| log.require_known_version())?;
 
     let mut bounds = scanner.bounds()?;
+    // Skipped records are sent only if they are asked for, or if that was begun before.
+    let is_from_archive = scanner.context().archive.is_some();
+    if request.action.redrive().is_some()
+        && !is_from_archive
+        && matches!(filter.state, Some(LetterState::Skipped | LetterState::Uncertain))
+    {
+        bounds.extend(scanner.audit_bounds()?);
+    }
     if let Some(snapshot) = snapshot {
         bounds.end_at(&snapshot.ends);
     }
     let earlier_start = logs.iter().find_map(|log| log.index.batch_start(&name));
-    let start = batch_start(request, &name, earlier_start, bounds.ends())?;
+    let start = batch_start(request, is_from_archive, &name, earlier_start, scanner.covered_ends(&bounds)?)?;
     bounds.end_at(&start.ends);
 
-    let wants_uncertain = filter.state == Some(LetterState::Uncertain);
     let claimed: usize = logs.iter().map(|log| log.index.claimed_by(&name)).sum();
+    let wants_uncertain = filter.state == Some(LetterState::Uncertain);
     let limit = filter.limit.map(|limit| if wants_uncertain { limit } else { limit.saturating_sub(claimed) });
-    let in_wanted_state = Filter { now: start.at, limit: None, ..filter.clone() };
-    let in_any_state = Filter { state: None, ..in_wanted_state.clone() };
-    let mut wanted = Matcher::new(&in_wanted_state);
-    let mut any_state = Matcher::new(&in_any_state);
+    let pass = Pass {
+        scanner,
+        bounds: &bounds,
+        filter: &Filter { now: start.at, limit: None, ..filter.clone() },
+        batch: &name,
+    };
 
-    let mut lowest = LowestPositions { limit, letters: BTreeMap::new(), identity_hashes: BTreeSet::new(), bytes: 0 };
-    let mut unseen_ids = filter.ids.clone();
-    let mut done_before = 0;
-    let mut uncertain = Vec::new();
-    let mut uncertain_keys = Vec::new();
-    let _ = scanner.scan(&bounds, |letter| {
-        let is_named = unseen_ids.remove(&letter.at.into());
-        let is_uncertain = letter.state == LetterState::Uncertain;
-        let last_batch = letter.last_event.and_then(|event| event.batch.as_deref());
-        let is_of_batch = letter.state != LetterState::Open && last_batch == Some(&name);
-        if is_uncertain && let Some(key_hash) = letter.key_hash() {
-            uncertain_keys.push((letter.identity_hash, key_hash, letter.source_position()));
+    // With a limit, what is kept never grows beyond it.
+    let mut lowest = LowestPositions::new(limit, if limit.is_some() { MAX_BATCH_BYTES } else { MAX_UNMEASURED_BYTES });
+    let others = match pass.run(|letter| lowest.offer(letter)) {
+        Err(DltError::BatchTooLarge) if limit.is_none() => {
+            lowest = LowestPositions::new(limit, MAX_BATCH_BYTES);
+            let mut bytes = 0;
+            pass.run(|letter| {
+                bytes += weight(letter.stored);
+                if bytes > MAX_BATCH_BYTES { Err(DltError::BatchTooLarge) } else { Ok(()) }
+            })?;
+            pass.run(|letter| lowest.offer(letter))?
         }
-        if is_uncertain && !wants_uncertain {
-            uncertain.extend(any_state.accept(letter).then(|| letter.at.into()));
-        } else if is_of_batch && !is_uncertain {
-            done_before += usize::from(any_state.accept(letter));
-        } else if is_named && !wants_uncertain && !filter.matches_state(letter.state) {
-            return Err(DltError::AlreadyClosed { id: letter.at.into(), state: letter.state });
-        } else if wanted.accept(letter) {
-            lowest.offer(letter)?;
-        }
-        Ok(ControlFlow::Continue(()))
-    })?;
-    if let Some(id) = unseen_ids.first() {
-        return Err(scanner.context().topics.not_found(id));
-    }
+        others => others?,
+    };
+    let Unselected { done_before, uncertain, mut uncertain_keys } = others;
 
     let letters = Vec::from_iter(lowest.letters.into_values().map(|(_, selected)| selected));
     let lines = letters.iter().map(|it| format!("{} {:?}\n", it.at, it.last_event_offset));
@@ -120,6 +128,63 @@ pub(super) fn select(scanner: &mut Scanner, request: &BatchRequest) -> Result<(V
     Ok((letters, BatchSelection { start, digest, done_before, uncertain, uncertain_keys }))
 }
 
+/// One scan of the dead letters that a request may take.
+struct Pass<'a> {
+    scanner: &'a Scanner,
+    bounds: &'a ScanBounds,
+    filter: &'a Filter,
+    batch: &'a str,
+}
+
+#[derive(Default)]
+struct Unselected {
+    done_before: usize,
+    uncertain: Vec<RecordId>,
+    /// Each uncertain dead letter has its identity's hash, its key's hash and its source position here.
+    uncertain_keys: Vec<(u128, u128, RecordId)>,
+}
+
+impl Pass<'_> {
+    fn run(&self, mut select: impl FnMut(&Letter) -> Result<()>) -> Result<Unselected> {
+        let Self { scanner, bounds, filter, batch } = *self;
+        let wants_uncertain = filter.state == Some(LetterState::Uncertain);
+        let in_any_state = Filter { state: None, ..filter.clone() };
+        let mut wanted = Matcher::new(filter);
+        let mut any_state = Matcher::new(&in_any_state);
+        let mut unseen_ids = filter.ids.clone();
+        let mut others = Unselected::default();
+        let mut visit = |letter: &Letter| {
+            let is_named = unseen_ids.remove(&letter.at.into());
+            let is_uncertain = letter.state == LetterState::Uncertain;
+            let last_batch = letter.last_event.and_then(|event| event.batch.as_deref());
+            let is_of_batch = letter.state != LetterState::Open && last_batch == Some(batch);
+            if is_uncertain && let Some(key_hash) = letter.key_hash() {
+                others.uncertain_keys.push((letter.identity_hash, key_hash, letter.source_position()));
+            }
+            if is_uncertain && !wants_uncertain {
+                others.uncertain.extend(any_state.accept(letter).then(|| letter.at.into()));
+            } else if is_of_batch && !is_uncertain {
+                others.done_before += usize::from(any_state.accept(letter));
+            } else if is_named && !wants_uncertain && !filter.matches_state(letter.state) {
+                return Err(DltError::AlreadyClosed { id: letter.at.into(), state: letter.state });
+            } else if wanted.accept(letter) {
+                if letter.metadata.is_waiting {
+                    return Err(DltError::WaitingRecord { id: letter.at.into() });
+                }
+                select(letter)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        let _ = scanner.scan(bounds, &mut visit)?;
+        scanner.scan_skips(bounds, visit)?;
+        unseen_ids.first().map_or(Ok(others), |id| Err(scanner.context().topics.not_found(id)))
+    }
+}
+
+fn weight(stored: &Content) -> usize {
+    stored.size() + LETTER_OVERHEAD_BYTES
+}
+
 fn new_batch_name() -> String {
     format!("{}-{:04x}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), fastrand::u16(..))
 }
@@ -127,11 +192,12 @@ fn new_batch_name() -> String {
 /// Returns the start record of an earlier run of the batch, or a new one.
 fn batch_start(
     request: &BatchRequest,
+    is_from_archive: bool,
     name: &str,
     earlier: Option<&BatchStart>,
     ends: EndOffsets,
 ) -> Result<BatchStart> {
-    let fingerprint = request.fingerprint();
+    let fingerprint = request.fingerprint(is_from_archive);
     match earlier {
         Some(earlier) if earlier.fingerprint == fingerprint => Ok(earlier.clone()),
         Some(_) => Err(DltError::BatchChanged { batch: name.into() }),
@@ -148,6 +214,10 @@ fn batch_start(
 }
 
 impl LowestPositions {
+    fn new(limit: Option<usize>, max_bytes: usize) -> Self {
+        Self { limit, letters: BTreeMap::new(), identity_hashes: BTreeSet::new(), bytes: 0, max_bytes }
+    }
+
     fn offer(&mut self, letter: &Letter) -> Result<()> {
         if !self.identity_hashes.insert(letter.identity_hash) {
             return Ok(());
@@ -158,23 +228,28 @@ impl LowestPositions {
             state: letter.state,
             last_event_offset: letter.last_event.map(|event| event.offset),
             source_position: letter.source_position(),
+            archived: if let LetterKind::Archived(facts) = letter.kind { Some(facts.clone().into()) } else { None },
+            skip: if let LetterKind::Skip(event) = letter.kind { Some(event.clone().into()) } else { None },
         };
-        self.bytes += selected.stored.size();
+        self.bytes += weight(&selected.stored);
         self.letters.insert((selected.source_position.clone(), letter.at.into()), (letter.identity_hash, selected));
         if self.limit.is_some_and(|limit| self.letters.len() > limit)
             && let Some((_, (identity_hash, highest))) = self.letters.pop_last()
         {
-            self.bytes -= highest.stored.size();
+            self.bytes -= weight(&highest.stored);
             self.identity_hashes.remove(&identity_hash);
         }
-        if self.bytes > MAX_BATCH_BYTES { Err(DltError::BatchTooLarge) } else { Ok(()) }
+        if self.bytes > self.max_bytes { Err(DltError::BatchTooLarge) } else { Ok(()) }
     }
 }
 
 impl SelectedLetter {
     /// Parses the dead letter again, with the state that it has now.
     pub(super) fn letter<'a>(&'a self, states: &'a LetterStates) -> Letter<'a> {
-        states.letter(&self.at, &self.stored).expect("it was a dead letter when it was selected")
+        let kind = self.skip.as_deref().map(LetterKind::Skip).or(self.archived.as_deref().map(LetterKind::Archived));
+        states
+            .letter(&self.at, &self.stored, kind.unwrap_or(LetterKind::Stored))
+            .expect("it was a dead letter when it was selected")
     }
 }
 

@@ -45,6 +45,8 @@ pub enum Risk {
          records itself"
     )]
     Repartitioned,
+    #[error("the source no longer has the record, or may not be read, so it is sent without its headers")]
+    HeadersLost,
     #[error("the topic is compacted, so the old value would replace the newest of its key")]
     Compacted,
     #[error("the topic's compaction and size limit could not be checked; grant DescribeConfigs on it")]
@@ -71,6 +73,7 @@ impl Risk {
             Self::Unchanged => "unchanged",
             Self::ShapeLost => "shape",
             Self::Repartitioned => "partitions",
+            Self::HeadersLost => "headers-lost",
             Self::Compacted => "compacted",
             Self::ConfigUnchecked | Self::SourceUnchecked { .. } => "unchecked",
             Self::Oversize => "oversize",
@@ -96,6 +99,8 @@ impl Warning {
 
 pub(super) fn of_omissions(selection: &BatchSelection, plan: &BatchPlan) -> Vec<Warning> {
     let mut warnings = Vec::from_iter(Warning::about(Risk::Uncertain, selection.uncertain.iter().cloned()));
+    let without_headers = plan.outgoing().filter(|(_, outgoing)| outgoing.lacks_headers);
+    warnings.extend(Warning::about(Risk::HeadersLost, without_headers.map(|(it, _)| (&it.at).into())));
     let mut left_out = Vec::from_iter(&plan.left_out);
     left_out.sort_by_cached_key(|(_, reason)| reason.to_string());
     for alike in left_out.chunk_by(|one, other| one.1 == other.1) {
@@ -107,7 +112,8 @@ pub(super) fn of_omissions(selection: &BatchSelection, plan: &BatchPlan) -> Vec<
 pub(super) fn of_closed(plan: &BatchPlan, action: AuditAction) -> Option<Warning> {
     let is_repeated = |state| action == AuditAction::Redrive && state == LetterState::Redriven;
     let selected = plan.letters.iter().map(|it| &it.selected);
-    let closed = selected.filter(|it| !it.state.is_pending() && !is_repeated(it.state));
+    let closed =
+        selected.filter(|it| !it.state.is_pending() && it.state != LetterState::Skipped && !is_repeated(it.state));
     Warning::about(Risk::Closed, closed.map(|it| (&it.at).into()))
 }
 
@@ -140,6 +146,7 @@ pub(super) fn of_redrive(plan: &BatchPlan) -> Vec<Warning> {
 fn loses_shape(outgoing: &OutgoingRecord) -> bool {
     let bracket = |content: &Content| {
         let value = content.value()?;
+        let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
         let first = *value.trim_ascii_start().first().filter(|first| b"{[".contains(first))?;
         serde_json::from_slice::<IgnoredAny>(value).ok().map(|_| first)
     };

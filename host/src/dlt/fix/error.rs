@@ -29,9 +29,6 @@ pub enum JqError {
     Undefined { kind: String, name: String },
     #[error("its value is not JSON ({cause})")]
     NotJson { cause: String },
-    /// serde_json takes the value, but jaq does not.
-    #[error("its value is not JSON: {cause}")]
-    Unparsed { cause: String },
     #[error("jq gives no result; end a `select` with `// .`")]
     NoResult,
     #[error("jq gives several results; make it give one")]

@@ -1,10 +1,15 @@
 //! The offsets that a scan reads.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
+use std::path::Path;
 
-use crate::dlt::{DltError, RecordId, Result};
+use crate::dlt::{DltError, RecordId, Result, archive};
 use crate::kafka::{Cluster, TopicLookup};
+use crate::record::Origin;
+
+/// A damaged archive must not make this allocate without bound.
+const MAX_PARTITIONS: i32 = 1_000_000;
 
 /// This has the end offset of each partition, by topic.
 pub type EndOffsets = BTreeMap<String, Vec<i64>>;
@@ -30,6 +35,27 @@ impl ScanBounds {
             bounds.insert(topic.into(), logs);
         }
         Ok(Self(bounds))
+    }
+
+    /// Covers all that the archive holds now.
+    pub(super) fn of_archive(folder: &Path) -> Result<Self> {
+        let mut bounds = BTreeMap::<String, Vec<Range<i64>>>::new();
+        let _ = archive::each_letter(folder, |at, _, _| {
+            let logs = bounds.entry(at.topic.to_string()).or_default();
+            let partition = at.partition.min(MAX_PARTITIONS) as usize;
+            logs.resize(logs.len().max(partition + 1), 0..0);
+            logs[partition].end = logs[partition].end.max(at.offset.saturating_add(1));
+            ControlFlow::Continue(())
+        })?;
+        Ok(Self(bounds))
+    }
+
+    pub(super) fn contains(&self, at: &Origin) -> bool {
+        self.of(&at.topic).and_then(|logs| logs.get(at.partition as usize)).is_some_and(|log| log.contains(&at.offset))
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub(super) fn of(&self, topic: &str) -> Option<&[Range<i64>]> {

@@ -2,9 +2,10 @@
 
 mod dimension;
 mod histogram;
+mod redrives;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 
 use foldhash::fast::RandomState;
@@ -12,12 +13,14 @@ use serde::Serialize;
 
 pub use dimension::Dimension;
 pub use histogram::Bar;
+pub use redrives::RedriveStats;
 
 use super::mask::mask;
 use super::{Filter, Letter, Matcher, Result, Scanner};
 use crate::letter::LetterState;
 use crate::record::Millis;
 use histogram::Histogram;
+use redrives::RedriveCounter;
 
 /// Beyond these, a new value or message counts as [`OTHER`].
 const MAX_GROUPS: usize = 100_000;
@@ -62,14 +65,6 @@ pub struct Percentiles {
     pub max: u32,
 }
 
-/// These figures cover all dead letters that the topics still hold, whatever the filter.
-#[derive(Serialize)]
-pub struct RedriveStats {
-    pub redriven: usize,
-    pub parked_again: usize,
-    pub success_rate: f64,
-}
-
 #[derive(Default)]
 struct StatsCounter {
     states: BTreeMap<LetterState, usize>,
@@ -90,8 +85,7 @@ impl LetterStats {
         scanner.catch_up()?;
         let mut counter = StatsCounter::default();
         let mut matcher = Matcher::new(filter);
-        let mut redriven = HashSet::new();
-        let mut parked_again = HashSet::new();
+        let mut redrives = RedriveCounter::default();
         let mut histogram = Histogram::new(max_bars);
         let mut count = |letter: &Letter| {
             if matcher.accept(letter) {
@@ -103,17 +97,11 @@ impl LetterStats {
             Ok(ControlFlow::Continue(()))
         };
         let _ = scanner.scan(&scanner.bounds()?, |letter| {
-            redriven.extend((letter.state == LetterState::Redriven).then_some(letter.identity_hash));
-            parked_again.extend((letter.metadata.redrives > 0).then_some(letter.identity_hash));
+            redrives.add(letter);
             count(letter)
         })?;
-        if filter.matches_state(LetterState::Skipped) {
-            scanner.scan_skips(filter, count)?;
-        }
-        let (redriven, parked_again) = (redriven.len(), parked_again.len().min(redriven.len()));
-        let success_rate = 1.0 - parked_again as f64 / redriven as f64;
-        let redrives = (redriven > 0).then_some(RedriveStats { redriven, parked_again, success_rate });
-        Ok(counter.finish(by, histogram.bars(), redrives))
+        scanner.scan_skips_for(filter, count)?;
+        Ok(counter.finish(by, histogram.bars(), redrives.finish(scanner)?))
     }
 }
 

@@ -49,7 +49,7 @@ pub fn with_detail<T>(
 fn history(scanner: &Scanner, letter: &Letter) -> Result<Vec<AuditEvent>> {
     let mut events = Vec::new();
     let origin = letter.metadata.origin();
-    scanner.scan_audit(&[], |entry| {
+    scanner.scan_audit(|entry| {
         let metadata = &entry.letter.metadata;
         let own = &letter.metadata;
         let is_same_record = || {

@@ -1,7 +1,7 @@
 //! The shapes in which dead letters are shown: rows, pages, export lines and the detail view.
 
 mod detail;
-pub(super) mod export;
+pub mod export;
 mod page;
 mod row;
 

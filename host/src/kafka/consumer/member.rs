@@ -52,6 +52,7 @@ pub struct Member<'a> {
     queue: Queue<'a>,
     batch: FetchedBatch,
     link: &'a RouteLink,
+    must_rejoin: bool,
     is_closing: bool,
 }
 
@@ -72,6 +73,7 @@ pub fn serve(
         queue: Queue::of_consumer(client.client()).waking_this_thread(),
         batch: FetchedBatch::default(),
         link,
+        must_rejoin: false,
         is_closing: false,
     };
     if let Err(error) = member.run() {
@@ -103,6 +105,10 @@ impl Member<'_> {
             self.look_for_recreated_topics(false)?;
             self.committer.poll();
             self.find_start_offsets()?;
+            if std::mem::take(&mut self.must_rejoin) {
+                self.client.unsubscribe();
+                self.subscription.subscribe(self.client)?;
+            }
 
             let is_drained = self.fill_batch()?;
             self.send_batch();
@@ -150,6 +156,7 @@ impl Member<'_> {
         if let Some((code, reason)) = self.client.client().fatal_error() {
             bail!("the consumer cannot go on: {reason}; {}", error_reporter::fix(code));
         }
+        let undecodable = at.as_ref().and_then(|at| error_reporter::undecodable(code, reason, at));
         let at = at.and_then(|at| Some((self.id_to_read(at.topic.as_bytes(), at.partition)?, at.offset)));
         match (code, at) {
             (PartitionEOF, Some((id, next))) if next >= 0 => self.batch.push_end(id, next),
@@ -166,13 +173,7 @@ impl Member<'_> {
             (GroupAuthorizationFailed, _) => {
                 bail!("it may not join its group; grant Read on the group `{}`", self.subscription.group)
             }
-            // librdkafka would read on behind the batch, and the commit would pass it.
-            (BadMessage | BadCompression | NotImplemented, Some((id, offset))) => {
-                let (topic, partition) = self.subscription.name(id);
-                bail!(
-                    "{topic}:{partition}:{offset} cannot be read: {reason}; restore the partition from a sound replica, or move the group's offset past it"
-                );
-            }
+            (_, Some(_)) if let Some(cause) = undecodable => bail!("{cause}, or move the group's offset past it"),
             _ => self.client.context().report_error(code, reason),
         }
         Ok(())
@@ -261,6 +262,7 @@ impl Member<'_> {
                     state.confirm_recreation();
                 }
             }
+            Command::Rejoin => self.must_rejoin = true,
             Command::Pause(mut changes) => {
                 changes.retain(|(id, _)| !self.is_held(*id));
                 let those = |wanted| {

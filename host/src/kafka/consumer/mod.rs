@@ -35,6 +35,10 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    fn subscribe(&self, client: &BaseConsumer<ErrorReporter>) -> Result<()> {
+        Ok(client.subscribe(&Vec::from_iter(self.topics.iter().map(|topic| &**topic)))?)
+    }
+
     fn id(&self, topic: &[u8], index: i32) -> Option<PartitionId> {
         self.topics.iter().position(|name| name.as_bytes() == topic).map(|topic| PartitionId { topic, index })
     }
@@ -81,6 +85,7 @@ pub enum ConsumerEvent {
 enum Command {
     Pause(Vec<(PartitionId, bool)>),
     ConfirmRecreation(PartitionId),
+    Rejoin,
     Commit(OffsetCommits),
     Release(OffsetCommits),
     Close(OffsetCommits),
@@ -100,7 +105,7 @@ impl Consumer {
         let client: BaseConsumer<_> = settings
             .consumer(&subscription.group)
             .create_with_context(ErrorReporter::for_route(&subscription.route))?;
-        client.subscribe(&Vec::from_iter(subscription.topics.iter().map(|topic| &**topic)))?;
+        subscription.subscribe(&client)?;
         let (event_sender, events) = mpsc::channel(BATCHES_AHEAD);
         let (commit_sender, commit_events) = sync::channel();
         let (commands, command_receiver) = sync::channel();
@@ -133,6 +138,11 @@ impl Consumer {
     /// A commit that fails is repeated, unless a newer one has come.
     pub fn commit(&self, commits: OffsetCommits) {
         self.send(Command::Commit(commits));
+    }
+
+    /// Gives up the partitions and joins again, which makes the group rebalance.
+    pub fn rejoin(&self) {
+        self.send(Command::Rejoin);
     }
 
     pub fn confirm_recreation(&self, partition: PartitionId) {

@@ -9,11 +9,20 @@ use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
 use super::{PartitionOffset, Queue, text};
 
-pub fn member_client_ids(
+#[derive(Default)]
+pub struct GroupDescription {
+    /// It has members, and no rebalance is under way.
+    pub is_stable: bool,
+    pub client_ids: Vec<String>,
+    /// The topic and the index of each partition that some member has.
+    pub assigned: Vec<(String, i32)>,
+}
+
+pub fn describe_group(
     client: &Client<impl ClientContext>,
     group: &str,
     wait: Duration,
-) -> Result<Vec<String>, RDKafkaErrorCode> {
+) -> Result<GroupDescription, RDKafkaErrorCode> {
     let group = CString::new(group).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
     let answers = Queue::new(client);
     // SAFETY: the name is copied, and null stands for the default options. The queue gets no other event,
@@ -32,21 +41,26 @@ pub fn member_client_ids(
 
         let (result, mut count) = (bindings::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr()), 0);
         let groups = bindings::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-        let mut ids = Vec::new();
+        let mut described = GroupDescription::default();
         for group in (0..count).map(|index| *groups.add(index)) {
             ok(bindings::rd_kafka_error_code(bindings::rd_kafka_ConsumerGroupDescription_error(group)))?;
+            described.is_stable = bindings::rd_kafka_ConsumerGroupDescription_state(group)
+                == bindings::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
             for index in 0..bindings::rd_kafka_ConsumerGroupDescription_member_count(group) {
                 let member = bindings::rd_kafka_ConsumerGroupDescription_member(group, index);
-                ids.push(text(bindings::rd_kafka_MemberDescription_client_id(member)));
+                described.client_ids.push(text(bindings::rd_kafka_MemberDescription_client_id(member)));
+                let assignment = bindings::rd_kafka_MemberDescription_assignment(member);
+                let partitions = PartitionOffset::read_all(bindings::rd_kafka_MemberAssignment_partitions(assignment));
+                described.assigned.extend(partitions.into_iter().map(|it| (it.topic, it.partition)));
             }
         }
-        Ok(ids)
+        Ok(described)
     }
 }
 
 pub fn group_names(client: &Client<impl ClientContext>, wait: Duration) -> Result<Vec<String>, RDKafkaErrorCode> {
     let answers = Queue::new(client);
-    // SAFETY: as in `member_client_ids`.
+    // SAFETY: as in `describe_group`.
     unsafe {
         bindings::rd_kafka_ListConsumerGroups(answers.client, std::ptr::null(), answers.queue.as_ptr());
         let event = answers.poll(wait).ok_or(RDKafkaErrorCode::OperationTimedOut)?;
@@ -68,7 +82,7 @@ pub fn groups_with_commits(
     for group in groups {
         let name = CString::new(group.as_str()).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
         // SAFETY: the question copies the name and the list, and the call copies the question. The rest is as
-        // in `member_client_ids`.
+        // in `describe_group`.
         unsafe {
             let mut question = bindings::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), partitions.ptr());
             let queue = answers.queue.as_ptr();

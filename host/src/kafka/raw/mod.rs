@@ -17,7 +17,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{BorrowedHeaders, OwnedHeaders};
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
-pub use group::{group_names, groups_with_commits, member_client_ids};
+pub use group::{GroupDescription, describe_group, group_names, groups_with_commits};
 pub use message::Message;
 pub use queue::{Queue, QueueEvent};
 

@@ -23,6 +23,7 @@ use super::dlt_backlog::BacklogTask;
 use super::observers::{self, Observer};
 use super::problems::HoldDetails;
 use super::readers::Readers;
+use super::source_monitor::SourceMonitor;
 use super::writer::{FinishedCheckpoint, FinishedWrite, Writer};
 use crate::clock;
 use crate::config::{OutOfRange, Route};
@@ -67,6 +68,7 @@ pub struct Driver {
     readers: Readers,
     observers: Vec<Box<dyn Observer>>,
     backlog: BacklogTask,
+    source_monitor: SourceMonitor,
     hold_details: HoldDetails,
     report_status_at: MonotonicTime,
     heartbeat: Heartbeat,
@@ -107,7 +109,7 @@ impl Driver {
             max_waiting: MAX_WAITING,
         };
         let clock = clock::read();
-        let mut machine = Machine::new(route.policy(), options, clock);
+        let mut machine = Machine::new(version.configured.route.policy(), options, clock);
         Ok(Self {
             route: route.clone(),
             control: control.map(|control| ControlSync::join(control, context, route, &mut machine)),
@@ -126,6 +128,7 @@ impl Driver {
             readers: Readers::new(context, route),
             observers,
             backlog: BacklogTask::new(route, &context.cluster, &context.telemetry),
+            source_monitor: SourceMonitor::new(&context.cluster, route),
             hold_details: HoldDetails::default(),
             report_status_at: MonotonicTime::LONG_AGO,
             heartbeat: heartbeat("task"),
@@ -170,7 +173,7 @@ impl Driver {
                 Some(finished) = self.checkpoints.next() => self.checkpoint_written(finished),
                 event = self.readers.next(wants_inbox) => self.take_read(event),
                 _ = ticks.tick() => self.tick(),
-                Ok(()) = self.versions.changed() => self.swap_plugins(),
+                Ok(()) = self.versions.changed() => self.take_version(),
                 _ = stop.changed(), if !self.machine.is_stopping() => {
                     self.read_clock();
                     self.machine.stop();
@@ -207,8 +210,10 @@ impl Driver {
         }
     }
 
-    fn swap_plugins(&mut self) {
+    fn take_version(&mut self) {
         let old = std::mem::replace(&mut self.version, self.versions.borrow_and_update().clone());
+        self.read_clock();
+        self.machine.change_limits(&self.version.configured.route.policy());
         let state = self.control.as_ref().map(ControlSync::state);
         self.machine.plugins_swapped(&self.version.fingerprint, state.as_deref());
         // Freeing many instances takes a while.

@@ -22,6 +22,20 @@ impl Driver {
         problems.extend(
             retry_problems.iter().map(|problem| problems::of_retries(&self.route, problem, last_recovery_error)),
         );
+        self.source_monitor.refresh();
+        if self.source_monitor.take_rejoin() {
+            tracing::info!(
+                route = self.route.name,
+                "some partitions have no owner, so this member joins its group again"
+            );
+            self.consumer.rejoin();
+        }
+        let source_faults = self.source_monitor.faults.as_ref();
+        let is_own = |topic: &str, index| {
+            let topic = self.route.topics.iter().position(|source| source == topic);
+            topic.is_some_and(|topic| self.machine.is_assigned(PartitionId { topic, index }))
+        };
+        problems.extend(source_faults.into_iter().flat_map(|faults| problems::of_sources(faults, is_own)));
         let problems = &problems;
         let waiting = &self.machine.waiting();
         let limits = self.machine.limits();
@@ -32,6 +46,7 @@ impl Driver {
             gaps: &self.gaps,
             problems,
             retry_problems,
+            source_faults,
             waiting,
             limits,
             plugins: &self.version.plugins,

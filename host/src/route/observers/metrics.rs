@@ -144,6 +144,10 @@ impl RouteMetrics {
             let age = waiting.oldest_failure_at.map_or(0, |at| status.clock.wall.saturating_sub(at).max(0) / 1000);
             read(Gauge::OldestFailure, age, &[]);
         }
+        if let Some(faults) = status.source_faults {
+            read(Gauge::MissingSources, faults.missing.len() as i64, &[]);
+            read(Gauge::UnownedPartitions, faults.unowned.len() as i64, &[]);
+        }
         read(Gauge::ConcurrencyLimit, status.limits.concurrency as i64, &[]);
         if let Some(rate) = status.limits.rate {
             read(Gauge::RateLimit, rate.ceil() as i64, &[]);

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use super::RouteContext;
 use super::calls::{FinishedCall, FinishedClassification};
+use super::source_monitor::SourceFaults;
 use super::writer::FinishedWrite;
 use crate::config::Route;
 use crate::control::Problem;
@@ -46,6 +47,8 @@ pub struct Status<'a> {
     /// The holds, the stuck partitions and the gaps, in words.
     pub problems: &'a [Problem],
     pub retry_problems: &'a [RetryProblem],
+    /// This is `None` while Kafka does not tell.
+    pub source_faults: Option<&'a SourceFaults>,
     pub waiting: &'a WaitingSummary,
     pub limits: Limits,
     pub plugins: &'a Plugins,

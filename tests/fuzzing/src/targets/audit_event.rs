@@ -17,15 +17,19 @@ pub fn check(input: &[u8]) {
     // A letter's state comes from marks, and its history from events.
     let rewritten: StateChange = serde_json::from_slice(written.value().unwrap()).unwrap();
     let original = serde_json::from_slice(input).ok().filter(|_| input.starts_with(b"{"));
-    for StateChange { version, action, step, at, batch, parked_at, after, state } in
+    for StateChange { version, action, step, at, batch, parked_at, after, state, id } in
         original.into_iter().chain([rewritten])
     {
-        assert_eq!(AuditEvent { version, action, step, at, batch, parked_at, after, state, ..event.clone() }, event);
+        assert_eq!(
+            AuditEvent { version, action, step, at, batch, parked_at, after, state, id, ..event.clone() },
+            event
+        );
     }
 
     let next = AuditEvent::default().about(&metadata, false);
     assert_eq!((LetterMetadata::of_event(&next).offset, next.redrives), (event.original_offset, event.redrives));
-    assert_eq!(next.original_key, None);
+    assert_eq!((&next.original_key, &next.error_message), (&None, &None));
+    let next = AuditEvent::default().about(&metadata, true);
     for (kept, whole) in [(&next.error_message, &event.error_message), (&next.original_topic, &event.original_topic)] {
         let [kept, whole] = [kept, whole].map(|text| text.as_deref().unwrap_or_default());
         assert!(whole.starts_with(kept) && (whole.len().min(1021)..=1024).contains(&kept.len()));

@@ -44,6 +44,7 @@ fn cannot_forge(record: &Record) {
 
     let dead_letter = failed.letter("orders.DLT", Format::Text);
     let headers = RedriveHeaders {
+        has_new_idempotency_key: false,
         topic: TOPIC,
         is_addressed: true,
         for_partition: Some("orders:3"),

@@ -39,6 +39,7 @@ pub fn evidence(text: &str, attempts: u32, choice: usize) -> Evidence {
         details: details.clone(),
         backtrace: (!text.is_empty()).then(|| text.into()),
         overload: None,
+        is_outcome_unknown: false,
     };
     let verdict = Verdict { class, retry_after: None, destination: Some(text.to_owned().into()), details };
     let verdict = (choice & 16 == 0).then_some(verdict);
@@ -90,6 +91,7 @@ fn survives_parking_and_a_redrive(case @ FailedRecord { record, evidence, .. }: 
     assert_eq!(opened.classified.verdict, evidence.classified.verdict);
 
     let back = RedriveHeaders {
+        has_new_idempotency_key: false,
         topic: "orders",
         is_addressed: true,
         for_partition: None,

@@ -89,6 +89,7 @@ fn misses_no_overflow(metadata: &LetterMetadata) {
 fn can_be_redriven(metadata: &LetterMetadata) {
     let original = restored(metadata);
     let back = RedriveHeaders {
+        has_new_idempotency_key: false,
         topic: "target",
         is_addressed: false,
         for_partition: None,

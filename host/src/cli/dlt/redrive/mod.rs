@@ -53,6 +53,12 @@ pub struct Options {
     /// Go on even if most of the records are parked again
     #[arg(long)]
     keep_going: bool,
+    /// Give the records new idempotency keys, for a service that replays the failures that it has stored
+    #[arg(long)]
+    new_idempotency_keys: bool,
+    /// Also send dead letters whose audit events may have expired, and which may have been dealt with
+    #[arg(long)]
+    unaudited: bool,
     #[command(flatten)]
     execution: ExecutionOptions,
     #[command(flatten)]
@@ -63,7 +69,7 @@ pub struct Options {
 enum To {
     /// The partition that it came from; other consumers see it again
     Source,
-    /// The route's first retry topic; only the group that failed sees it
+    /// The route's checkpoint topic; only the group that failed sees it
     Route,
 }
 
@@ -84,9 +90,18 @@ pub async fn redrive(config: &Path, options: &Options) -> Result<ExitCode> {
         }
         filter.ids = if filter.ids.is_empty() { edits.keys().cloned().collect() } else { filter.ids };
     }
-    let &Options { max_redrives, rate, force, keep_going, .. } = options;
-    let action = BatchAction::Redrive(RedriveOptions { target, fix, max_redrives, rate, force, keep_going });
-    let context = selection.scope.open(config)?;
+    let &Options { max_redrives, rate, force, keep_going, new_idempotency_keys, unaudited, .. } = options;
+    let action = BatchAction::Redrive(RedriveOptions {
+        target,
+        fix,
+        max_redrives,
+        rate,
+        force,
+        keep_going,
+        new_idempotency_keys,
+        unaudited,
+    });
+    let context = selection.open(config)?;
     let request = execution.request(action, filter, options.reason.clone());
     let prepared = block_in_place(|| PreparedBatch::prepare(&context, request, &CancelToken::default()))?;
     let PreparedBatch { selection: selected, plan, .. } = &prepared;

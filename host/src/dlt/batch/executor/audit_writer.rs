@@ -56,8 +56,10 @@ pub fn ensure_audit_topic(states: &mut LetterStates, audit_topic: AuditTopicId, 
         return Err(DltError::NoAuditTopic { topic: log.topic().into(), is_of_route: context.topics.has_routes() });
     }
     let dlt = context.topics.letter_topics().next().expect("a selected dead letter lies on some topic");
-    let replicas = if let TopicLookup::Topic(found) = context.cluster.topic(dlt)? { found.replicas } else { 1 };
-    let spec = TopicSpec { replicas, retention: Some(AUDIT_RETENTION), ..TopicSpec::with_defaults(1) };
+    let mut spec = TopicSpec { retention: Some(AUDIT_RETENTION), ..TopicSpec::with_defaults(1) };
+    if let TopicLookup::Topic(found) = context.cluster.topic(dlt)? {
+        spec = spec.replicated_like(&found, context.cluster.configs_blocking(&[dlt])?.remove(dlt));
+    }
     context.cluster.create_topic_blocking(log.topic(), &spec)?;
     log.catch_up(context)
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::dlt::DltContext;
 use crate::dlt::letter::hash128;
+use crate::dlt::redriven::GroupProgress;
+use crate::dlt::{DltContext, RecordId};
 use crate::kafka::{RecordMetadata, Tail, TopicLookup};
 use crate::letter::LetterMetadata;
 
@@ -22,6 +23,8 @@ pub struct RedriveFailureMonitor {
     batch: String,
     tails: Vec<Tail>,
     parked: HashSet<u128>,
+    /// Some of them have failed for another reason than an HTTP status.
+    has_other_failures: bool,
     /// For each group and topic, this has the last offset sent to each partition.
     sent: BTreeMap<(Option<String>, Arc<str>), BTreeMap<i32, i64>>,
 }
@@ -37,11 +40,22 @@ impl RedriveFailureMonitor {
                 tails.push(tail);
             }
         }
-        Ok(Self { context: context.clone(), batch: batch.into(), tails, parked: HashSet::new(), sent: BTreeMap::new() })
+        Ok(Self {
+            context: context.clone(),
+            batch: batch.into(),
+            tails,
+            parked: HashSet::new(),
+            has_other_failures: false,
+            sent: BTreeMap::new(),
+        })
     }
 
     pub fn parked_again(&self) -> usize {
         self.parked.len()
+    }
+
+    pub fn are_all_refused_by_service(&self) -> bool {
+        !self.parked.is_empty() && !self.has_other_failures
     }
 
     pub fn note_sent(
@@ -60,7 +74,7 @@ impl RedriveFailureMonitor {
             let is_last_look = !waits || Instant::now() > deadline || self.is_consumed();
             self.read_new_letters()?;
             let are_most = self.parked_again() >= MIN_FAILURES && self.parked_again() * 2 > sent;
-            if are_most || is_last_look {
+            if (are_most && (!waits || self.parked_again() >= sent)) || is_last_look {
                 return Ok(are_most);
             }
             std::thread::sleep(POLL_INTERVAL);
@@ -72,6 +86,8 @@ impl RedriveFailureMonitor {
             let _ = tail.read(&self.context.cluster.logs(&tail.topic)?, |at, stored| {
                 let metadata = LetterMetadata::read(&at.topic, &stored);
                 if metadata.batch.as_deref() == Some(&self.batch) {
+                    let status = metadata.error_type.as_deref().and_then(|name| name.strip_prefix("http."));
+                    self.has_other_failures |= status.is_none_or(|status| status.parse::<u16>().is_err());
                     self.parked.insert(hash128(metadata.identity(&at).as_bytes()));
                 }
                 ControlFlow::Continue(())
@@ -84,11 +100,13 @@ impl RedriveFailureMonitor {
     fn is_consumed(&self) -> bool {
         self.sent.iter().all(|((group, topic), last)| {
             let is_consumed = |group: &String| -> Result<bool> {
-                let partitions = last.keys().next_back().map_or(0, |last| *last as usize + 1);
-                let is_past =
-                    |commits: Vec<Option<i64>>| last.iter().all(|(at, last)| commits[*at as usize] > Some(*last));
-                Ok(self.context.cluster.members(group)?.is_empty()
-                    || is_past(self.context.cluster.commits(group)?.of(topic, partitions)?))
+                if self.context.cluster.members(group)?.is_empty() {
+                    return Ok(true);
+                }
+                let mut progress = GroupProgress::new(&self.context, group)?;
+                let mut places =
+                    last.iter().map(|(&partition, &offset)| RecordId { topic: topic.clone(), partition, offset });
+                places.try_fold(true, |so_far, place| Ok(so_far && progress.has_passed(&place)?))
             };
             group.as_ref().is_some_and(|group| is_consumed(group).unwrap_or(false))
         })

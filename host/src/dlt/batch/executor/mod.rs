@@ -1,6 +1,7 @@
 //! Carries out a prepared batch, a window of dead letters at a time, and keeps the audit trail.
 
 mod audit_writer;
+mod chunks;
 mod failure_monitor;
 mod outcome;
 mod records;
@@ -14,7 +15,7 @@ pub use outcome::BatchOutcome;
 
 use super::plan::{BatchPlan, PlannedLetter};
 use super::{BatchAction, PreparedBatch};
-use crate::dlt::{Backlog, CancelToken, DltError, LetterStates, Result};
+use crate::dlt::{Backlog, CancelToken, DltContext, DltError, Result};
 use crate::kafka::Producer;
 use crate::letter::AuditEvent;
 use crate::telemetry::Tracer;
@@ -58,6 +59,10 @@ impl BatchExecutor<'_> {
             ensure_audit_topic(states, audit_topic, is_own)?;
         }
 
+        if let BatchAction::Quarantine(_) = request.action {
+            chunks::copy_chunks(states, plan)?;
+        }
+
         let context = states.context.clone();
         let size_limit = plan.destinations.values().filter_map(|it| Some(it.config?.max_message_bytes)).min();
         let producer = Producer::new(context.cluster.settings(), None, size_limit);
@@ -73,16 +78,20 @@ impl BatchExecutor<'_> {
             sender.held_keys = selection.uncertain_keys.clone();
         }
         let stopped = self.send_windows(&mut sender, plan, &request.action).err();
+        let has_same_keys = request.action.redrive().is_some_and(|options| !options.new_idempotency_keys);
+        let may_be_replayed =
+            has_same_keys && sender.monitor.as_ref().is_some_and(|it| it.are_all_refused_by_service());
         let mut counts = sender.finish();
         counts.uncertain += selection.uncertain.len();
         producer.abandon_all();
         drop(producer);
 
-        commit_backlogs(states, groups);
+        commit_backlogs(&context, groups);
         Ok(BatchOutcome {
             batch: selection.start.batch.clone(),
             done_before: selection.done_before,
             left_out: plan.left_out.len(),
+            may_be_replayed: may_be_replayed && (counts.parked_again >= counts.done || stopped.is_some()),
             counts,
             stopped,
         })
@@ -108,8 +117,8 @@ impl BatchExecutor<'_> {
 
             if let Some(monitor) = &mut sender.monitor {
                 let may_stop = reached < total && !keep_going;
-                let is_at_checkpoint = may_stop && CHECKPOINTS.contains(&reached);
-                if monitor.are_most_parked_again(sender.counts.done, is_at_checkpoint)? && may_stop {
+                let waits = reached == total || (may_stop && CHECKPOINTS.contains(&reached));
+                if monitor.are_most_parked_again(sender.counts.done, waits)? && may_stop {
                     return Err(DltError::MostlyParkedAgain);
                 }
             }
@@ -135,9 +144,9 @@ fn next_window(plan: &BatchPlan, reached: usize, rate: Option<f64>) -> &[Planned
     &window[..risky.map_or(window.len(), |at| at.max(1))]
 }
 
-fn commit_backlogs(states: &mut LetterStates, groups: BTreeSet<String>) {
+fn commit_backlogs(context: &DltContext, groups: BTreeSet<String>) {
     for group in groups {
-        if let Err(error) = Backlog::new(&group).refresh(states) {
+        if let Err(error) = Backlog::new(context, &group).refresh() {
             tracing::warn!(cause = error.to_string(), "the backlog's group was not moved; a running route moves it");
         }
     }

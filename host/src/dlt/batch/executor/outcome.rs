@@ -12,6 +12,9 @@ pub struct BatchOutcome<E = DltError> {
     pub left_out: usize,
     #[serde(flatten)]
     pub counts: BatchCounts,
+    /// The service has refused them all again, maybe with answers that it stored under their idempotency keys.
+    #[serde(skip)]
+    pub may_be_replayed: bool,
     /// This says why the run ended early.
     pub stopped: Option<E>,
 }
@@ -36,7 +39,7 @@ impl<E> BatchOutcome<E> {
     }
 
     pub fn worded(self, describe: impl FnOnce(&E) -> String) -> BatchOutcome<String> {
-        let Self { batch, done_before, left_out, counts, stopped } = self;
-        BatchOutcome { batch, done_before, left_out, counts, stopped: stopped.as_ref().map(describe) }
+        let Self { batch, done_before, left_out, counts, may_be_replayed, stopped } = self;
+        BatchOutcome { batch, done_before, left_out, counts, may_be_replayed, stopped: stopped.as_ref().map(describe) }
     }
 }

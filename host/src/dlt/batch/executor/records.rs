@@ -1,14 +1,16 @@
 //! Builds what is written for one dead letter: its first audit event, and the record to send.
 
+use std::sync::Arc;
+
 use super::span::RedriveSpan;
 use crate::clock::now;
 use crate::dlt::batch::plan::{OutgoingRecord, PlannedLetter};
 use crate::dlt::batch::{BatchRequest, RedriveTarget};
-use crate::dlt::{DltContext, Letter};
+use crate::dlt::{DltContext, DltTopics, Letter};
 use crate::letter::event::{AuditStep, VERSION};
 use crate::letter::redrive::RedriveHeaders;
 use crate::letter::{AuditAction, AuditEvent, LetterState};
-use crate::record::Content;
+use crate::record::{Content, sha256};
 use crate::telemetry::Tracer;
 
 const MAX_TRACE_IDS: usize = 8;
@@ -20,6 +22,7 @@ pub struct RecordBuilder<'a> {
     pub tracer: &'a Tracer,
     request: &'a BatchRequest,
     batch: &'a str,
+    topics: Arc<DltTopics>,
     principal: Option<String>,
     fix_description: Option<String>,
 }
@@ -32,6 +35,7 @@ impl<'a> RecordBuilder<'a> {
             tracer,
             request,
             batch,
+            topics: context.topics.clone(),
             principal: context.cluster.settings().principal().map(String::from),
             fix_description: fix.map(|fix| fix[..fix.floor_char_boundary(MAX_FIX_BYTES)].into()),
         }
@@ -44,6 +48,11 @@ impl<'a> RecordBuilder<'a> {
             Some(_) => (AuditStep::Intent, LetterState::Uncertain),
             None => (AuditStep::Done, self.action.state()),
         };
+        let with_values = self.topics.audits_values(letter);
+        // An expression or a command may spell a value out.
+        let hashed =
+            |fix: &String| format!("{} sha256:{}", fix.split(' ').next().unwrap_or_default(), sha256(fix.as_bytes()));
+        let fix = self.fix_description.as_ref().map(|fix| if with_values { fix.clone() } else { hashed(fix) });
         let is_kept = |id: &String| id.len() <= MAX_TRACE_ID_BYTES && Some(&**id) != metadata.traceparent.as_deref();
         let event = AuditEvent {
             version: VERSION,
@@ -59,7 +68,7 @@ impl<'a> RecordBuilder<'a> {
             after: planned.selected.last_event_offset,
             state: Some(state),
             new_id: planned.outgoing.as_ref().and_then(|outgoing| Some(outgoing.already_at.as_ref()?.to_string())),
-            fix: self.fix_description.clone(),
+            fix,
             trace_ids: letter.trace_ids().filter(is_kept).take(MAX_TRACE_IDS).collect(),
             ..AuditEvent::default()
         };
@@ -67,7 +76,6 @@ impl<'a> RecordBuilder<'a> {
             Some(outgoing) => (outgoing.original.value(), outgoing.content().value()),
             None => (metadata.value.as_deref(), metadata.value.as_deref()),
         };
-        let with_values = letter.route.is_none_or(|route| route.dead_letter.audit_values);
         event.about(metadata, with_values).with_change(before, after, with_values)
     }
 
@@ -83,6 +91,7 @@ impl<'a> RecordBuilder<'a> {
             for_partition: outgoing.for_partition.as_deref(),
             batch: self.batch,
             operator: &self.request.operator,
+            has_new_idempotency_key: options.new_idempotency_keys,
             traceparent: traceparent.as_deref().or(letter.metadata.traceparent.as_deref()),
         };
         (headers.record(&letter.metadata, outgoing.content()), span)

@@ -5,7 +5,7 @@ use wasmtime::{Result, StoreContextMut};
 use wasmtime_wasi_http::WasiHttpView;
 use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest, Method, OutgoingRequest};
 
-use super::state::InstanceState;
+use crate::plugin::state::InstanceState;
 
 const INTERFACE: &str = "wasi:http/types@0.2.12";
 const MAX_BYTES: usize = 1024;
