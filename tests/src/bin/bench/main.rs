@@ -6,6 +6,7 @@ mod contest;
 mod dlt;
 mod endurance;
 mod failures;
+mod footprint;
 mod loans;
 #[path = "../common/progress.rs"]
 mod progress;
@@ -24,7 +25,7 @@ const GROUPS_FORM_AT_ONCE: &str = "group.initial.rebalance.delay.ms=300";
 struct Arguments {
     #[arg(default_value = "contest")]
     benchmark: Benchmark,
-    /// How often each contender runs, for `contest`, `dlt`, `console` and `scale`
+    /// How often each contender runs, for `contest`, `dlt`, `console`, `scale` and `footprint`
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How many swaps of each kind, for `swaps` and `endurance`
@@ -47,6 +48,7 @@ enum Benchmark {
     Scale,
     Endurance,
     Failures,
+    Footprint,
 }
 
 fn main() {
@@ -59,6 +61,7 @@ fn main() {
         Benchmark::Dlt => dlt::run(&broker, runs),
         Benchmark::Console => console::run(&broker, runs),
         Benchmark::Scale => scale::run(&broker, runs),
+        Benchmark::Footprint => footprint::run(&broker, runs),
         Benchmark::Endurance => endurance::run(&broker, swaps.into()),
         Benchmark::Failures => failures::run(&broker, &situations),
     }
