@@ -8,10 +8,16 @@ export NIXIE_KAFKA_JARS=$cache/kafka-$kafka_version
 spring_version=4.2.0
 duckdb_version=1.4.1
 cloudevents_version=2.2.0
+msk_signer_version=1.0.2
+apicurio_version=2.3.1.Final
+confluent_version=2.16.2
 biome_version=2.6.11
 export NIXIE_SPRING_JARS=$cache/spring-kafka-$spring_version
 export NIXIE_CONTENDER_JARS=$cache/contenders-$spring_version
 export NIXIE_DUCKDB=$cache/duckdb-$duckdb_version
 export NIXIE_CLOUDEVENTS=$cache/cloudevents-$cloudevents_version
+export NIXIE_MSK_SIGNER=$cache/msk-signer-$msk_signer_version
+export NIXIE_APICURIO=$cache/apicurio-$apicurio_version
+export NIXIE_CONFLUENT=$cache/confluent-kafka-$confluent_version
 export PATH=$cache/bin:$PATH:$cache/tools/bin:$cache/biome-$biome_version/node_modules/.bin
 mkdir -p "$cache"

@@ -62,7 +62,8 @@ function preview(example) {
   }[prediction.outcome];
   const place = mono(topic, partition !== null && `:${partition}`);
   const head = h("div.heading", {}, letterLink(id), muted("→ ", place), h("div.buttons", {}, verdict));
-  return h("div.preview", {}, head, why && muted(why), diff(textOf(example, "before"), textOf(example, "after")));
+  const [before, after] = ["before", "after"].map((name) => example[`${name}_json`] ?? textOf(example, name));
+  return h("div.preview", {}, head, why && muted(why), diff(before, after));
 }
 
 function closings(examples) {

@@ -17,6 +17,7 @@ export function letterPage(session, id) {
     return [
       letter.problem && notice("bad", "The original record cannot be had", sentence(letter.problem)),
       h("div.columns", {}, failure(letter), record(letter)),
+      letter.schema_problem && notice("warn", "The value is not decoded", sentence(letter.schema_problem)),
       value(letter),
       h("div.columns", {}, headers(letter), letter.stack && card("Stack", h("pre", {}, letter.stack))),
       card("History", letter.history.length ? eventTable(letter.history) : muted("Nobody has acted on it yet.")),
@@ -72,7 +73,7 @@ function record(letter) {
   const origin = place.every((part) => part !== null) && place.join(":");
   const siblings = origin && link(url("/letters", { origin, state: "all" }), "all its dead letters");
   const pairs = [
-    ["Key", mono(orNull(textOf(letter, "key")?.slice(0, HEADER_CHARACTERS) ?? null))],
+    ["Key", mono(orNull((letter.key_json ?? textOf(letter, "key"))?.slice(0, HEADER_CHARACTERS) ?? null))],
     ["Origin", origin ? [mono(origin), " · ", siblings] : letter.original_topic],
     ["Route", letter.route && [letter.route, letter.owner && muted(` · owner ${letter.owner}`)]],
     ["Group", letter.consumer_group],
@@ -86,18 +87,19 @@ function record(letter) {
 }
 
 function value(letter) {
-  const text = textOf(letter, "value");
+  const text = letter.value_json ?? textOf(letter, "value");
+  const isDecoded = letter.value_json !== undefined;
   if (text === null) return card("Value", muted(letter.state === "skipped" ? "The audit has none." : "It is null."));
   const isText = letter.value_base64 === undefined;
-  const bytes = isText ? text : Uint8Array.from(atob(letter.value_base64), (byte) => byte.charCodeAt(0));
+  const bytes = isText ? letter.value : Uint8Array.from(atob(letter.value_base64), (byte) => byte.charCodeAt(0));
   const file = new Blob([bytes], { type: "application/octet-stream" });
   const [start, isCut] = [text.slice(0, SHOWN_CHARACTERS), text.length > SHOWN_CHARACTERS];
-  const pretty = isText && !isCut ? indented(text) : null;
+  const pretty = (isText || isDecoded) && !isCut ? indented(text) : null;
   const shown = h("pre.value", {}, pretty ?? start);
   const onchange = ({ target }) => fill(shown, target.checked ? pretty : start);
   const notes = [
     counted(file.size, "byte"),
-    !isText && "not UTF-8",
+    isDecoded ? `shown as JSON, by schema ${letter.schema_id}` : !isText && "not UTF-8",
     isCut && `the first ${count(SHOWN_CHARACTERS)} characters are shown`,
     letter.state === "skipped" && "as far as the audit keeps it",
   ];

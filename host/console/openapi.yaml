@@ -453,6 +453,10 @@ components:
         key_base64: { $ref: "#/components/schemas/Base64" }
         value: { $ref: "#/components/schemas/Text" }
         value_base64: { $ref: "#/components/schemas/Base64" }
+        schema_id: { type: string, description: The id or GUID in the Schema Registry that the value names }
+        key_json: { type: string, description: "The key as JSON, if it names a schema" }
+        value_json: { type: string, description: "The value as JSON, if it names a schema" }
+        schema_problem: { type: string, description: Why a value that names a schema has no JSON }
         headers:
           type: array
           items:
@@ -536,6 +540,7 @@ components:
         jq: { type: string, description: It fixes each JSON value. Its `env` is empty. }
         value: { type: string, description: The new value of the one letter that `filter.id` names }
         value_base64: { $ref: "#/components/schemas/Base64" }
+        value_json: { type: string, description: "Like `value`, as JSON that is encoded under the letter's schema" }
         rate: { type: number, minimum: 0.01, description: Letters a second }
         max_redrives: { type: integer, default: 3, description: Leave out a record that has been redriven so often. }
         force: { type: boolean, description: Send to a topic that is or may be compacted. }
@@ -585,6 +590,8 @@ components:
         before_base64: { $ref: "#/components/schemas/Base64" }
         after: { $ref: "#/components/schemas/Text" }
         after_base64: { $ref: "#/components/schemas/Base64" }
+        before_json: { type: string, description: "The old value as JSON, if it names a schema" }
+        after_json: { type: string }
         prediction:
           type: object
           required: [outcome]

@@ -4,7 +4,7 @@ import { awaited, get, post, segment } from "./api.js";
 import { card, empty, fill, h, heading, link, loading, muted, notice, problem, url } from "./dom.js";
 import { dryRun } from "./dry-run.js";
 import { chips, filtersInUrl, inUrl } from "./filters.js";
-import { counted } from "./words.js";
+import { counted, indented } from "./words.js";
 
 const ACTIONS = {
   redrive: ["Redrive", "Sends each record back with its key and headers, and a new value if you give one."],
@@ -25,7 +25,10 @@ export function repairPage(session) {
     const route = session.routes.find(({ name }) => name === items[0].route);
     const selection = card(null, which, chips(filter) || muted("Every open dead letter."));
     if (!session.may_act) return [selection, notice("warn", "This token can only read", "Sign in as an operator.")];
-    return [selection, form({ action, filter }, title, route, letter ? editor(letter) : null)];
+    return [
+      selection,
+      form({ action, filter }, title, route, letter ? (letter.value_json ? jsonEditor : editor)(letter) : null),
+    ];
   };
   return [heading(title, muted(explanation)), awaited(Promise.all(answers), draw)];
 }
@@ -91,6 +94,13 @@ function jqField() {
   const area = h("textarea.mono", { name: "jq", rows: 2, spellcheck: "false", placeholder: ".member |= ascii_upcase" });
   area.value = inUrl("jq") ?? "";
   return h("label", {}, h("span", {}, "Fix each JSON value with jq ", muted("or leave the values as they are")), area);
+}
+
+function jsonEditor({ value_json, schema_id }) {
+  const area = h("textarea.mono", { name: "value", rows: 10, spellcheck: "false" });
+  area.value = indented(value_json) ?? value_json;
+  const title = h("span", {}, "New value ", muted(`as JSON, which is encoded again under schema ${schema_id}`));
+  return { field: h("label", {}, title, area), value: () => ({ value_json: area.value }) };
 }
 
 // A text area turns every line break into LF, so other values are edited in a form that it cannot damage.

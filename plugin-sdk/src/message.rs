@@ -26,18 +26,29 @@ pub struct Origin {
     pub timestamp_ms: Option<i64>,
 }
 
+type Decoded = Result<Option<Vec<u8>>, Failure>;
+
 /// One attempt at one Kafka record. Each part is copied into the plugin only when asked for.
 pub struct Message<'call> {
     pub(crate) record: platform::Record<'call>,
     key: OnceCell<Option<Vec<u8>>>,
     value: OnceCell<Option<Vec<u8>>>,
+    value_json: OnceCell<Decoded>,
+    key_json: OnceCell<Decoded>,
     /// This is the value with its unpaired surrogates replaced, if it has any.
     repaired: OnceCell<Option<String>>,
 }
 
 impl<'call> Message<'call> {
     pub(crate) fn new(record: platform::Record<'call>) -> Self {
-        Self { record, key: OnceCell::new(), value: OnceCell::new(), repaired: OnceCell::new() }
+        Self {
+            record,
+            key: OnceCell::new(),
+            value: OnceCell::new(),
+            value_json: OnceCell::new(),
+            key_json: OnceCell::new(),
+            repaired: OnceCell::new(),
+        }
     }
 
     pub fn key(&self) -> Option<&[u8]> {
@@ -51,14 +62,29 @@ impl<'call> Message<'call> {
 
     /// The value as text, or a `corrupt` failure of type `DESERIALIZE`.
     pub fn text(&self) -> Result<&str, Failure> {
-        simdutf8::compat::from_utf8(self.present_value()?).map_err(unreadable)
+        text_of(self.value())
     }
 
-    /// The value as JSON, or a `corrupt` failure of type `DESERIALIZE`.
+    /// The value, ready to be parsed as JSON: decoded if it names a schema in a Schema Registry, and otherwise as it is.
+    pub fn value_json(&self) -> Result<Option<&[u8]>, Failure> {
+        self.value_json.get_or_init(|| self.record.value_json()).as_ref().map(Option::as_deref).map_err(Failure::clone)
+    }
+
+    /// Like [`Self::value_json`], for the key.
+    pub fn key_json(&self) -> Result<Option<&[u8]>, Failure> {
+        self.key_json.get_or_init(|| self.record.key_json()).as_ref().map(Option::as_deref).map_err(Failure::clone)
+    }
+
+    /// Whether nixie has a Schema Registry. Without one, only framed JSON can be decoded.
+    pub fn has_registry(&self) -> bool {
+        self.record.has_registry()
+    }
+
+    /// The value as JSON, or a `corrupt` failure of type `DESERIALIZE`. Avro and Protobuf are decoded first.
     ///
     /// A byte order mark is passed over. An unpaired surrogate, as JavaScript writes it for half an emoji, is U+FFFD.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
-        let text = self.text()?.trim_start_matches('\u{feff}');
+        let text = text_of(self.value_json()?)?.trim_start_matches('\u{feff}');
         let parsed = serde_json::from_str(text).or_else(|error| {
             let repaired = self.repaired.get_or_init(|| surrogates::replace_unpaired(text));
             repaired.as_deref().map_or(Err(error), serde_json::from_str)
@@ -99,10 +125,11 @@ impl<'call> Message<'call> {
     pub fn forward(&self, output: &str) {
         self.record.forward(output);
     }
+}
 
-    fn present_value(&self) -> Result<&[u8], Failure> {
-        self.value().ok_or_else(|| unreadable("the record is a tombstone: it has no value"))
-    }
+fn text_of(value: Option<&[u8]>) -> Result<&str, Failure> {
+    let value = value.ok_or_else(|| unreadable("the record is a tombstone: it has no value"))?;
+    simdutf8::compat::from_utf8(value).map_err(unreadable)
 }
 
 fn unreadable(cause: impl ToString) -> Failure {

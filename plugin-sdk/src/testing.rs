@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::time::SystemTime;
 
 use crate::http::{Error, Request, Response};
-use crate::{Header, Message, Origin};
+use crate::{Failure, Header, Message, Origin};
 
 /// A record that a plugin emitted or forwarded.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,6 +86,18 @@ impl Record<'_> {
 
     pub fn value(&self) -> Option<Vec<u8>> {
         self.value.clone()
+    }
+
+    pub fn value_json(&self) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(self.value())
+    }
+
+    pub fn key_json(&self) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(self.key())
+    }
+
+    pub fn has_registry(&self) -> bool {
+        false
     }
 
     pub fn header(&self, name: &str) -> Option<Vec<u8>> {

@@ -31,6 +31,11 @@ class Message(Protocol):
     def value(self) -> bytes | None:
         """None for a tombstone."""
 
+    def value_json(self) -> bytes | None:
+        """Decoded to JSON if it names a schema, and otherwise as it is. `read_json` parses it."""
+
+    def key_json(self) -> bytes | None: ...
+
     def header(self, name: str) -> bytes | None:
         """The last of that name."""
 
@@ -71,10 +76,20 @@ class Verdict:
     details: dict[str, str] = field(default_factory=dict)
 
 
-def read_json(message: Message) -> Any:
-    """The value as JSON, or a `corrupt` failure of type `DESERIALIZE`."""
+def read_json(message: Message, part: Literal["value", "key"] = "value") -> Any:
+    """The value or the key as JSON, or a `corrupt` failure of type `DESERIALIZE`.
+
+    Avro and Protobuf are decoded first.
+    """
     try:
-        return json.loads((message.value() or b"").decode())
+        text = message.key_json() if part == "key" else message.value_json()
+    except Exception as error:
+        # The bindings raise nixie's failure inside an exception that exists only in the component.
+        if cause := getattr(error, "value", None):
+            raise Failure(cause.error_type, cause.message, "corrupt") from None
+        raise
+    try:
+        return json.loads((text or b"").decode())
     except (ValueError, RecursionError) as error:
         raise Failure("DESERIALIZE", str(error), "corrupt") from error
 
@@ -104,6 +119,12 @@ class FakeMessage:
 
     def value(self) -> bytes | None:
         return self._value
+
+    def value_json(self) -> bytes | None:
+        return self._value
+
+    def key_json(self) -> bytes | None:
+        return self._key
 
     def header(self, name: str) -> bytes | None:
         return self._headers.get(name)

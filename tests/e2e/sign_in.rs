@@ -86,7 +86,7 @@ fn all_calls_share_one_token_which_is_renewed_once_after_a_401() {
     let nixie = rig.start();
     rig.wait_for_no_lag();
     assert_eq!(servers.issuer().issued, 1);
-    assert_eq!(servers.tokens.requests()[0].body, "grant_type=client_credentials&scope=a+b&audience=loans");
+    assert_eq!(servers.tokens.requests()[0].body, "grant_type=client_credentials&audience=loans&scope=a+b");
 
     servers.issuer().first_valid = 2;
     rig.produce(numbered(300, 300));

@@ -57,6 +57,10 @@ impl Broker {
         log.rsplit_once(&start).expect("the group has formed").1.split(' ').next().unwrap().parse().unwrap()
     }
 
+    pub fn log(&self) -> String {
+        self.server.log()
+    }
+
     /// The bytes of a partition's first segment.
     pub fn segment(&self, topic: &str, partition: i32) -> Vec<u8> {
         std::fs::read(self.segment_path(topic, partition)).unwrap()
@@ -100,8 +104,9 @@ impl Node<'_> {
 }
 
 impl FormattedNode {
+    /// A `-cp` among the flags replaces the usual one.
     pub fn start(&self, folder: PathBuf, jvm_flags: &[&str]) -> Server {
-        Server::start(folder, &[&["java"], jvm_flags, &["-cp", &jars("KAFKA"), "kafka.Kafka", &self.0]].concat())
+        Server::start(folder, &[&["java", "-cp", &jars("KAFKA")], jvm_flags, &["kafka.Kafka", &self.0]].concat())
     }
 }
 

@@ -38,6 +38,16 @@ pub fn cloudevents(arguments: &[&str]) -> serde_json::Value {
     python("NIXIE_CLOUDEVENTS", Path::new(env!("CARGO_MANIFEST_DIR")), &[&["cloudevents_peer.py"], arguments].concat())
 }
 
+/// Runs `tests/msk_signer.py`.
+pub fn msk_signer(arguments: &[&str]) -> serde_json::Value {
+    python("NIXIE_MSK_SIGNER", Path::new(env!("CARGO_MANIFEST_DIR")), &[&["msk_signer.py"], arguments].concat())
+}
+
+/// Runs `tests/confluent/peer.py`.
+pub fn confluent(arguments: &[&str]) -> serde_json::Value {
+    python("NIXIE_CONFLUENT", Path::new(env!("CARGO_MANIFEST_DIR")), &[&["confluent/peer.py"], arguments].concat())
+}
+
 /// The variable names the folder that has the packages.
 fn python(variable: &str, folder: &Path, arguments: &[&str]) -> serde_json::Value {
     let packages = std::env::var(variable).expect("tests/run sets it");

@@ -8,6 +8,7 @@ use super::{Misconfigured, print, print_json};
 use crate::config::Config;
 use crate::kafka::{Cluster, Settings};
 use crate::plugin::Runtime;
+use crate::registry::Registry;
 use crate::releases::ConfiguredRoutes;
 use crate::setup::{self, ClusterSnapshot, Severity};
 use crate::telemetry::Telemetry;
@@ -20,14 +21,17 @@ pub struct Options {
 }
 
 pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
-    let runtime = Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?)?;
+    let registry = Registry::new(config.registry.as_ref())?;
+    let runtime = Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?, registry)?;
     let routes = ConfiguredRoutes::load(&runtime, &config).await.map_err(Misconfigured)?;
     let cluster = Cluster::new(settings)?;
     let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
 
     let mut findings = setup::of_config(&config);
     findings.extend(setup::of_sign_in(&routes).await);
+    findings.extend(setup::of_registry(&runtime.registry).await);
     findings.extend(setup::of_cluster(&cluster, &config, &snapshot, config.kafka.create_topics));
+    findings.extend(setup::of_creation(&cluster, &config, &snapshot)?);
     findings.extend(setup::of_groups(&cluster, &config, &snapshot)?);
     findings.sort_by_key(|finding| finding.severity);
     let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();

@@ -26,7 +26,7 @@ use tracing::Level;
 pub use output::{ReaderLeft, printable};
 use output::{print, print_json, table};
 
-use crate::config::{Config, Misconfigured, Route};
+use crate::config::{COMMAND_CONFIG, Config, Misconfigured, REGISTRY_URL, Route};
 use crate::kafka::Settings;
 use crate::telemetry::{self, LogFormat};
 
@@ -36,6 +36,12 @@ pub struct Arguments {
     /// The configuration, in TOML or YAML
     #[arg(short, long, global = true, value_name = "FILE", env = "NIXIE_CONFIG", default_value = "nixie.toml")]
     config: PathBuf,
+    /// A client.properties of Kafka's own tools, for the brokers and the sign-in
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// A Schema Registry, in place of the config's
+    #[arg(long, global = true, value_name = "URL", env = "NIXIE_REGISTRY", hide_env_values = true)]
+    registry: Option<String>,
     /// How log lines are written
     #[arg(
         long,
@@ -105,6 +111,12 @@ impl Arguments {
             telemetry::never_block_on_stderr()?;
         }
 
+        if let Some(file) = self.command_config {
+            COMMAND_CONFIG.get_or_init(|| file);
+        }
+        if let Some(url) = self.registry {
+            REGISTRY_URL.get_or_init(|| url);
+        }
         let path = &self.config;
         match self.command {
             Command::Demo(options) => demo::demo(options).await?,

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::explain::suggest;
-use super::{Admin, Config, HttpOrigin, OAuth, PluginConfig, Route};
+use super::{Admin, Config, HttpOrigin, OAuth, PluginConfig, RegistryConfig, Route};
 use crate::record::{FinalAction, MAX_NAME_BYTES, is_topic_name};
 
 const MAX_CONCURRENCY: usize = 4096;
@@ -17,6 +17,7 @@ pub const MAX_RETRY_TOPICS: usize = 64;
 pub fn check(config: &Config) -> Result<()> {
     ensure!(!config.routes.is_empty(), "`routes` is empty; add a [routes.NAME] table");
     check_admin(&config.admin)?;
+    config.registry.iter().try_for_each(RegistryConfig::check)?;
     let mut groups = BTreeMap::new();
     for (name, route) in &config.routes {
         check_route(route).map_err(|(key, problem)| anyhow!("`routes.{name}.{key}`: {problem}"))?;
@@ -135,7 +136,12 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
         "it needs its certificate; add `http_cert`"
     );
     if let Some(oauth) = &plugin.oauth {
-        check_oauth(plugin, oauth)?;
+        check_credentials(oauth)?;
+        require!(
+            oauth.origin.as_ref().is_some_and(|origin| plugin.allow_http.contains(origin)),
+            "oauth.origin",
+            "the token goes to one origin only; name one of those in `allow_http`"
+        );
     }
 
     // The built-in plugins cannot see their grants, and would find out one record at a time.
@@ -176,7 +182,7 @@ fn check_plugin(route: &Route, plugin: &PluginConfig) -> Checked {
     Ok(())
 }
 
-fn check_oauth(plugin: &PluginConfig, oauth: &OAuth) -> Checked {
+pub(super) fn check_credentials(oauth: &OAuth) -> Checked {
     require!(
         oauth.token_origin().is_some(),
         "oauth.token_url",
@@ -188,11 +194,6 @@ fn check_oauth(plugin: &PluginConfig, oauth: &OAuth) -> Checked {
         "it needs one secret; give `client_secret` or `client_secret_file`"
     );
     require!(oauth.client_secret.as_deref() != Some(""), "oauth.client_secret", "it is empty; write the secret");
-    require!(
-        oauth.origin.as_ref().is_some_and(|origin| plugin.allow_http.contains(origin)),
-        "oauth.origin",
-        "the token goes to one origin only; name one of those in `allow_http`"
-    );
     Ok(())
 }
 

@@ -36,7 +36,6 @@ pub fn suggest(wrong: &str, known: &[&str]) -> String {
 
 fn example(key: &str) -> &'static str {
     match key {
-        "kafka" | "brokers" => r#"brokers = "localhost:9092" under [kafka]"#,
         "routes" => "a [routes.NAME] table with `topics` and `processor.plugin`",
         "topics" => r#"the topics to read, like topics = ["orders"]"#,
         "processor" | "plugin" => r#"a plugin, like plugin = "builtin:json" or the path of a .wasm component"#,

@@ -65,6 +65,8 @@ impl Config {
                 *value = folder.join(&value).to_string_lossy().into_owned();
             }
         }
+        config.kafka = config.kafka.with_properties_file(folder)?;
+        config.registry.iter_mut().for_each(|registry| registry.resolve(folder));
         config.tree = tree;
         checks::check(&config)?;
         Ok(config)

@@ -7,6 +7,8 @@ mod explain;
 mod load;
 mod oauth;
 mod plugin;
+mod properties_file;
+mod registry;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -15,6 +17,7 @@ mod traces;
 mod values;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -23,8 +26,10 @@ use serde::Deserialize;
 pub use admin::{Admin, Listen};
 pub use changes::ChangedRoute;
 pub use checks::MAX_RETRY_TOPICS;
-pub use oauth::{ClientAuth, OAuth};
+pub use oauth::OAuth;
 pub use plugin::{PluginConfig, PluginSettings};
+pub use properties_file::COMMAND_CONFIG;
+pub use registry::{REGISTRY_URL, RegistryConfig};
 pub use route::{OutOfRange, Route, Start};
 pub use topics::backlog_group;
 #[cfg(test)]
@@ -36,7 +41,10 @@ pub use values::{ConfigDuration, HttpOrigin};
 #[serde(deny_unknown_fields)]
 #[schemars(title = "nixie's config")]
 pub struct Config {
+    #[serde(default)]
     pub kafka: Kafka,
+    /// A Schema Registry, to read Avro, Protobuf and JSON Schema as JSON.
+    pub registry: Option<RegistryConfig>,
     /// Metrics, health and the console.
     #[serde(default)]
     pub admin: Admin,
@@ -53,8 +61,8 @@ pub struct Config {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kafka {
-    /// `host:port`, several with commas between them, or a list.
-    #[serde(deserialize_with = "values::comma_separated")]
+    /// `host:port`, several with commas between them, or a list. Default: those in `properties_file`.
+    #[serde(default, deserialize_with = "values::comma_separated")]
     #[schemars(extend("type" = ["string", "array"]))]
     pub brokers: String,
     /// Whether nixie creates its own topics. It never creates a source or an output.
@@ -64,6 +72,14 @@ pub struct Kafka {
     #[serde(default, deserialize_with = "values::properties")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub properties: BTreeMap<String, String>,
+    /// A `client.properties` of Kafka's own tools, for its brokers and its keys about security.
+    pub properties_file: Option<PathBuf>,
+}
+
+impl Default for Kafka {
+    fn default() -> Self {
+        Self { brokers: String::new(), create_topics: yes(), properties: BTreeMap::new(), properties_file: None }
+    }
 }
 
 /// An error in the user's files or flags. The process exits with status 2.

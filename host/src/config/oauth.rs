@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::HttpOrigin;
+use crate::oauth::{ClientCredentials, SentAs};
 
 // Not `Debug`: it holds a secret.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -44,8 +45,21 @@ impl OAuth {
         HttpOrigin::of(&self.token_url.parse().ok()?)
     }
 
+    pub fn credentials(&self) -> Result<ClientCredentials> {
+        let scope = self.scope.iter().map(|scope| ("scope".into(), scope.clone()));
+        Ok(ClientCredentials {
+            token_url: self.token_url.parse()?,
+            client_id: self.client_id.clone(),
+            secret: self.secret()?,
+            sent_as: if self.client_auth == ClientAuth::Body { SentAs::Body } else { SentAs::Basic },
+            parameters: self.parameters.clone().into_iter().chain(scope).collect(),
+            unavailable_fix: "check `oauth.token_url`, and that the server runs",
+            refused_fix: "correct `client_id`, the secret or `scope` under `oauth`, or try the other `client_auth`",
+        })
+    }
+
     /// An editor may have put a byte order mark before a file's secret, and a line break after it.
-    pub fn secret(&self) -> Result<String> {
+    fn secret(&self) -> Result<String> {
         let Some(path) = &self.client_secret_file else { return Ok(self.client_secret.clone().unwrap_or_default()) };
         let text = std::fs::read_to_string(path).map_err(|error| {
             anyhow!(

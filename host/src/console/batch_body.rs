@@ -33,6 +33,8 @@ pub struct BatchBody {
     #[serde(default, deserialize_with = "not_null")]
     value_base64: Option<String>,
     #[serde(default, deserialize_with = "not_null")]
+    value_json: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     rate: Option<f64>,
     max_redrives: Option<u32>,
     force: Option<bool>,
@@ -91,21 +93,26 @@ impl BatchBody {
             (None, Some(topic)) => RedriveTarget::Topic(topic.clone()),
             _ => return Err(ApiError::malformed("a redrive needs one target; give `to` or `to_topic`")),
         };
-        let fix = match (&self.jq, &self.value, &self.value_base64) {
-            (None, None, None) => Fix::None,
+        let fix = match (&self.jq, &self.value, &self.value_base64, &self.value_json) {
+            (None, None, None, None) => Fix::None,
             // The process's variables hold its secrets.
-            (Some(expression), None, None) => {
+            (Some(expression), None, None, None) => {
                 let jq = Jq::new(expression, EnvAccess::Hidden);
                 Fix::Jq(jq.map_err(|error| ApiError::malformed(describe_fix_error(&error.into())))?)
             }
-            (None, Some(text), None) => Fix::Value(text.clone().into()),
-            (None, None, Some(text)) => {
+            (None, Some(text), None, None) => Fix::Value(text.clone().into()),
+            (None, None, None, Some(json)) => Fix::Json(json.clone()),
+            (None, None, Some(text), None) => {
                 let wrong = |_| ApiError::malformed("`value_base64` is not padded base64; correct it");
                 Fix::Value(BASE64_STANDARD.decode(text).map_err(wrong)?)
             }
-            _ => return Err(ApiError::malformed("there are two fixes; keep one of `jq`, `value` and `value_base64`")),
+            _ => {
+                return Err(ApiError::malformed(
+                    "there are two fixes; keep one of `jq`, `value`, `value_base64` and `value_json`",
+                ));
+            }
         };
-        let is_for_one = filter.ids.len() == 1 || !matches!(fix, Fix::Value(_));
+        let is_for_one = filter.ids.len() == 1 || !matches!(fix, Fix::Value(_) | Fix::Json(_));
         require(is_for_one, "a new value is for one dead letter; name it with `filter.id`, or use `jq`")?;
         Ok(RedriveOptions {
             target,
@@ -126,6 +133,7 @@ impl BatchBody {
             ("jq", self.jq.is_some()),
             ("value", self.value.is_some()),
             ("value_base64", self.value_base64.is_some()),
+            ("value_json", self.value_json.is_some()),
             ("rate", self.rate.is_some()),
             ("max_redrives", self.max_redrives.is_some()),
             ("force", self.force.is_some()),

@@ -84,7 +84,7 @@ fn report(backend: &Backend, request: BatchRequest, cancel: &CancelToken) -> Res
 }
 
 async fn load_runner(backend: &Backend, prepared: &PreparedBatch) -> anyhow::Result<DryRunner> {
-    let runtime = Runtime::new(&Telemetry::silent(&backend.dlt.tracing)?)?;
+    let runtime = Runtime::new(&Telemetry::silent(&backend.dlt.tracing)?, backend.dlt.registry.clone())?;
     let mut live = BTreeMap::new();
     for route in prepared.routes() {
         live.insert(route.name.clone(), backend.routes[&route.name].plugins_to_try(&runtime).await);

@@ -64,7 +64,8 @@ impl Daemon {
             handles.push(RouteHandle { route, control, configured: Some(configured.subscribe(&name)) });
         }
         let served = Vec::from_iter(routes.iter().map(|(route, _)| route.clone()));
-        let dlt = DltContext::new(cluster, DltTopics::of_routes(&served), &config.tracing);
+        let dlt =
+            DltContext::new(cluster, DltTopics::of_routes(&served), &config.tracing).with_registry(&runtime.registry);
         let telemetry = runtime.telemetry.clone();
         console.open(Backend::new(dlt, Some(config), handles, &telemetry));
         Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), snapshot, telemetry }, console })

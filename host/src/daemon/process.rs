@@ -13,6 +13,7 @@ use crate::config::{Config, Misconfigured};
 use crate::console::Console;
 use crate::kafka::{Cluster, Embedded, Settings};
 use crate::plugin::Runtime;
+use crate::registry::Registry;
 use crate::releases::Reloader;
 use crate::telemetry::Telemetry;
 use crate::{admin, setup};
@@ -45,7 +46,7 @@ pub async fn run(
         tokio::spawn(admin::serve(listener, telemetry.clone(), console.clone()));
     }
     let outcome = async {
-        let runtime = Runtime::new(&telemetry)?;
+        let runtime = Runtime::new(&telemetry, Registry::new(config.registry.as_ref())?)?;
         let config = Arc::new(config);
         let reloader = Reloader::load(&runtime, path, &config).await.map_err(Misconfigured)?;
         // What is wrong with the process may keep the routes from starting, so it is told first.

@@ -10,6 +10,7 @@ use super::topics;
 use crate::config::{Config, Route};
 use crate::kafka::Cluster;
 use crate::plugin::{Plugins, Runtime};
+use crate::registry::Registry;
 use crate::releases::{ConfiguredPlugins, ReleaseManager, Version};
 use crate::route::{self, Observer, RouteContext};
 use crate::telemetry::Telemetry;
@@ -31,7 +32,7 @@ impl SingleRoute {
         telemetry: &Arc<Telemetry>,
         observer: Box<dyn Observer>,
     ) -> Result<Self> {
-        let runtime = Runtime::new(telemetry)?;
+        let runtime = Runtime::new(telemetry, Registry::default())?;
         let configured = watch::Sender::new(ConfiguredPlugins::load(&runtime, route).await?);
         let releases = ReleaseManager::start(&runtime, configured.subscribe(), None).await?;
         let versions = releases.versions();

@@ -43,6 +43,7 @@ pub use topics::DltTopics;
 
 use crate::config::Tracing;
 use crate::kafka::{Cluster, Tail};
+use crate::registry::Registry;
 use progress::ProgressCounter;
 
 /// The context holds what does not change while dead letters are read. Clones share it.
@@ -51,6 +52,7 @@ pub struct DltContext {
     pub cluster: Arc<Cluster>,
     pub topics: Arc<DltTopics>,
     pub tracing: Arc<Tracing>,
+    pub registry: Registry,
     /// The dead letters are read from this archive, and not from their topics.
     archive: Option<Arc<Path>>,
     reporter: Option<Arc<dyn ProgressReporter>>,
@@ -62,9 +64,14 @@ impl DltContext {
             cluster: cluster.clone(),
             topics: Arc::new(topics),
             tracing: Arc::new(tracing.clone()),
+            registry: Registry::default(),
             archive: None,
             reporter: None,
         }
+    }
+
+    pub fn with_registry(self, registry: &Registry) -> Self {
+        Self { registry: registry.clone(), ..self }
     }
 
     pub fn with_archive(self, folder: Option<&Path>) -> Self {

@@ -6,15 +6,11 @@ use std::time::Instant;
 use anyhow::Result;
 use tokio::runtime::Handle;
 
-use super::{Cluster, DeliveryFuture, RecordMetadata, SendError, TopicConfig, TopicSpec};
+use super::{Cluster, DeliveryFuture, RecordMetadata, SendError, TopicConfig};
 
 impl Cluster {
     pub fn configs_blocking(&self, topics: &[&str]) -> Result<BTreeMap<String, TopicConfig>> {
         Handle::current().block_on(self.configs(topics))
-    }
-
-    pub fn create_topic_blocking(&self, name: &str, spec: &TopicSpec) -> Result<()> {
-        Handle::current().block_on(self.create_topic(name, spec))
     }
 }
 

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
-use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigResource, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
-};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use anyhow::{Result, anyhow, bail};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 
+use super::client_builder::ConsumerClient;
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, GroupDescription};
 use super::{Embedded, Settings};
@@ -32,14 +31,14 @@ type DescribedConfigs = BTreeMap<String, Result<TopicConfig, Denied>>;
 pub struct Cluster {
     pub(super) settings: Settings,
     /// This client joins no group. Unlike the admin client's, its errors can be collected.
-    pub(super) client: BaseConsumer<ErrorReporter>,
+    pub(super) client: ConsumerClient,
     /// This client sees past open transactions. It is kept, since a new client now and then takes most of a second to connect.
-    pub(super) uncommitted: OnceLock<BaseConsumer<ErrorReporter>>,
-    admin: Admin,
+    pub(super) uncommitted: OnceLock<ConsumerClient>,
+    pub(super) admin: Admin,
 }
 
-enum Admin {
-    Real(AdminClient<ErrorReporter>),
+pub(super) enum Admin {
+    Real(raw::Client<AdminClient<ErrorReporter>>),
     Embedded(Embedded),
 }
 
@@ -76,17 +75,6 @@ pub struct Denied;
 #[error("cannot describe the group `{0}`; grant Read on the group `{0}`")]
 pub struct GroupDenied(String);
 
-#[derive(Debug, Clone, Copy)]
-pub struct TopicSpec {
-    pub partitions: i32,
-    pub replicas: i32,
-    /// With `None`, the brokers' default applies.
-    pub min_insync_replicas: Option<i32>,
-    pub max_message_bytes: usize,
-    /// With no retention the topic is compacted.
-    pub retention: Option<Millis>,
-}
-
 impl TopicConfig {
     /// The embedded broker describes no configs. It compacts nothing, and keeps some megabytes of each partition.
     pub const EMBEDDED: Self = Self {
@@ -99,30 +87,10 @@ impl TopicConfig {
     };
 }
 
-impl TopicSpec {
-    pub fn config(&self) -> BTreeMap<&'static str, String> {
-        let cleanup = match self.retention {
-            Some(millis) => [
-                ("cleanup.policy", "delete".into()),
-                ("retention.bytes", "-1".into()),
-                ("retention.ms", if millis == Millis::MAX { -1 } else { millis }.to_string()),
-            ],
-            // The open segment is never compacted, and each start reads it whole.
-            None => [
-                ("cleanup.policy", "compact".into()),
-                ("min.cleanable.dirty.ratio", "0.01".into()),
-                ("segment.ms", "600000".into()),
-            ],
-        };
-        let limit = ("max.message.bytes", self.max_message_bytes.min(i32::MAX as usize).to_string());
-        let in_sync = self.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
-        cleanup.into_iter().chain([limit]).chain(in_sync).collect()
-    }
-}
-
 impl Cluster {
     pub fn new(settings: Settings) -> Result<Self> {
-        let admin = Admin::Real(settings.admin().create_with_context(ErrorReporter::quiet())?);
+        settings.sign_in.iter().try_for_each(|sign_in| sign_in.start())?;
+        let admin = Admin::Real(settings.admin().build(ErrorReporter::quiet())?);
         Self::with(settings, admin)
     }
 
@@ -131,7 +99,7 @@ impl Cluster {
     }
 
     fn with(settings: Settings, admin: Admin) -> Result<Self> {
-        let client = settings.admin().create_with_context(ErrorReporter::quiet())?;
+        let client = settings.admin().build(ErrorReporter::quiet())?;
         Ok(Self { client, uncommitted: OnceLock::new(), settings, admin })
     }
 
@@ -203,38 +171,6 @@ impl Cluster {
         .map_err(|code| anyhow!("cannot look up the topic `{name}`: {code}; {}", error_reporter::fix(code)))?
     }
 
-    /// Returns once the topic can be seen. Another instance may have made it first.
-    pub async fn create_topic(&self, name: &str, spec: &TopicSpec) -> Result<()> {
-        let admin = match &self.admin {
-            Admin::Real(admin) => admin,
-            Admin::Embedded(broker) => return broker.create_topic(name, spec.partitions),
-        };
-        let config = spec.config();
-        let topic = NewTopic::new(name, spec.partitions, TopicReplication::Fixed(spec.replicas));
-        let topic = config.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
-        let options = options().operation_timeout(Some(REQUEST_TIMEOUT));
-        let results = admin
-            .create_topics([&topic], &options)
-            .await
-            .map_err(|error| self.unreachable(error_reporter::code(&error)))?;
-        if let Some(Err((_, code))) = results.first()
-            && *code != RDKafkaErrorCode::TopicAlreadyExists
-        {
-            bail!(
-                "cannot create the topic `{name}`: {code}; grant Create on it, or have the topics made as `nixie topics` says"
-            );
-        }
-        let deadline = Instant::now() + REQUEST_TIMEOUT;
-        while !matches!(self.topic(name)?, TopicLookup::Topic(_)) {
-            ensure!(
-                Instant::now() < deadline,
-                "the topic `{name}` was created but does not appear; see the brokers' logs"
-            );
-            tokio::time::sleep(RETRY_BACKOFF).await;
-        }
-        Ok(())
-    }
-
     /// Returns `None` if the broker gives no topic id.
     pub fn topic_id(&self, topic: &str) -> Option<TopicId> {
         if self.settings.is_for_mock() {
@@ -282,6 +218,9 @@ impl Cluster {
 
     /// A timeout says little; the connection's last error says why.
     pub(super) fn unreachable(&self, code: RDKafkaErrorCode) -> anyhow::Error {
+        if let Some(error) = self.settings.sign_in.as_ref().and_then(|sign_in| sign_in.error()) {
+            return anyhow!("cannot sign in to Kafka: {error}");
+        }
         let deadline = Instant::now() + 2 * RETRY_BACKOFF;
         while Instant::now() < deadline {
             self.client.poll(RETRY_BACKOFF);

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::client_builder::ConsumerClient;
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{Queue, QueueEvent};
 use super::{Cluster, raw};
@@ -19,7 +20,7 @@ const MAX_BYTES_PASSED: usize = 2 << 20;
 const MAX_OFFSETS_PASSED: i64 = 10_000;
 
 pub struct CopyReader {
-    client: BaseConsumer<ErrorReporter>,
+    client: ConsumerClient,
 }
 
 pub struct CopyBatch {
@@ -38,7 +39,7 @@ impl Cluster {
             .set("queued.max.messages.kbytes", "1024")
             // Another producer's open transaction must not hide what nixie has written behind it.
             .set("isolation.level", "read_uncommitted");
-        Ok(CopyReader { client: config.create_with_context(ErrorReporter::quiet())? })
+        Ok(CopyReader { client: config.build(ErrorReporter::quiet())? })
     }
 }
 

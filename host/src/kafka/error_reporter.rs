@@ -120,6 +120,9 @@ pub fn fix(code: RDKafkaErrorCode) -> &'static str {
         UnknownTopic | UnknownTopicOrPartition | UnknownPartition => {
             "create the topic; `nixie topics --create` makes nixie's own"
         }
+        UnsupportedCompressionType | UnsupportedForMessageFormat => {
+            r#"the broker may not take lz4, so set "compression.type" = "none" under [kafka.properties]"#
+        }
         MessageSizeTooLarge | MessageBatchTooLarge => "raise the topic's `max.message.bytes`",
         OffsetMetadataTooLarge => "raise the brokers' `offset.metadata.max.bytes` to 200 or more",
         InvalidRecord => "set the topic's `cleanup.policy` to `delete`",

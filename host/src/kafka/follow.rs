@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 
+use super::client_builder::ConsumerClient;
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, Queue, QueueEvent};
 use super::{Cluster, offsets};
@@ -35,7 +36,7 @@ impl Cluster {
         let mut config = self.settings.consumer(group);
         // A topic that was recreated is read anew.
         config.set("auto.offset.reset", "earliest");
-        let client: BaseConsumer<_> = config.create_with_context(ErrorReporter::quiet())?;
+        let client: ConsumerClient = config.build(ErrorReporter::quiet())?;
         let mut partitions = offsets::list(topics.iter().map(|topic| (topic.as_str(), partition)));
         // To ask for the beginning would cost half a second. If it is later than this, the reset finds it.
         partitions.set_all_offsets(Offset::Offset(0))?;

@@ -11,6 +11,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::Cluster;
+use super::client_builder::ConsumerClient;
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{Queue, QueueEvent};
 use crate::record::{Content, Origin};
@@ -40,7 +41,7 @@ impl Cluster {
         let mut config = self.settings.consumer(group);
         // A topic that was recreated is read anew.
         config.set("auto.offset.reset", "earliest").set("queued.max.messages.kbytes", "2048");
-        let client: BaseConsumer<_> = config.create_with_context(ErrorReporter::quiet())?;
+        let client: ConsumerClient = config.build(ErrorReporter::quiet())?;
         let (starts, start_receiver) = sync::channel();
         let (batch_sender, batches) = mpsc::channel(1);
         let topic = Arc::from(topic);

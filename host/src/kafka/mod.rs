@@ -1,6 +1,7 @@
 //! The only user of rdkafka.
 
 mod blocking;
+mod client_builder;
 mod cluster;
 mod consumer;
 mod copy_reader;
@@ -12,9 +13,11 @@ mod offsets;
 mod producer;
 mod raw;
 mod settings;
+mod sign_in;
 mod tail;
+mod topic_creation;
 
-pub use cluster::{Cluster, Denied, GroupDenied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
+pub use cluster::{Cluster, Denied, GroupDenied, TopicConfig, TopicLookup, TopicMetadata};
 pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Fetched, FetchedBatch, Subscription};
 pub use copy_reader::CopyReader;
 pub use embedded::Embedded;
@@ -25,3 +28,4 @@ pub use producer::{DeliveryFuture, Producer, RecordMetadata, SendError};
 pub use raw::usual_partitions;
 pub use settings::Settings;
 pub use tail::Tail;
+pub use topic_creation::{CreationRefused, TopicSpec};

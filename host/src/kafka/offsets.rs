@@ -9,6 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::client_builder::ConsumerClient;
 use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, PartitionOffset, Queue, QueueEvent};
@@ -91,7 +92,7 @@ impl fmt::Display for OpenTransaction {
 /// A group's commits, without joining it.
 pub struct Commits<'a> {
     group: &'a str,
-    client: BaseConsumer<ErrorReporter>,
+    client: ConsumerClient,
 }
 
 impl Commits<'_> {
@@ -138,7 +139,7 @@ impl Commits<'_> {
 
 impl Cluster {
     pub fn commits<'a>(&self, group: &'a str) -> Result<Commits<'a>> {
-        Ok(Commits { group, client: self.settings.consumer(group).create_with_context(ErrorReporter::quiet())? })
+        Ok(Commits { group, client: self.settings.consumer(group).build(ErrorReporter::quiet())? })
     }
 
     pub fn partitions(&self, topic: &str) -> Result<usize> {
@@ -235,12 +236,12 @@ impl Cluster {
         written
     }
 
-    fn uncommitted(&self) -> Result<&BaseConsumer<ErrorReporter>> {
+    fn uncommitted(&self) -> Result<&ConsumerClient> {
         if let Some(client) = self.uncommitted.get() {
             return Ok(client);
         }
         let mut config = self.settings.admin();
-        let client = config.set("isolation.level", "read_uncommitted").create_with_context(ErrorReporter::quiet())?;
+        let client = config.set("isolation.level", "read_uncommitted").build(ErrorReporter::quiet())?;
         Ok(self.uncommitted.get_or_init(|| client))
     }
 

@@ -4,11 +4,12 @@ use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 
+use rdkafka::Message;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
-use rdkafka::{ClientConfig, Message};
 use tokio::sync::oneshot;
 
+use super::client_builder::ClientBuilder;
 use super::error_reporter::{self, ErrorReporter};
 use super::{Settings, raw};
 use crate::record::Content;
@@ -120,10 +121,10 @@ impl Producer {
 
 /// A client is made at its first write, and again after a fatal error or `abandon_all`.
 struct Client {
-    config: ClientConfig,
+    config: ClientBuilder,
     /// With no route, errors of the cluster are left to others to report.
     route: Option<String>,
-    running: Mutex<Option<ThreadedProducer<ErrorReporter>>>,
+    running: Mutex<Option<raw::Client<ThreadedProducer<ErrorReporter>>>>,
 }
 
 impl Client {
@@ -141,7 +142,7 @@ impl Client {
 
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
         let reporter = || self.route.as_deref().map_or_else(ErrorReporter::quiet, ErrorReporter::for_route);
-        let producer = running.take().map_or_else(|| self.config.create_with_context(reporter()), Ok);
+        let producer = running.take().map_or_else(|| self.config.build(reporter()), Ok);
         let sent = match producer {
             Ok(producer) => running.insert(producer).send(record),
             Err(error) => Err((error, record)),

@@ -1,6 +1,7 @@
 //! librdkafka's properties: nixie's defaults, then the user's, then those that the promises rest on.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -9,13 +10,21 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 
+use super::client_builder::ClientBuilder;
 use super::error_reporter::ErrorReporter;
+use super::sign_in::SignIn;
 use crate::config::Kafka;
 
 type Properties = &'static [(&'static str, &'static str)];
 
 const CLIENT_ID: &str = "nixie";
 
+const ALIASES: Properties = &[
+    ("compression.type", "compression.codec"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
+    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
+];
 const CONSUMER_DEFAULTS: Properties = &[
     ("check.crcs", "true"),
     // librdkafka's 1 s would leave a fast route idle each time it has emptied the queue.
@@ -75,6 +84,7 @@ const GUARDED: &[(&[&str], &[&str], &str)] = &[
 pub struct Settings {
     brokers: String,
     properties: BTreeMap<String, String>,
+    pub(super) sign_in: Option<Arc<SignIn>>,
     is_for_mock: bool,
     routes: usize,
 }
@@ -88,15 +98,18 @@ impl Settings {
         );
         let mut properties = BTreeMap::new();
         for (name, value) in &kafka.properties {
-            check_property(name, value).map_err(|error| anyhow!("`kafka.properties.\"{name}\"`: {error}"))?;
-            // An alias gets the name of our default, which it must replace.
-            let name = if name == "compression.type" { "compression.codec" } else { name };
+            // An alias gets the name by which nixie sets or reads the property.
+            let name = ALIASES.iter().find(|(alias, _)| alias == name).map_or(name.as_str(), |(_, name)| name);
             properties.insert(name.to_owned(), value.clone());
         }
-        let settings = Self { brokers: kafka.brokers.clone(), properties, is_for_mock: false, routes: 1 };
+        let sign_in = SignIn::take_from(&mut properties, &kafka.brokers)?.map(Arc::new);
+        for (name, value) in &properties {
+            check_property(name, value).map_err(|error| anyhow!("`kafka.properties.\"{name}\"`: {error}"))?;
+        }
+        let settings = Self { brokers: kafka.brokers.clone(), properties, sign_in, is_for_mock: false, routes: 1 };
 
         // Some properties are only wrong together, or name a file. With no broker, nothing is contacted.
-        let offline = |mut config: ClientConfig| {
+        let offline = |ClientBuilder { mut config, .. }| {
             config.remove("bootstrap.servers");
             config
         };
@@ -126,7 +139,13 @@ impl Settings {
 
     /// A mock cluster answers an empty fetch only when its whole wait is over.
     pub(super) fn for_mock(brokers: String) -> Self {
-        Self { brokers, properties: [("fetch.wait.max.ms".into(), "10".into())].into(), is_for_mock: true, routes: 1 }
+        Self {
+            brokers,
+            properties: [("fetch.wait.max.ms".into(), "10".into())].into(),
+            sign_in: None,
+            is_for_mock: true,
+            routes: 1,
+        }
     }
 
     pub(super) fn is_for_mock(&self) -> bool {
@@ -142,7 +161,7 @@ impl Settings {
     }
 
     pub fn principal(&self) -> Option<&str> {
-        self.get("sasl.username")
+        self.sign_in.as_ref().map_or(self.get("sasl.username"), |sign_in| sign_in.client_id())
     }
 
     pub fn max_poll_interval(&self) -> Duration {
@@ -160,28 +179,28 @@ impl Settings {
         !self.get("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 
-    pub(super) fn consumer(&self, group: &str) -> ClientConfig {
+    pub(super) fn consumer(&self, group: &str) -> ClientBuilder {
         let mut config = self.layered(CONSUMER_DEFAULTS, CONSUMER_FIXED);
         for (name, whole, least) in FETCH_BUDGETS.into_iter().filter(|(name, ..)| self.get(name).is_none()) {
             config.set(name, least.max(whole / self.routes).to_string());
         }
         // That limit is for writing. Here it would only have to stay below `fetch.max.bytes`.
-        config.set("group.id", group).remove("message.max.bytes");
+        config.set("group.id", group).config.remove("message.max.bytes");
         if self.has_classic_protocol() {
             config.set("group.protocol", "classic").set("partition.assignment.strategy", "cooperative-sticky");
         }
         config
     }
 
-    pub(super) fn producer(&self) -> ClientConfig {
+    pub(super) fn producer(&self) -> ClientBuilder {
         self.layered(PRODUCER_DEFAULTS, PRODUCER_FIXED)
     }
 
-    pub(super) fn admin(&self) -> ClientConfig {
+    pub(super) fn admin(&self) -> ClientBuilder {
         self.layered(&[], &[])
     }
 
-    fn layered(&self, defaults: Properties, fixed: Properties) -> ClientConfig {
+    fn layered(&self, defaults: Properties, fixed: Properties) -> ClientBuilder {
         let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", &self.brokers)
@@ -202,7 +221,7 @@ impl Settings {
         } else {
             RDKafkaLogLevel::Warning
         });
-        config
+        ClientBuilder { config, token_holders: self.sign_in.as_ref().map(|sign_in| sign_in.holders.clone()) }
     }
 
     fn get(&self, name: &str) -> Option<&str> {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::Cluster;
+use super::client_builder::{ClientBuilder, ConsumerClient};
 use super::cluster::{REQUEST_TIMEOUT, RETRY_BACKOFF};
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{self, Queue, QueueEvent};
@@ -21,14 +22,14 @@ const MAX_RECORDS_SKIPPED: i64 = 10_000;
 pub struct Tail {
     pub topic: Arc<str>,
     id: Option<TopicId>,
-    config: ClientConfig,
+    config: ClientBuilder,
     /// For each partition, all below this has been given out or passed over.
     next: Vec<i64>,
     connection: Option<Connection>,
 }
 
 struct Connection {
-    client: BaseConsumer<ErrorReporter>,
+    client: ConsumerClient,
     /// For each partition that it fetches, the offset that comes next.
     positions: Vec<Option<i64>>,
 }
@@ -104,7 +105,7 @@ impl Tail {
             list.add_partition_offset(&self.topic, at as i32, Offset::Offset(self.next[at]))?;
             positions[at] = Some(self.next[at]);
         }
-        let client: BaseConsumer<_> = self.config.create_with_context(ErrorReporter::quiet())?;
+        let client: ConsumerClient = self.config.build(ErrorReporter::quiet())?;
         client.assign(&list)?;
         Ok(Connection { client, positions })
     }

@@ -1,6 +1,10 @@
 wasmtime::component::bindgen!({
     world: "plugin",
-    imports: { default: trappable },
+    imports: {
+        "nixie:plugin/types.[method]message.value-json": async | trappable,
+        "nixie:plugin/types.[method]message.key-json": async | trappable,
+        default: trappable,
+    },
 });
 
 pub use nixie::plugin::types::{Class, Failure, Header, Host, HostMessage, Message, Origin, Verdict, add_to_linker};

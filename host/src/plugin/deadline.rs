@@ -29,7 +29,7 @@ pub struct CallTimer(Arc<TimerState>);
 
 struct TimerState {
     ticker: Ticker,
-    /// Whether the call is pausing to let others compute, and not for I/O.
+    /// Whether the call is pausing for the host, and not for I/O of its own.
     has_yielded: AtomicBool,
     queued_micros: AtomicU64,
 }
@@ -53,7 +53,17 @@ impl CallTimer {
         });
     }
 
-    /// Returns how long the current call has waited for a core. Its deadline moves by that much.
+    /// Waits for work of the host's own, which has its own time limit, without using up the call's time.
+    pub async fn uncounted<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
+        poll_fn(|context| {
+            let poll = work.as_mut().poll(context);
+            self.0.has_yielded.store(poll.is_pending(), Relaxed);
+            poll
+        })
+        .await
+    }
+
+    /// Returns how long the current call has waited for a core or a schema. Its deadline moves by that much.
     pub fn queued(&self) -> Duration {
         Duration::from_micros(self.0.queued_micros.load(Relaxed))
     }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::cpu_permits::CpuPermits;
 use super::fault_stats::FaultStats;
-use super::http::{DeniedHttp, HttpClient, TokenError};
+use super::http::{DeniedHttp, HttpClient};
 use super::instance::{CallArgs, Instance, SettingsRefused};
 use super::limits::OutOfMemory;
 use super::log::PluginLog;
@@ -18,6 +18,7 @@ use super::pool::InstancePool;
 use super::state::Grants;
 use super::{Component, Runtime, outcome, secrets};
 use crate::config::{HttpOrigin, PluginConfig, Route};
+use crate::oauth::TokenError;
 use crate::record::{Failure, Output, Verdict, sha256};
 use crate::telemetry::Throttle;
 
@@ -66,16 +67,23 @@ impl Plugin {
         let memory = config.memory.0;
         let origins: Vec<_> = config.allow_http.iter().map(HttpOrigin::as_str).collect();
         let identity = serde_json::json!([label, config.settings, config.timeout.millis(), memory, origins]);
-        let route = route.clone();
-        let telemetry = runtime.telemetry.clone();
-        let ticker = runtime.ticker.clone();
-        let cpu_permits = CpuPermits::default();
-        let denied_http = DeniedHttp::Logged;
+        let grants = Grants {
+            timeout,
+            memory,
+            route: route.clone(),
+            http,
+            denied_http: DeniedHttp::Logged,
+            registry: runtime.registry.clone(),
+            log,
+            telemetry: runtime.telemetry.clone(),
+            ticker: runtime.ticker.clone(),
+            cpu_permits: CpuPermits::default(),
+        };
         let plugin = Self {
             label: label.into(),
             component: component.clone(),
             identity: sha256(identity.to_string().as_bytes()),
-            grants: Arc::new(Grants { timeout, memory, route, http, denied_http, log, telemetry, ticker, cpu_permits }),
+            grants: Arc::new(grants),
             fault_stats: FaultStats::default(),
             settings: serde_json::to_string(&config.settings)?,
             idle: InstancePool::default(),
@@ -98,27 +106,12 @@ impl Plugin {
 
     /// Returns a copy for dry runs, with instances of its own and no HTTP.
     pub fn offline(&self, denied_http: DeniedHttp) -> Arc<Self> {
-        let Grants { timeout, memory, ref route, ref log, ref telemetry, ref ticker, .. } = *self.grants;
-        let route = route.clone();
-        let log = log.clone();
-        let telemetry = telemetry.clone();
-        let ticker = ticker.clone();
-        let cpu_permits = CpuPermits::default();
+        let grants = Grants { http: None, denied_http, cpu_permits: CpuPermits::default(), ..(*self.grants).clone() };
         Arc::new(Self {
             label: self.label.clone(),
             component: self.component.clone(),
             identity: self.identity.clone(),
-            grants: Arc::new(Grants {
-                timeout,
-                memory,
-                route,
-                http: None,
-                denied_http,
-                log,
-                telemetry,
-                ticker,
-                cpu_permits,
-            }),
+            grants: Arc::new(grants),
             fault_stats: FaultStats::default(),
             settings: self.settings.clone(),
             idle: InstancePool::default(),

@@ -1,11 +1,15 @@
 //! The `message` resource. A call has one message, so its handle says nothing.
 
+use std::pin::pin;
+
 use wasmtime::component::Resource;
 use wasmtime::{Result, format_err};
 
-use super::bindings::{Header, Host, HostMessage, Message, Origin};
+use super::bindings::{Failure, Header, Host, HostMessage, Message, Origin};
+use super::outcome;
 use super::state::InstanceState;
 use crate::record::{self, Content, Output, Record};
+use crate::registry::{DecodeError, Frame, Part};
 
 /// Each output is charged this besides its bytes, so that the number of empty ones is bounded too.
 const OUTPUT_OVERHEAD_BYTES: usize = 512;
@@ -13,6 +17,18 @@ const OUTPUT_OVERHEAD_BYTES: usize = 512;
 impl InstanceState {
     fn record(&self) -> Result<&Record> {
         self.call.record.as_deref().ok_or_else(|| format_err!("a message was used outside its call"))
+    }
+
+    /// What is no fault of the record ends the call, so that no plugin can take it for one, or go on without the value.
+    async fn json(&mut self, part: Part) -> Result<Result<Option<Vec<u8>>, Failure>> {
+        let (content, call) = (&self.record()?.content, &self.call);
+        let Some(frame) = Frame::of(content, part) else { return Ok(Ok(part.of(content).map(Vec::from))) };
+        let (registry, call_timer) = (&call.grants.registry, &call.call_timer);
+        match call_timer.uncounted(pin!(registry.decode(&frame))).await {
+            Ok(json) => Ok(Ok(Some(json))),
+            Err(DecodeError::Corrupt(cause)) => Ok(Err(outcome::for_plugin(&outcome::undecodable(cause)))),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn output(&mut self, name: String, content: Option<Content>) -> Result<()> {
@@ -36,6 +52,18 @@ impl HostMessage for InstanceState {
 
     fn value(&mut self, _: Resource<Message>) -> Result<Option<Vec<u8>>> {
         Ok(self.record()?.content.value().map(Vec::from))
+    }
+
+    async fn value_json(&mut self, _: Resource<Message>) -> Result<Result<Option<Vec<u8>>, Failure>> {
+        self.json(Part::Value).await
+    }
+
+    async fn key_json(&mut self, _: Resource<Message>) -> Result<Result<Option<Vec<u8>>, Failure>> {
+        self.json(Part::Key).await
+    }
+
+    fn has_registry(&mut self, _: Resource<Message>) -> Result<bool> {
+        Ok(self.call.grants.registry.is_configured())
     }
 
     fn header(&mut self, _: Resource<Message>, name: String) -> Result<Option<Vec<u8>>> {

@@ -28,10 +28,11 @@ mod ticker;
 mod version_chain;
 
 pub use component::{Component, ComponentSource, MAX_COMPONENT_BYTES};
-pub use http::{DeniedHttp, TokenError};
+pub use http::DeniedHttp;
 pub use inspect::Inspection;
 pub use instance::CallArgs;
 pub use loaded::Plugin;
+pub use outcome::REGISTRY_UNAVAILABLE;
 pub use roles::{Attempt, Plugins};
 pub use runtime::Runtime;
 pub use shadow::Shadow;

@@ -9,7 +9,10 @@ use super::deadline::DeadlineExceeded;
 use super::instance::Panic;
 use super::limits::OutOfMemory;
 use crate::record::{Class, Content, Failure, FinalAction, Millis, Verdict};
+use crate::registry::DecodeError;
 
+/// It does not begin with `nixie.`, because it is no fault of the plugin.
+pub const REGISTRY_UNAVAILABLE: &str = "schema-registry.unavailable";
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// librdkafka reads no more headers than this.
 const MAX_HEADERS: usize = 100_000;
@@ -66,6 +69,9 @@ pub fn verdict(verdict: bindings::Verdict) -> Verdict {
 
 /// The failure of a call that did not return.
 pub fn from_error(error: &wasmtime::Error) -> Failure {
+    if let Some(error) = error.downcast_ref::<DecodeError>() {
+        return from_host(REGISTRY_UNAVAILABLE, Some(Class::Systemic), error.to_string());
+    }
     let (error_type, hint) = match error.downcast_ref() {
         Some(DeadlineExceeded::Waiting(_)) => ("nixie.timeout", Some(Class::Transient)),
         Some(DeadlineExceeded::Computing(_)) => ("nixie.cpu-limit", None),
@@ -93,6 +99,10 @@ pub fn too_large_failure(content: &Content) -> Option<Box<Failure>> {
     }
     let has_too_many = content.has_more_headers_than(MAX_HEADERS);
     has_too_many.then(|| too_large(&format_args!("more than the {MAX_HEADERS} headers that a plugin takes")))
+}
+
+pub fn undecodable(cause: String) -> Failure {
+    from_host("DESERIALIZE", Some(Class::Corrupt), cause)
 }
 
 pub fn undeclared_output(name: &str) -> Failure {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::instance::CallArgs;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, REGISTRY_UNAVAILABLE};
 use super::{Plugin, Shadow, VersionChain, outcome};
-use crate::record::{AttemptSummary, ClassifiedFailure, Failure, FinalAction, Output, Record, Role, Verdict, sha256};
+use crate::record::{
+    AttemptSummary, Class, ClassifiedFailure, Failure, FinalAction, Output, Record, Role, Verdict, sha256,
+};
 
 /// One version of a route's plugins. An attempt keeps the version that it began with.
 #[derive(Clone, PartialEq)]
@@ -129,6 +131,7 @@ impl Plugins {
         let ask =
             |plugin, began| verdict(plugin, CallArgs { record, attempt, began, may_be_in_progress: false }, &failure);
         if outcome::too_large_failure(&record.content).is_none()
+            && failure.error_type != REGISTRY_UNAVAILABLE
             && let Some(answer) = self.classifier.call_with_fallback(record, began, ask).await
         {
             match answer.result {
@@ -139,7 +142,14 @@ impl Plugins {
             classified.took = began.elapsed();
             classified.is_canary |= answer.is_canary;
         }
-        classified.failure = failure;
+        classified.failure =
+            classified.classifier_failure.take_if(|own| own.error_type == REGISTRY_UNAVAILABLE).unwrap_or(failure);
+        // Records with cached schemas go on succeeding, so `give_up_after` would otherwise blame this one.
+        if classified.failure.error_type == REGISTRY_UNAVAILABLE {
+            let destination = Some(FinalAction::Hold);
+            classified.verdict =
+                Some(Verdict { class: Class::Systemic, retry_after: None, destination, details: Vec::new() });
+        }
         classified
     }
 
@@ -161,7 +171,9 @@ async fn verdict(classifier: &Plugin, args: CallArgs<'_>, failure: &Failure) -> 
         }
     };
     let answer = classifier.classify(args, failure).await;
-    let answer = answer.inspect_err(|own| report("the classifier failed, so it has no opinion", &own.error_type));
+    if let Some(own) = answer.as_ref().err().filter(|own| own.error_type != REGISTRY_UNAVAILABLE) {
+        report("the classifier failed, so it has no opinion", &own.error_type);
+    }
     let Some(mut verdict) = answer? else { return Ok(None) };
     if let Some(name) = verdict.destination.as_ref().and_then(FinalAction::output)
         && classifier.grants.route.output_topic(name).is_none()

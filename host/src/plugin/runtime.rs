@@ -12,6 +12,7 @@ use super::bindings;
 use super::http::request_head;
 use super::state::InstanceState;
 use super::ticker::Ticker;
+use crate::registry::Registry;
 use crate::telemetry::Telemetry;
 
 /// Routes get most of a core that they share with the compiler, and a release is still ready soon under load.
@@ -22,6 +23,7 @@ pub(super) type Compiled = Arc<InstancePre<InstanceState>>;
 
 pub struct Runtime {
     pub telemetry: Arc<Telemetry>,
+    pub registry: Registry,
     pub(super) ticker: Ticker,
     linker: Linker<InstanceState>,
     /// Components are kept by digest while a plugin uses them, so routes that share one compile it once.
@@ -29,7 +31,7 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn new(telemetry: &Arc<Telemetry>) -> Result<Arc<Self>> {
+    pub fn new(telemetry: &Arc<Telemetry>, registry: Registry) -> Result<Arc<Self>> {
         let cache = disk_cache().inspect_err(|error| {
             let fix = "set NIXIE_CACHE to a folder that only this user can write";
             tracing::warn!(cause = format!("{error:#}"), mend = fix, "plugins are compiled anew at each start");
@@ -43,7 +45,7 @@ impl Runtime {
         bindings::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
 
         let ticker = Ticker::start(&engine)?;
-        Ok(Arc::new(Self { telemetry: telemetry.clone(), ticker, linker, compiled: Mutex::default() }))
+        Ok(Arc::new(Self { telemetry: telemetry.clone(), registry, ticker, linker, compiled: Mutex::default() }))
     }
 
     /// This blocks, for seconds if the component is large and new to this machine.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 
-use super::{CallArgs, Plugin, Plugins, VersionChain};
+use super::{CallArgs, Plugin, Plugins, REGISTRY_UNAVAILABLE, VersionChain};
 use crate::control::ShadowComparison;
 use crate::record::{ClassifiedFailure, Failure, Output, Record};
 use crate::telemetry::Throttle;
@@ -111,6 +111,11 @@ impl Shadow {
             }
             _ => self.plugins.attempt(CallArgs::new(&record, attempt)).await.result,
         };
+        let failures = [own.as_ref().err().map(|own| &own.failure), live.as_ref().err().map(|live| &live.0)];
+        if failures.into_iter().flatten().any(|failure| failure.error_type == REGISTRY_UNAVAILABLE) {
+            self.missed.fetch_add(1, Relaxed);
+            return;
+        }
         let candidate = match (&own, &live) {
             (Ok(outputs), Ok(live)) if hash(outputs) != *live => format!("{PROCESSED} with other outputs"),
             (Ok(_), _) => PROCESSED.into(),

@@ -16,6 +16,7 @@ use super::log::{LogStream, PluginLog};
 use super::ticker::Ticker;
 use crate::config::Route;
 use crate::record::{Output, Record};
+use crate::registry::Registry;
 use crate::telemetry::Telemetry;
 
 /// This and [`HTTP_BUFFER_BYTES`] bound what the host keeps for an instance besides its `memory`.
@@ -24,6 +25,7 @@ const MAX_HANDLES: usize = 512;
 pub const HTTP_BUFFER_BYTES: usize = 64 * 1024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct Grants {
     pub timeout: Duration,
     pub memory: usize,
@@ -31,6 +33,7 @@ pub struct Grants {
     pub route: Arc<Route>,
     pub http: Option<Arc<HttpClient>>,
     pub denied_http: DeniedHttp,
+    pub registry: Registry,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
     pub ticker: Ticker,

@@ -7,8 +7,9 @@ use serde_json::Value;
 use super::Severity::{Error, Warning};
 use super::findings::Finding;
 use crate::config::{Config, PluginConfig, Route};
+use crate::oauth::TokenError;
 use crate::open_files::{self, RAISE_OPEN_FILES};
-use crate::plugin::TokenError;
+use crate::registry::{Outage, Registry};
 use crate::releases::ConfiguredRoutes;
 
 /// These are rough: a route's clients each have a connection and a pipe for every broker.
@@ -48,6 +49,12 @@ pub async fn of_sign_in(routes: &ConfiguredRoutes) -> Vec<Finding> {
         }
     }
     findings
+}
+
+pub async fn of_registry(registry: &Registry) -> Option<Finding> {
+    let Outage { is_refusal, problem, fix } = registry.check().await.err()?;
+    let (severity, code) = if is_refusal { (Error, "registry-refused") } else { (Warning, "registry-unavailable") };
+    Some(Finding { severity, code, route: None, problem, mend: fix.into() })
 }
 
 fn of_open_files(config: &Config) -> Option<Finding> {

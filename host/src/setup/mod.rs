@@ -10,12 +10,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-pub use config_findings::{of_config, of_sign_in};
+pub use config_findings::{of_config, of_registry, of_sign_in};
 pub use findings::{Severity, refuse_errors};
 pub use group_findings::{EARLIER_RELEASE_RUNS, STOP_EARLIER_RELEASE, of_groups};
 pub use required_topics::Purpose;
 use required_topics::RequiredTopic;
-pub use topic_findings::of_cluster;
+pub use topic_findings::{of_cluster, of_creation};
 
 use crate::config::{Config, MAX_RETRY_TOPICS, Route};
 use crate::kafka::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata, TopicSpec};
@@ -69,7 +69,7 @@ impl ClusterSnapshot {
     }
 
     pub async fn create(&mut self, cluster: &Cluster, topic: &str, spec: &TopicSpec) -> Result<()> {
-        cluster.create_topic(topic, spec).await?;
+        cluster.create_topic(topic, spec)?;
         self.topics.insert(topic.into(), cluster.topic(topic)?);
         self.configs.extend(cluster.configs_or_denials(&[topic]).await?);
         Ok(())
@@ -86,6 +86,8 @@ impl ClusterSnapshot {
             shared.min_insync_replicas = shared.min_insync_replicas.max(spec.min_insync_replicas);
             shared.max_message_bytes = shared.max_message_bytes.max(spec.max_message_bytes);
             shared.retention = shared.retention.max(spec.retention);
+            shared.shorter_retentions =
+                std::array::from_fn(|at| shared.shorter_retentions[at].max(spec.shorter_retentions[at]));
         }
         specs
     }

@@ -12,7 +12,7 @@ use crate::record::Millis;
 pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
 /// Chunks are written before their dead letter, and must not expire before it.
 const OVERFLOW_MARGIN: Millis = 86_400_000;
-/// A checkpoint must outlast the retry records that it speaks of, and those can outlast their retention by a segment.
+/// A checkpoint says which of the first release's retry records are done, and those can last a segment longer.
 const CHECKPOINT_MARGIN: Millis = 7 * 86_400_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -64,7 +64,16 @@ impl TopicSpec {
             min_insync_replicas: None,
             max_message_bytes: DEFAULT_MAX_MESSAGE_BYTES,
             retention,
+            shorter_retentions: [None; 3],
         }
+    }
+
+    /// `wanted` adds a margin to a retention. A cluster may refuse that, or the source's retention, but not `least`.
+    fn retaining(self, least: Millis, of_source: Millis, wanted: impl Fn(Millis) -> Millis) -> Self {
+        let like_source = least.max(of_source);
+        let mut shorter = [wanted(least), like_source, least].map(Some);
+        shorter.sort_by_key(|retention| std::cmp::Reverse(*retention));
+        Self { retention: Some(wanted(like_source)), shorter_retentions: shorter, ..self }
     }
 
     /// Makes the topic's writes as durable as those of another topic.
@@ -131,11 +140,12 @@ impl ClusterSnapshot {
     fn checkpoint_spec(&self, route: &Route) -> Option<TopicSpec> {
         let of_source = |source: &String| spec(route, Purpose::Retry, self.facts(source)?, self.config(source));
         let retries = Vec::from_iter(route.topics.iter().filter_map(of_source));
+        let of_retries = retries.iter().filter_map(|it| it.retention).max()?;
         let spec = TopicSpec {
             max_message_bytes: retries.iter().map(|it| it.max_message_bytes).fold(DEFAULT_MAX_MESSAGE_BYTES, Ord::max),
-            retention: Some(retries.iter().filter_map(|it| it.retention).max()?.saturating_add(CHECKPOINT_MARGIN)),
             ..TopicSpec::with_defaults(1)
         };
+        let spec = spec.retaining(least_of_retries(route), of_retries, |it| it.saturating_add(CHECKPOINT_MARGIN));
         self.replicated_like_sources(route, spec)
     }
 
@@ -148,23 +158,29 @@ impl ClusterSnapshot {
     }
 }
 
+fn least_of_retries(route: &Route) -> Millis {
+    route.dead_letter.retention.millis().max(2 * route.delays().into_iter().max().unwrap_or(0))
+}
+
 fn spec(route: &Route, purpose: Purpose, source: &TopicMetadata, config: Option<TopicConfig>) -> Option<TopicSpec> {
     let largest = config.map_or(DEFAULT_MAX_MESSAGE_BYTES, |config| config.max_message_bytes);
-    let retention = route.dead_letter.retention.millis().max(config.map_or(0, |config| config.retention));
-    let (partitions, max_message_bytes, retention) = match purpose {
+    let (partitions, max_message_bytes) = match purpose {
         Purpose::Source | Purpose::Output | Purpose::Control | Purpose::Checkpoint => return None,
-        Purpose::Retry => {
-            let longest_delay = route.delays().into_iter().max().unwrap_or(0);
-            (source.partitions, largest + EVIDENCE_ROOM, retention.max(2 * longest_delay))
-        }
+        Purpose::Retry => (source.partitions, largest + EVIDENCE_ROOM),
         // An envelope holds the value in base64, and the evidence a second time.
         Purpose::DeadLetter | Purpose::Quarantine if route.dead_letter.format == Format::Envelope => {
-            (1, largest.div_ceil(3) * 4 + 2 * EVIDENCE_ROOM, retention)
+            (1, largest.div_ceil(3) * 4 + 2 * EVIDENCE_ROOM)
         }
-        Purpose::DeadLetter | Purpose::Quarantine => (1, largest + EVIDENCE_ROOM, retention),
-        Purpose::Audit => (1, DEFAULT_MAX_MESSAGE_BYTES, route.dead_letter.audit_retention.millis().max(retention)),
-        Purpose::Overflow => (1, DEFAULT_MAX_MESSAGE_BYTES, retention.saturating_add(OVERFLOW_MARGIN)),
+        Purpose::DeadLetter | Purpose::Quarantine => (1, largest + EVIDENCE_ROOM),
+        Purpose::Audit | Purpose::Overflow => (1, DEFAULT_MAX_MESSAGE_BYTES),
     };
-    let spec = TopicSpec { max_message_bytes, retention: Some(retention), ..TopicSpec::with_defaults(partitions) };
+    let least = if purpose == Purpose::Retry { least_of_retries(route) } else { route.dead_letter.retention.millis() };
+    let wanted = |retention: Millis| match purpose {
+        Purpose::Audit => retention.max(route.dead_letter.audit_retention.millis()),
+        Purpose::Overflow => retention.saturating_add(OVERFLOW_MARGIN),
+        _ => retention,
+    };
+    let spec = TopicSpec { max_message_bytes, ..TopicSpec::with_defaults(partitions) };
+    let spec = spec.retaining(least, config.map_or(0, |config| config.retention), wanted);
     Some(spec.replicated_like(source, config))
 }

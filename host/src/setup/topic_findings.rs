@@ -3,12 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
+use anyhow::Result;
+
 use super::Severity::{self, Error, Note, Warning};
 use super::findings::Finding;
 use super::{ClusterSnapshot, Purpose, RequiredTopic};
 use crate::config::{Config, Route};
 use crate::control::DEPENDENT_FEATURES;
-use crate::kafka::{Cluster, TopicConfig, TopicLookup, TopicMetadata};
+use crate::kafka::{Cluster, CreationRefused, TopicConfig, TopicLookup, TopicMetadata};
 use crate::record::Millis;
 
 /// With `will_create`, a missing topic of nixie's own is no fault.
@@ -88,6 +90,44 @@ pub fn of_cluster(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot
         }
     }
     findings
+}
+
+/// Asks the cluster whether it would create each of nixie's topics that is missing.
+pub fn of_creation(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot) -> Result<Vec<Finding>> {
+    let mut specs = snapshot.specs(config);
+    specs.retain(|topic, _| config.kafka.create_topics && matches!(snapshot.lookup(topic), TopicLookup::Nothing));
+    let mut findings = Vec::new();
+    for route in config.routes.values() {
+        for RequiredTopic { topic, purpose, .. } in snapshot.required_topics(route) {
+            let Some(spec) = specs.remove(&topic) else { continue };
+            let problem = |what, reason| format!("the {} topic `{topic}` {what}: {reason}", purpose.name());
+            match cluster.validate_creation(&topic, &spec) {
+                Ok(None) => {}
+                Ok(Some(reason)) => {
+                    let problem = problem("will get less than `nixie topics` says", reason);
+                    findings.push(Finding::new(
+                        Note,
+                        "topic-reduced",
+                        route,
+                        problem,
+                        "see in the manual's Connecting what that costs",
+                    ));
+                }
+                Err(error) => {
+                    let CreationRefused { reason, fix, .. } = error.downcast()?;
+                    let severity = if snapshot.is_optional(route, purpose) { Warning } else { Error };
+                    findings.push(Finding::new(
+                        severity,
+                        "topic-refused",
+                        route,
+                        problem("cannot be created", reason),
+                        fix,
+                    ));
+                }
+            }
+        }
+    }
+    Ok(findings)
 }
 
 /// Whether the topic has the only copy of what is written to it, once the commit has moved on.
@@ -175,7 +215,7 @@ fn check_topic_config(
         add(Warning, "size-limit", &problem, &format!("raise its max.message.bytes to {}", spec.max_message_bytes));
     }
     let (least, than) = match required.purpose {
-        Purpose::Checkpoint => (spec.retention.unwrap_or_default(), "its retry topics need"),
+        Purpose::Checkpoint => (spec.shorter_retentions[2].unwrap_or_default(), "its retry topics need"),
         Purpose::Retry => (2 * route.delays().into_iter().max().unwrap_or(0), "twice the longest delay"),
         _ if source.is_some_and(|source| source.retention > actual.retention) => {
             (spec.retention.unwrap_or_default(), "its source does")

@@ -1,10 +1,18 @@
 use super::types;
-use crate::{Header, Origin};
+use crate::{Failure, Header, Origin};
 
 /// The record that the host holds.
 pub(crate) struct Record<'call>(pub &'call types::Message);
 
 impl Record<'_> {
+    pub fn value_json(&self) -> Result<Option<Vec<u8>>, Failure> {
+        self.0.value_json().map_err(Failure::from)
+    }
+
+    pub fn key_json(&self) -> Result<Option<Vec<u8>>, Failure> {
+        self.0.key_json().map_err(Failure::from)
+    }
+
     pub fn headers(&self) -> Vec<Header> {
         let headers = self.0.headers().into_iter();
         headers.map(|types::Header { name, value }| Header { name, value }).collect()

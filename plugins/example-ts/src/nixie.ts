@@ -22,6 +22,9 @@ export interface Message {
   key(): Uint8Array | undefined;
   /** Undefined for a tombstone. */
   value(): Uint8Array | undefined;
+  /** Decoded to JSON if it names a schema in a Schema Registry, and otherwise as it is. `json` parses it. */
+  valueJson(): Uint8Array | undefined;
+  keyJson(): Uint8Array | undefined;
   /** The last of that name. */
   header(name: string): Uint8Array | undefined;
   headers(): Header[];
@@ -55,13 +58,14 @@ export interface Verdict {
   details?: Details;
 }
 
-/** The value as JSON, or a `corrupt` failure of type `DESERIALIZE`. */
-export function json(message: Message): unknown {
-  const value = message.value();
+/** The value or the key as JSON, or a `corrupt` failure of type `DESERIALIZE`. Avro and Protobuf are decoded first. */
+export function json(message: Message, part: "value" | "key" = "value"): unknown {
   try {
-    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(value));
+    const bytes = part === "key" ? message.keyJson() : message.valueJson();
+    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
   } catch (error) {
-    throw new Failure("DESERIALIZE", String(error), "corrupt");
+    const cause = (error as { payload?: WitFailure }).payload?.message ?? String(error);
+    throw new Failure("DESERIALIZE", cause, "corrupt");
   }
 }
 
@@ -82,6 +86,8 @@ export function fakeMessage(text?: string, keyText?: string, named: Details = {}
     sent,
     key: () => key,
     value: () => value,
+    valueJson: () => value,
+    keyJson: () => key,
     header: (name) => bytes(named[name]),
     headers: () => headers,
     origin: () => ({ topic: "test", partition: 0, offset: BigInt(0) }),

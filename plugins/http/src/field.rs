@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use nixie_sdk::{Failure, Message};
+use nixie_sdk::Failure;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// Returns the JSON text at the pointer, or `None` if there is nothing or null.
-pub fn find<'a>(message: &'a Message, pointer: &str) -> Result<Option<&'a str>, Failure> {
-    let mut found = message.json::<&RawValue>()?.get();
+pub fn find<'a>(json: &'a RawValue, pointer: &str) -> Result<Option<&'a str>, Failure> {
+    let mut found = json.get();
     for step in pointer.split('/').skip(1) {
         let child = match found.as_bytes()[0] {
             b'{' => parse::<BTreeMap<String, &RawValue>>(found)?.remove(&step.replace("~1", "/").replace("~0", "~")),
@@ -26,6 +26,6 @@ pub fn text(json: &str) -> Result<String, Failure> {
     if json.starts_with('"') { parse(json) } else { Ok(json.into()) }
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Failure> {
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Failure> {
     serde_json::from_str(json).map_err(|error| Failure::corrupt("DESERIALIZE", error))
 }

@@ -3,6 +3,7 @@
 mod cloudevents;
 mod encoding;
 mod field;
+mod parts;
 mod settings;
 mod url_template;
 
@@ -11,15 +12,19 @@ use nixie_sdk::prelude::*;
 use sha2::{Digest, Sha256};
 
 use encoding::{percent_encoded, printable};
+use parts::Parts;
 use settings::Settings;
 
 /// `nixie dlt redrive --new-idempotency-keys` sets this header of the record.
 const IDEMPOTENCY_SUFFIX: &str = "x-idempotency-suffix";
+const JSON: &[u8] = b"application/json";
 
 fn process(message: &Message, settings: &Settings) -> Result<(), Failure> {
-    let request = request(message, settings)?;
+    let parts = Parts::new(message, settings.decode != Some(false));
+    let request = request(&parts, settings)?;
     let response = if settings.output.is_some() { request.send() } else { request.status_only().send() }?;
-    let is_own_type_refused = response.status == 415 && has_own_content_type(message, settings);
+    let is_own_type_refused =
+        response.status == 415 && has_own_content_type(message, settings) && parts.decoded_value()?.is_none();
     let response = response.error_for_status();
     let response = response.map_err(|it| if is_own_type_refused { it.with_hint(Class::Rejected) } else { it })?;
     if let Some(output) = &settings.output {
@@ -33,10 +38,10 @@ fn has_own_content_type(message: &Message, settings: &Settings) -> bool {
         && !settings.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"))
 }
 
-fn request(message: &Message, settings: &Settings) -> Result<Request, Failure> {
+fn request(parts @ Parts { message, .. }: &Parts, settings: &Settings) -> Result<Request, Failure> {
     let (method, url) = settings.endpoint(message.value().is_none());
     let origin = message.origin();
-    let mut request = Request::new(method, url.fill(message)?)
+    let mut request = Request::new(method, url.fill(parts)?)
         .header("Kafka-Topic", origin.topic)
         .header("Kafka-Partition", origin.partition.to_string())
         .header("Kafka-Offset", origin.offset.to_string())
@@ -48,15 +53,15 @@ fn request(message: &Message, settings: &Settings) -> Result<Request, Failure> {
     }
 
     let headers = message.headers();
-    let content_type = content_type(&headers);
     let has_body = !matches!(method, "GET" | "HEAD") && (method != "DELETE" || message.value().is_some());
+    let decoded = if has_body { parts.decoded_value()? } else { None };
+    let own_type = content_type(&headers);
+    let content_type = if decoded.is_some() { own_type.filter(|it| is_json(it)).or(Some(JSON)) } else { own_type };
     if settings.cloudevents {
         request.headers.extend(cloudevents::to_http(&headers, content_type)?);
     }
     // A CloudEvent's content type is one of its attributes, so none is made up for it.
-    if let Some(content_type) =
-        content_type.or((!settings.cloudevents).then_some(b"application/json")).filter(|_| has_body)
-    {
+    if let Some(content_type) = content_type.or((!settings.cloudevents).then_some(JSON)).filter(|_| has_body) {
         request = request.header("Content-Type", content_type);
     }
     let forwarded =
@@ -66,7 +71,12 @@ fn request(message: &Message, settings: &Settings) -> Result<Request, Failure> {
         request.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
         request = request.header(name, value);
     }
-    Ok(request.body(message.value().filter(|_| has_body).unwrap_or_default()))
+    Ok(request.body(decoded.or(message.value()).filter(|_| has_body).unwrap_or_default()))
+}
+
+fn is_json(content_type: &[u8]) -> bool {
+    let essence = content_type.split(|byte| *byte == b';').next().unwrap_or_default();
+    essence.trim_ascii().to_ascii_lowercase().ends_with(b"json")
 }
 
 /// Spring Cloud Stream calls the header `contentType`, and may write it as a JSON string.
@@ -90,7 +100,9 @@ fn idempotency_key(message: &Message, pointers: &[String]) -> Result<String, Fai
         for pointer in pointers {
             let missing =
                 || Failure::corrupt("VALIDATION", format!("the value has no {pointer} for its idempotency key"));
-            parts.push(percent_encoded(field::text(field::find(message, pointer)?.ok_or_else(missing)?)?.as_bytes()));
+            parts.push(percent_encoded(
+                field::text(field::find(message.json()?, pointer)?.ok_or_else(missing)?)?.as_bytes(),
+            ));
         }
     }
     parts.extend(message.header(IDEMPOTENCY_SUFFIX).map(|suffix| percent_encoded(&suffix)));

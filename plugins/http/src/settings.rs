@@ -38,6 +38,8 @@ pub struct Settings {
     #[serde(default)]
     pub cloudevents: bool,
     pub output: Option<String>,
+    /// `false` sends Avro and Protobuf as they are.
+    pub decode: Option<bool>,
 }
 
 /// What differs for a record with no value.

@@ -1,9 +1,10 @@
-//! A URL whose path and query may have `{key}`, `{header:NAME}` and `{/json/pointer}`.
+//! A URL whose path and query may have `{key}`, `{key:/json/pointer}`, `{header:NAME}` and `{/json/pointer}`.
 
-use nixie_sdk::{Failure, Message};
+use nixie_sdk::Failure;
 
 use crate::encoding::percent_encoded;
 use crate::field;
+use crate::parts::Parts;
 
 const PLACEHOLDERS: &str = "write {key}, {header:NAME} or {/json/pointer}, or %7B and %7D for the braces themselves";
 
@@ -17,6 +18,7 @@ pub struct UrlTemplate {
 
 enum Placeholder {
     Key,
+    KeyPointer(String),
     Header(String),
     Pointer(String),
 }
@@ -34,6 +36,7 @@ impl TryFrom<String> for UrlTemplate {
             let placeholder = match name.split_once(':') {
                 _ if name == "key" => Placeholder::Key,
                 _ if name.starts_with('/') => Placeholder::Pointer(name.into()),
+                Some(("key", pointer)) if pointer.starts_with('/') => Placeholder::KeyPointer(pointer.into()),
                 Some(("header", header)) if !header.is_empty() => Placeholder::Header(header.into()),
                 _ => return Err(format!("`{{{name}}}` in `url` is no placeholder; {PLACEHOLDERS}")),
             };
@@ -61,11 +64,11 @@ impl UrlTemplate {
         self.rest.iter().any(|(placeholder, _)| matches!(placeholder, Placeholder::Pointer(_)))
     }
 
-    pub fn fill(&self, message: &Message) -> Result<String, Failure> {
+    pub fn fill(&self, parts: &Parts) -> Result<String, Failure> {
         let mut url = self.start.clone();
         for (placeholder, text) in &self.rest {
             let corrupt = |problem| Failure::corrupt("VALIDATION", format!("{} {problem}", placeholder.describe()));
-            let part = placeholder.read(message)?.ok_or_else(|| corrupt("is missing, and the URL needs it"))?;
+            let part = placeholder.read(parts)?.ok_or_else(|| corrupt("is missing, and the URL needs it"))?;
             if !url.contains('?') && changes_path(&part) {
                 return Err(corrupt(
                     "is empty, is only slashes, or has `.` or `..`, which would change the URL's path",
@@ -78,20 +81,31 @@ impl UrlTemplate {
 }
 
 impl Placeholder {
-    fn read(&self, message: &Message) -> Result<Option<Vec<u8>>, Failure> {
-        Ok(match self {
-            Self::Key => message.key().map(Vec::from),
-            Self::Header(name) => message.header(name),
-            Self::Pointer(pointer) => {
-                let found = field::find(message, pointer)?.filter(|json| !json.starts_with(['{', '[']));
-                found.map(field::text).transpose()?.map(String::into_bytes)
-            }
-        })
+    fn read(&self, parts @ Parts { message, .. }: &Parts) -> Result<Option<Vec<u8>>, Failure> {
+        let in_key = |key, pointer| {
+            let key = str::from_utf8(key).map_err(|error| Failure::corrupt("DESERIALIZE", error))?;
+            field::find(field::parse(key)?, pointer)
+        };
+        let found = match self {
+            Self::Key => match parts.decoded_key()? {
+                Some([b'{' | b'[', ..]) => {
+                    let problem = "the record's key has fields; name one in `url`, as in {key:/id}";
+                    return Err(Failure::corrupt("VALIDATION", problem));
+                }
+                Some(key) => in_key(key, "")?,
+                None => return Ok(message.key().map(Vec::from)),
+            },
+            Self::KeyPointer(pointer) => message.key_json()?.map(|key| in_key(key, pointer)).transpose()?.flatten(),
+            Self::Header(name) => return Ok(message.header(name)),
+            Self::Pointer(pointer) => field::find(message.json()?, pointer)?,
+        };
+        Ok(found.filter(|json| !json.starts_with(['{', '['])).map(field::text).transpose()?.map(String::into_bytes))
     }
 
     fn describe(&self) -> String {
         match self {
             Self::Key => "the record's key".into(),
+            Self::KeyPointer(pointer) => format!("the text or number at {pointer} of the key"),
             Self::Header(name) => format!("the record's header `{name}`"),
             Self::Pointer(pointer) => format!("the text or number at {pointer}"),
         }

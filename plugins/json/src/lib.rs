@@ -56,7 +56,7 @@ fn process(message: &Message, settings: &Settings) -> Result<(), Failure> {
 
 /// Checks the value, and finds the first route that takes it.
 fn route<'s>(message: &Message, settings: &'s Settings) -> Result<Option<&'s str>, Failure> {
-    if message.value().is_none() {
+    if message.value_json()?.is_none() {
         return Ok(None);
     }
     // With nothing to look up, the syntax can be checked without building a tree.

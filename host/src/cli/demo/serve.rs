@@ -14,6 +14,7 @@ use crate::daemon::Daemon;
 use crate::fleet::{ControlTopic, RouteOperator, new_release};
 use crate::kafka::{Cluster, Producer};
 use crate::plugin::{Component, ComponentSource, Runtime};
+use crate::registry::Registry;
 use crate::releases::ConfiguredRoutes;
 use crate::telemetry::Telemetry;
 
@@ -31,7 +32,7 @@ pub async fn serve(
     telemetry: &Arc<Telemetry>,
 ) -> Result<()> {
     let (console, address) = console::serve(&config.admin, listen, telemetry).await?;
-    let runtime = Runtime::new(telemetry)?;
+    let runtime = Runtime::new(telemetry, Registry::default())?;
     let configured = ConfiguredRoutes::load(&runtime, &config).await?;
     let daemon = Daemon::start(Arc::new(config), &runtime, &cluster, &configured, console, true).await?;
     // An earlier demo on a real cluster may have left its release there.

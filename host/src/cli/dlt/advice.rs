@@ -54,10 +54,9 @@ pub fn describe_fix_error(error: &FixError) -> String {
         FixError::Jq(JqError::NotJson { .. }) => {
             format!("{error}; edit it, or use `nixie dlt redrive` with --pipe or --from")
         }
-        FixError::KeyEdited | FixError::HeadersEdited => error.to_string(),
         // These start with "jq" or "pipe", which is also the name of the flag.
         FixError::Jq(_) | FixError::Pipe(_) => format!("--{error}"),
-        FixError::Io(_) => error.to_string(),
+        _ => error.to_string(),
     }
 }
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::SelectionOptions;
 use crate::cli::output::{counted, excerpt, print, quoted, stream_json, table, time};
-use crate::dlt::view::{ExportLine, LetterRow};
-use crate::dlt::{Letter, Original, OriginalFetcher, Scanner};
+use crate::dlt::view::{Decoded, ExportLine, LetterRow};
+use crate::dlt::{DltContext, Letter, Original, OriginalFetcher, Scanner};
 use crate::letter::LetterState;
 
 /// The table has this many rows without `--limit`, and at most `MAX_ROWS` with it.
@@ -27,7 +27,9 @@ pub struct Options {
 
 pub fn list(config: &Path, Options { json, selection }: &Options) -> Result<()> {
     if *json {
-        return each_row(config, selection, OriginalFetcher::fetch, |row| stream_json(&row.with_payload()));
+        return each_row(&selection.open(config)?, selection, OriginalFetcher::fetch, |row| {
+            stream_json(&row.with_payload())
+        });
     }
     let filter = selection.filter(Some(LetterState::Open));
     let mut rows = Vec::new();
@@ -58,19 +60,24 @@ pub fn list(config: &Path, Options { json, selection }: &Options) -> Result<()> 
 }
 
 pub fn export(config: &Path, selection: &SelectionOptions) -> Result<()> {
-    each_row(config, selection, OriginalFetcher::fetch_whole, |row| stream_json(&ExportLine::new(row)))
+    let context = selection.open(config)?;
+    each_row(&context, selection, OriginalFetcher::fetch_whole, |row| {
+        match Decoded::of(&context.registry, row.record) {
+            Decoded { outage: Some(outage), .. } => Err(outage.into()),
+            decoded => stream_json(&ExportLine::new(row, decoded)),
+        }
+    })
 }
 
 fn each_row(
-    config: &Path,
+    context: &DltContext,
     selection: &SelectionOptions,
     fetch: fn(&mut OriginalFetcher, &Letter) -> Result<Original>,
     each: impl Fn(&LetterRow) -> Result<()>,
 ) -> Result<()> {
-    let context = selection.open(config)?;
-    let mut originals = OriginalFetcher::new(&context);
+    let mut originals = OriginalFetcher::new(context);
     let filter = selection.filter(Some(LetterState::Open));
-    let mut scanner = Scanner::new(&context);
+    let mut scanner = Scanner::new(context);
     scanner.each(&filter, |_, letter| Ok(each(&LetterRow::new(letter, &fetch(&mut originals, letter)?))?))?;
     Ok(scanner.require_complete()?)
 }

@@ -9,11 +9,12 @@ use clap::ValueEnum;
 use super::ProgressBars;
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::clock::now;
-use crate::config::{Config, Kafka, Route, Tracing};
+use crate::config::{COMMAND_CONFIG, Config, Kafka, Route, Tracing};
 use crate::dlt::{DltContext, DltTopics, Filter, RecordId, TimeBound};
 use crate::kafka::{Cluster, Settings};
 use crate::letter::LetterState;
 use crate::record::{Class, is_topic_name};
+use crate::registry::Registry;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the dead letters are")]
@@ -27,8 +28,8 @@ pub struct ScopeOptions {
     /// The cluster, in place of a config
     #[arg(long, value_name = "HOST:PORT", requires = "topic")]
     brokers: Option<String>,
-    /// A librdkafka property for --brokers; it may be repeated
-    #[arg(short = 'X', value_name = "PROPERTY=VALUE", requires = "brokers")]
+    /// A librdkafka property for --brokers or --command-config; it may be repeated
+    #[arg(short = 'X', value_name = "PROPERTY=VALUE", requires = "topic")]
     properties: Vec<String>,
     /// Where the states of --topic's dead letters are kept [default: the config's, or TOPIC.audit]
     #[arg(long, value_name = "TOPIC", requires = "topic", value_parser = topic_name)]
@@ -120,6 +121,12 @@ impl ScopeOptions {
 
     /// `--brokers` reads no config.
     pub fn open_with_config(&self, config: &Path) -> Result<(DltContext, Option<Config>)> {
+        let (context, config) = self.locate(config)?;
+        let registry = Registry::new(config.as_ref().and_then(|config| config.registry.as_ref()))?;
+        Ok((context.with_registry(&registry), config))
+    }
+
+    fn locate(&self, config: &Path) -> Result<(DltContext, Option<Config>)> {
         let Some(topic) = &self.topic else {
             let (config, settings) = load(config)?;
             let routes = match &self.route {
@@ -135,6 +142,12 @@ impl ScopeOptions {
         };
         let (config, settings) = match &self.brokers {
             Some(brokers) => (None, self.settings(brokers).map_err(Misconfigured)?),
+            None if COMMAND_CONFIG.get().is_some() && !(config.exists() && self.properties.is_empty()) => {
+                (None, self.settings("").map_err(Misconfigured)?)
+            }
+            None if !self.properties.is_empty() => {
+                return Err(Misconfigured(anyhow!("-X is for --brokers or --command-config; add one of them")).into());
+            }
             None => load(config).map(|it| (Some(it.0), it.1)).context("--topic needs --brokers or a config")?,
         };
         let configured = config.iter().flat_map(|it| it.routes.values()).find_map(|it| audit_topic_beside(it, topic));
@@ -152,7 +165,8 @@ impl ScopeOptions {
             self.properties.iter().map(|text| text.split_once('=').map(|(name, value)| (name.into(), value.into())));
         let properties =
             pairs.collect::<Option<_>>().ok_or_else(|| anyhow!("-X lacks its `=`; write -X PROPERTY=VALUE"))?;
-        Settings::new(&Kafka { brokers: brokers.into(), create_topics: false, properties })
+        let kafka = Kafka { brokers: brokers.into(), create_topics: false, properties, properties_file: None };
+        Settings::new(&kafka.with_properties_file(Path::new(""))?)
     }
 }
 

@@ -37,6 +37,7 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
     let origin =
         [text(&metadata.topic), metadata.partition.map(|it| it.to_string()), metadata.offset.map(|it| it.to_string())];
     let is_cut = letter.state == LetterState::Skipped;
+    let decoded = &detail.line.decoded;
     let fields = [
         ("State", Some(letter.state.name().into())),
         ("Problem", row.problem.map(String::from)),
@@ -57,7 +58,9 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
         ("Classifier", text(&metadata.classifier)),
         ("Trace", detail.trace_url.clone().or(row.trace_id.clone())),
         ("Format", Some(row.format.into())),
-        ("Key", Some(bytes(row.record.key()))),
+        ("Schema", decoded.schema_id.clone()),
+        ("Not decoded", decoded.schema_problem.clone()),
+        ("Key", Some(bytes(decoded.key_json.as_deref().map(str::as_bytes).or(row.record.key())))),
     ];
     print(table(["Letter", &row.id], fields.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))))?;
     // Headers are not printed as a table, which would pad each of thousands to the longest.
@@ -75,9 +78,11 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
     match row.record.value() {
         None => print(if is_cut { "\nThe audit has no value." } else { "\nThe value is null." }),
         Some(value) => {
-            let lines = Vec::from_iter(value.split(|byte| *byte == b'\n').map(|line| quoted(line, usize::MAX)));
+            let shown = decoded.value_json.as_deref().map_or(value, str::as_bytes);
+            let form = if decoded.value_json.is_some() { ", as JSON" } else { "" };
+            let lines = Vec::from_iter(shown.split(|byte| *byte == b'\n').map(|line| quoted(line, usize::MAX)));
             let what = if is_cut { "Value, as far as the audit keeps it" } else { "Value" };
-            print(format_args!("\n{what}, {} bytes:\n{}", value.len(), indented(&lines.join("\n"))))
+            print(format_args!("\n{what}, {} bytes{form}:\n{}", value.len(), indented(&lines.join("\n"))))
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::dlt::{DltContext, DltTopics, Filter, Matcher, OriginalFetcher, Scanne
 use crate::kafka::Cluster;
 use crate::letter::RestoredFailure;
 use crate::record::{Origin, Role};
+use crate::registry::Registry;
 
 const EXAMPLES: usize = 3;
 const MESSAGE_CHARS: usize = 60;
@@ -64,7 +65,7 @@ struct BacktestResults(BTreeMap<(String, String), BacktestRow>);
 pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let (config, settings) = load(config)?;
     let route = Arc::new(choose_route(&config, options.route.as_deref())?.clone());
-    let runtime = super::runtime()?;
+    let runtime = super::runtime(Registry::new(config.registry.as_ref())?)?;
     let mut runner = OfflineRunner::start(&runtime, &route, &options.runner).await?;
     let cluster = Arc::new(Cluster::new(settings)?);
     if !runner.has(Role::Classifier) {
@@ -78,7 +79,7 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let reading = tokio::task::spawn_blocking(move || read(&context, options.limit, &sender));
     let mut results = BacktestResults::default();
     while let Some((id, letter)) = letters.recv().await {
-        results.replay(&runner, &policy, &id, letter).await;
+        results.replay(&runner, &policy, &id, letter).await?;
     }
     reading.await??;
 
@@ -117,10 +118,16 @@ fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, Restore
 }
 
 impl BacktestResults {
-    async fn replay(&mut self, runner: &OfflineRunner, policy: &Policy, id: &Origin, letter: RestoredFailure) {
+    async fn replay(
+        &mut self,
+        runner: &OfflineRunner,
+        policy: &Policy,
+        id: &Origin,
+        letter: RestoredFailure,
+    ) -> Result<()> {
         let RestoredFailure { record, attempts, classified: old } = letter;
         let failure = (!runner.has(Role::Processor)).then(|| old.failure.clone());
-        let new = runner.run(&Arc::new(record), attempts, failure).await.err();
+        let new = runner.run(&Arc::new(record), attempts, failure).await?.err();
         let changed = new.as_ref().is_none_or(|new| new.describe_verdict() != old.describe_verdict());
         let mut key = (old.describe_verdict(), new.as_ref().map_or("processed".into(), |new| new.describe_verdict()));
         if self.0.len() >= MAX_DETAILED_ROWS && !self.0.contains_key(&key) {
@@ -137,6 +144,7 @@ impl BacktestResults {
             let failure = new.map_or(old.failure, |new| new.classifier_failure.unwrap_or(new.failure));
             row.examples.push(Example { id: id.to_string(), error_type: failure.error_type, message: failure.message });
         }
+        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Candidate;
 use crate::cli::fleet::{Confirmation, Fleet, Wait, advise};
 use crate::cli::output::{print, print_json, short_label};
+use crate::registry::Registry;
 
 use crate::config::ConfigDuration;
 use crate::control::{ControlState, InstanceReport, Release, Stage};
@@ -84,7 +85,8 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
     let stage = || if shadow { Stage::Shadow { allow_http } } else { rollout.rollout().stage() };
     // The plugin is started here first, so that nothing is released which would not start.
     let overrides = PluginOverrides::for_stage(stage(), settings.clone());
-    let component = candidate.start(&*super::runtime()?, &fleet.route, &source, &overrides).await?.component;
+    let component =
+        candidate.start(&*super::runtime(Registry::default())?, &fleet.route, &source, &overrides).await?.component;
     let operator = fleet.operator();
     let mut release = new_release(&component, &source, settings, stage(), operator.attribution());
     // A pipeline that deploys on every run must not push the versions to roll back to off the list.

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 
 use crate::cli::{Misconfigured, print, print_json, table};
 use crate::plugin::{ComponentSource, Inspection};
+use crate::registry::Registry;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,7 +19,7 @@ pub struct Options {
 }
 
 pub fn inspect(Options { file, json }: &Options) -> Result<ExitCode> {
-    let runtime = super::runtime()?;
+    let runtime = super::runtime(Registry::default())?;
     let found = ComponentSource::read(file).and_then(|source| Inspection::of(&runtime, &source));
     let found = found.with_context(|| file.clone()).map_err(Misconfigured)?;
     if *json {

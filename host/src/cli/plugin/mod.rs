@@ -23,6 +23,7 @@ use crate::config::{PluginSettings, Route, Tracing};
 use crate::fleet;
 use crate::kafka::Cluster;
 use crate::plugin::{Component, ComponentSource, Plugins, Runtime};
+use crate::registry::Registry;
 use crate::releases::{ConfiguredPlugins, PluginOverrides, ReleaseManager, StartedComponent};
 use crate::telemetry::Telemetry;
 
@@ -107,8 +108,8 @@ impl Candidate {
 }
 
 /// This runtime exports no telemetry, so that a dry run leaves no trace.
-pub fn runtime() -> Result<Arc<Runtime>> {
-    Runtime::new(&Telemetry::silent(&Tracing::default()).map_err(Misconfigured)?)
+pub fn runtime(registry: Registry) -> Result<Arc<Runtime>> {
+    Runtime::new(&Telemetry::silent(&Tracing::default()).map_err(Misconfigured)?, registry)
 }
 
 pub async fn live_plugins(runtime: &Arc<Runtime>, cluster: &Arc<Cluster>, route: &Route) -> Result<Arc<Plugins>> {

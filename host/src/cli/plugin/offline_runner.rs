@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::Candidate;
 use crate::cli::Misconfigured;
 use crate::config::{HttpOrigin, Route};
-use crate::plugin::{CallArgs, DeniedHttp, Plugin, Plugins, Runtime, VersionChain};
+use crate::plugin::{CallArgs, DeniedHttp, Plugin, Plugins, REGISTRY_UNAVAILABLE, Runtime, VersionChain};
 use crate::record::{ClassifiedFailure, Failure, Output, Record, Role};
 use crate::releases::PluginOverrides;
 
@@ -68,15 +68,21 @@ impl OfflineRunner {
     }
 
     /// Classifies the failure if one is given. Otherwise it makes the attempt, which needs a processor.
+    /// The outer error says nothing of the plugin.
     pub async fn run(
         &self,
         record: &Arc<Record>,
         attempt: u32,
         failure: Option<Failure>,
-    ) -> Result<Vec<Output>, Box<ClassifiedFailure>> {
-        match failure {
+    ) -> Result<Result<Vec<Output>, Box<ClassifiedFailure>>> {
+        let is_given_outage = failure.as_ref().is_some_and(|failure| failure.error_type == REGISTRY_UNAVAILABLE);
+        let result = match failure {
             Some(failure) => Err(self.plugins.classify_failure(record, attempt, failure).await),
             None => self.plugins.attempt(CallArgs::new(record, attempt)).await.result,
+        };
+        match result {
+            Err(it) if it.failure.error_type == REGISTRY_UNAVAILABLE && !is_given_outage => bail!(it.failure.message),
+            result => Ok(result),
         }
     }
 }

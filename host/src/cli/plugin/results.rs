@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::cli::lines::{self, Lines};
 use crate::config::Route;
 use crate::record::{ClassifiedFailure, Content, Output, Record};
+use crate::registry::{DecodeError, Part, Registry};
 
 /// `case` is not compared, so that a saved result stays right when cases are added before it.
 const FIELDS: [&str; 10] = [
@@ -31,10 +32,11 @@ pub fn to_json(
     record: &Record,
     result: &Result<Vec<Output>, Box<ClassifiedFailure>>,
     route: &Route,
+    registry: &Registry,
 ) -> Value {
     let classified = match result {
         Ok(outputs) => {
-            let outputs = Vec::from_iter(outputs.iter().map(|it| output(&it.topic, it.content_for(record))));
+            let outputs = Vec::from_iter(outputs.iter().map(|it| output(&it.topic, it.content_for(record), registry)));
             return json!({ "case": case, "outcome": "processed", "outputs": outputs });
         }
         Err(classified) => classified,
@@ -53,7 +55,7 @@ pub fn to_json(
     })
 }
 
-fn output(topic: &str, content: &Content) -> Value {
+fn output(topic: &str, content: &Content, registry: &Registry) -> Value {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let headers = content.headers().filter(|header| !TRACE_HEADERS.contains(&header.name));
     let headers = Map::from_iter(headers.map(|header| (text(header.name), header.value.map(text).into())));
@@ -62,6 +64,13 @@ fn output(topic: &str, content: &Content) -> Value {
         match bytes.map(str::from_utf8).transpose() {
             Ok(text) => output[field] = text.into(),
             Err(_) => output[format!("{field}_base64")] = bytes.map(|bytes| BASE64_STANDARD.encode(bytes)).into(),
+        }
+    }
+    for part in [Part::Key, Part::Value] {
+        match registry.decode_blocking(content, part) {
+            Ok(Some(json)) => output[format!("{}_json", part.name())] = json.into(),
+            Err(DecodeError::Outage(outage)) => output["schema_problem"] = outage.to_string().into(),
+            _ => {}
         }
     }
     output

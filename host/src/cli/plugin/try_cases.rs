@@ -14,6 +14,7 @@ use crate::cli::output::{counted, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
 use crate::record::{ClassifiedFailure, Failure, Output, Role};
+use crate::registry::Registry;
 use crate::releases::ConfiguredPlugins;
 
 const MESSAGE_CHARS: usize = 100;
@@ -40,19 +41,21 @@ pub struct Options {
 }
 
 pub async fn run(config: &Path, options: Options) -> Result<()> {
-    let route = Arc::new(match &options.route {
-        Some(name) => choose_route(&load(config)?.0, Some(name))?.clone(),
+    let config = options.route.as_ref().map(|_| load(config)).transpose()?.map(|(config, _)| config);
+    let route = Arc::new(match &config {
+        Some(config) => choose_route(config, options.route.as_deref())?.clone(),
         None => Route::stand_in(),
     });
+    let registry = Registry::new(config.as_ref().and_then(|config| config.registry.as_ref()))?;
     let (cases, expectations) = read(&options, &route).map_err(Misconfigured)?;
-    let runner = prepare(&options, &route, &cases).await?;
+    let runner = prepare(&options, &route, &registry, &cases).await?;
 
     let mut rows = Vec::new();
     let mut notes = Vec::new();
     let mut failed = 0;
     for (index, TestCase { line, record, attempt, failure }) in cases.iter().enumerate() {
-        let result = runner.run(record, *attempt, failure.clone()).await;
-        let json = results::to_json(index + 1, record, &result, &route);
+        let result = runner.run(record, *attempt, failure.clone()).await?;
+        let json = results::to_json(index + 1, record, &result, &route, &registry);
         let problems = match &expectations {
             Some(expectations) => results::differences(&expectations[index], &json),
             None => {
@@ -91,8 +94,13 @@ fn read(options: &Options, route: &Route) -> Result<(Vec<TestCase>, Option<Vec<E
 }
 
 /// Starts a runner that has a plugin for every role that the cases need.
-async fn prepare(options: &Options, route: &Arc<Route>, cases: &[TestCase]) -> Result<OfflineRunner> {
-    let runtime = super::runtime()?;
+async fn prepare(
+    options: &Options,
+    route: &Arc<Route>,
+    registry: &Registry,
+    cases: &[TestCase],
+) -> Result<OfflineRunner> {
+    let runtime = super::runtime(registry.clone())?;
     let mut runner = OfflineRunner::start(&runtime, route, &options.runner).await?;
     let first_for = |role| cases.iter().find(|case| case.failure.is_some() == (role == Role::Classifier));
     for role in Role::ALL {

@@ -11,8 +11,9 @@ use super::plan::OutgoingRecord;
 use super::{PreparedBatch, RedriveTarget};
 use crate::dlt::view::export;
 use crate::dlt::{CancelToken, Letter, Result};
-use crate::plugin::{DeniedHttp, Plugins, VersionChain};
+use crate::plugin::{DeniedHttp, Plugins, REGISTRY_UNAVAILABLE, VersionChain};
 use crate::record::{Record, Redrive, Role};
+use crate::registry::{DecodeError, Part};
 
 /// The predictions for all dead letters together may take this long.
 const PREDICTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,6 +36,8 @@ pub enum Prediction {
 pub struct RedrivePreview<'a> {
     pub letter: Letter<'a>,
     pub outgoing: &'a OutgoingRecord,
+    /// These are the old and the new value as JSON, if they name a schema.
+    pub decoded: [Option<String>; 2],
     pub prediction: Prediction,
 }
 
@@ -71,6 +74,13 @@ impl DryRunner {
     ) -> Result<DryRunSummary> {
         let mut summary = DryRunSummary::without_predictions(batch);
         let Some(options) = batch.request.action.redrive() else { return Ok(summary) };
+        // A registry that does not answer is not waited for again.
+        let mut registry = Some(&batch.states.context.registry);
+        let mut decode = |content| {
+            let decoded = registry?.decode_blocking(content, Part::Value);
+            registry.take_if(|_| matches!(decoded, Err(DecodeError::Outage(_))));
+            decoded.ok()?
+        };
         for (selected, outgoing) in batch.plan.outgoing() {
             cancel.check()?;
             let letter = selected.letter(&batch.states);
@@ -80,7 +90,8 @@ impl DryRunner {
                 Prediction::Fails { .. } => summary.would_fail += 1,
                 Prediction::Unknown { .. } => summary.unknown += 1,
             }
-            each(&RedrivePreview { letter, outgoing, prediction })?;
+            let decoded = [&outgoing.original, outgoing.content()].map(&mut decode);
+            each(&RedrivePreview { letter, outgoing, decoded, prediction })?;
         }
         Ok(summary)
     }
@@ -104,6 +115,9 @@ impl DryRunner {
         let Err(classified) = plugins.attempt_blocking(&record, 1).result else { return Prediction::Succeeds };
         let class = classified.class().name();
         let failure = classified.failure;
+        if failure.error_type == REGISTRY_UNAVAILABLE {
+            return unknown(&failure.message);
+        }
         // A plugin may report the denied call in its own words, or trap on it.
         let may_be_denial = failure.is_fault() || failure.hint.is_none_or(|hint| hint.may_be_outage());
         if may_be_denial && !route.processor.allow_http.is_empty() {
@@ -127,7 +141,7 @@ impl DryRunSummary {
 
 impl RedrivePreview<'_> {
     pub fn json(&self) -> Value {
-        let Self { letter, outgoing, prediction } = self;
+        let Self { letter, outgoing, decoded, prediction } = self;
         let mut fields = json!({
             "id": letter.at.to_string(),
             "topic": outgoing.topic,
@@ -138,6 +152,11 @@ impl RedrivePreview<'_> {
         for (name, content) in [("before", &outgoing.original), ("after", outgoing.content())] {
             let (name, value) = export::field(name, content.value());
             fields[name] = value;
+        }
+        for (name, json) in ["before_json", "after_json"].into_iter().zip(decoded) {
+            if let Some(json) = json {
+                fields[name] = json.as_str().into();
+            }
         }
         fields
     }

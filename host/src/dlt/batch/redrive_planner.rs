@@ -9,11 +9,12 @@ use super::already_sent::mark_already_sent;
 use super::plan::{BatchPlan, OutgoingRecord, PlannedLetter};
 use super::selector::SelectedLetter;
 use super::{MAX_BATCH_BYTES, RedriveOptions, RedriveTarget};
-use crate::dlt::fix::FIX_TIMEOUT;
+use crate::dlt::fix::{FIX_TIMEOUT, FixError};
 use crate::dlt::{CancelToken, DltError, LeftOutReason, Letter, LetterStates, OriginalFetcher, RecordId, Result};
 use crate::kafka::usual_partitions;
 use crate::letter::redrive;
 use crate::record::Content;
+use crate::registry::DecodeError;
 
 const MAX_NAMED_FAILURES: usize = 5;
 
@@ -64,8 +65,9 @@ impl<'a> RedrivePlanner<'a> {
                 }
             };
             let began = Instant::now();
-            match self.options.fix.apply(&id, &outgoing.original) {
+            match self.options.fix.apply(&id, &outgoing.original, &self.states.context.registry) {
                 Ok(fixed) => outgoing.fixed = fixed,
+                Err(FixError::Schema(DecodeError::Outage(outage))) => return Err(anyhow::Error::from(outage).into()),
                 Err(error) => {
                     failures.push((id, error));
                     // After a timeout the next value would wait as long.

@@ -4,12 +4,20 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
+use crate::registry::DecodeError;
+
 #[derive(Debug, thiserror::Error)]
 pub enum FixError {
     #[error(transparent)]
     Jq(#[from] JqError),
     #[error(transparent)]
     Pipe(#[from] PipeError),
+    #[error(transparent)]
+    Schema(#[from] DecodeError),
+    #[error("its value names no schema, so it has no `value_json`; give the new value as `value`")]
+    NotFramed,
+    #[error("the file changes its value both as bytes and in `value_json`; restore one")]
+    EditedTwice,
     #[error("the file changes its key, which would break its order; restore the key")]
     KeyEdited,
     #[error("the file changes its headers, and only the value can be fixed; restore them")]

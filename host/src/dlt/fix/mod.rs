@@ -1,5 +1,6 @@
 //! The ways to give a dead letter a new value.
 
+mod edit;
 mod error;
 mod jq;
 mod pipe;
@@ -8,12 +9,14 @@ mod worker;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use edit::Edit;
 pub use error::{FixError, JqError, PipeError};
 pub use worker::{EnvAccess, Jq, WORKER_COMMAND, work};
 
 use super::RecordId;
 
 use crate::record::{Content, sha256};
+use crate::registry::{Frame, Part, Registry};
 
 /// A fix may take this long for each value.
 pub(super) const FIX_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,26 +29,8 @@ pub enum Fix {
     From(BTreeMap<RecordId, Edit>),
     /// Every dead letter gets this value.
     Value(Vec<u8>),
-}
-
-/// An edit is what one line of an edited export says of its record.
-pub struct Edit {
-    pub value: Option<Vec<u8>>,
-    /// The line may leave out the key and the headers. If it has them, they must be the original's.
-    pub key: Option<Option<Vec<u8>>>,
-    pub headers: Option<Content>,
-}
-
-impl Edit {
-    fn check_against(&self, original: &Content) -> Result<(), FixError> {
-        if self.key.as_ref().is_some_and(|key| key.as_deref() != original.key()) {
-            return Err(FixError::KeyEdited);
-        }
-        if self.headers.as_ref().is_some_and(|edited| !edited.headers().eq(original.headers())) {
-            return Err(FixError::HeadersEdited);
-        }
-        Ok(())
-    }
+    /// Every dead letter gets this JSON, under its own schema.
+    Json(String),
 }
 
 impl Fix {
@@ -58,27 +43,36 @@ impl Fix {
             // The hash is of the edits, so that a batch resumes however the file was saved meanwhile.
             Self::From(edits) => {
                 let line = |(id, edit): (_, &Edit)| {
-                    format!("{id} {}\n", edit.value.as_deref().map(sha256).unwrap_or_default())
+                    let value = edit.value.as_ref().and_then(Option::as_deref).map(sha256).unwrap_or_default();
+                    let json = edit.value_json.as_ref().map(|json| format!(" {}", sha256(json.as_bytes())));
+                    format!("{id} {value}{}\n", json.unwrap_or_default())
                 };
                 format!("file sha256:{}", sha256(String::from_iter(edits.iter().map(line)).as_bytes()))
             }
             Self::Value(value) => format!("edit sha256:{}", sha256(value)),
+            Self::Json(json) => format!("edit as JSON sha256:{}", sha256(json.as_bytes())),
         })
     }
 
     /// Returns `None` if the value stays as it is. An expression or a command leaves a tombstone alone.
-    pub fn apply(&self, id: &RecordId, original: &Content) -> Result<Option<Content>, FixError> {
+    pub fn apply(&self, id: &RecordId, original: &Content, registry: &Registry) -> Result<Option<Content>, FixError> {
         let value = match (self, original.value()) {
-            (Self::From(edits), _) => {
-                edits[id].check_against(original)?;
-                edits[id].value.clone()
-            }
+            (Self::From(edits), _) => edits[id].value_for(original, registry)?,
+            (Self::Json(json), _) => Some(encode(json.as_bytes(), original, registry)?),
             (Self::Value(value), _) => Some(value.clone()),
             (Self::None, _) | (_, None) => return Ok(None),
             (Self::Pipe(command), Some(value)) => Some(pipe::pipe(command, value)?),
-            (Self::Jq(jq), Some(value)) => Some(jq.apply(value)?),
+            (Self::Jq(jq), Some(value)) => Some(match registry.decode_blocking(original, Part::Value)? {
+                Some(json) => encode(&jq.apply(json.as_bytes())?, original, registry)?,
+                None => jq.apply(value)?,
+            }),
         };
         Ok((value.as_deref() != original.value())
             .then(|| Content::new(original.key(), value.as_deref(), original.headers())))
     }
+}
+
+/// Returns the value for this JSON, under the original's schema and in its frame.
+fn encode(json: &[u8], original: &Content, registry: &Registry) -> Result<Vec<u8>, FixError> {
+    Ok(registry.encode_blocking(&Frame::of(original, Part::Value).ok_or(FixError::NotFramed)?, json)?)
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use crate::dlt::Letter;
+use crate::registry::{Frame, Part};
 
 const MALFORMED: &str = "(malformed)";
 const NAMES: [(&str, Dimension); 8] = [
@@ -25,7 +26,7 @@ pub enum Dimension {
     Key,
     Hour,
     Plugin,
-    /// The Schema Registry id, after the value's zero byte.
+    /// The value's id in the Schema Registry.
     Schema,
     StatsGroup,
     Header(String),
@@ -59,7 +60,8 @@ impl Dimension {
                 None => metadata.processor.as_deref()?.into(),
             },
             Self::Schema => {
-                u32::from_be_bytes(*metadata.value.as_deref()?.strip_prefix(&[0])?.first_chunk()?).to_string().into()
+                let header = letter.stored.header(Part::Value.header());
+                Frame::new(Part::Value, metadata.value.as_deref()?, header)?.id.to_string().into()
             }
             Self::Header(name) => String::from_utf8_lossy(letter.stored.header(name)?),
         })

@@ -3,6 +3,7 @@
 mod dimension;
 mod histogram;
 mod redrives;
+mod subjects;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -101,7 +102,11 @@ impl LetterStats {
             count(letter)
         })?;
         scanner.scan_skips_for(filter, count)?;
-        Ok(counter.finish(by, histogram.bars(), redrives.finish(scanner)?))
+        let mut stats = counter.finish(by, histogram.bars(), redrives.finish(scanner)?);
+        if *by == Dimension::Schema {
+            subjects::name_groups(&mut stats.groups, scanner.context());
+        }
+        Ok(stats)
     }
 }
 

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::LetterRow;
 use super::export::ExportLine;
+use super::{Decoded, LetterRow};
 use crate::dlt::{Filter, Letter, OriginalFetcher, RecordId, Result, Scanner};
 use crate::letter::AuditEvent;
 
@@ -14,7 +14,7 @@ const MAX_HISTORY: usize = 1000;
 #[derive(Serialize)]
 pub struct LetterDetail<'a> {
     #[serde(flatten)]
-    line: ExportLine<'a>,
+    pub line: ExportLine<'a>,
     pub trace_url: Option<String>,
     pub stack: Option<String>,
     pub details: Option<serde_json::Value>,
@@ -33,7 +33,7 @@ pub fn with_detail<T>(
         let original = originals.fetch(letter)?;
         let row = LetterRow::new(letter, &original);
         let detail = LetterDetail {
-            line: ExportLine::new(&row),
+            line: ExportLine::new(&row, Decoded::of(&scanner.context().registry, row.record)),
             trace_url: letter.tracing.url.as_ref().zip(row.trace_id.as_ref()).map(|(url, id)| url.of(id)),
             stack: letter.metadata.stack.map(|stack| String::from_utf8_lossy(stack).into()),
             details: letter.metadata.details.and_then(|details| serde_json::from_slice(details).ok()),

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::LetterRow;
+use super::{Decoded, LetterRow};
 use crate::record::{Content, Header};
 
 type Object = Map<String, Value>;
@@ -16,14 +16,17 @@ pub struct ExportLine<'a> {
     row: &'a LetterRow<'a>,
     #[serde(flatten)]
     record: Object,
+    #[serde(flatten)]
+    pub decoded: Decoded,
 }
 
 impl<'a> ExportLine<'a> {
-    pub fn new(row: &'a LetterRow) -> Self {
+    pub fn new(row: &'a LetterRow, decoded: Decoded) -> Self {
         let headers = ("headers".into(), headers(row.record.headers()));
         Self {
             row,
             record: [field("key", row.record.key()), field("value", row.record.value()), headers].into_iter().collect(),
+            decoded,
         }
     }
 }

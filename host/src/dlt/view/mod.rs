@@ -1,10 +1,12 @@
 //! The shapes in which dead letters are shown: rows, pages, export lines and the detail view.
 
+mod decoded;
 mod detail;
 pub mod export;
 mod page;
 mod row;
 
+pub use decoded::Decoded;
 pub use detail::{LetterDetail, with_detail};
 pub use export::ExportLine;
 pub use page::{LetterSummary, PageRequest, page_of_events, page_of_letters};

@@ -14,6 +14,7 @@ use super::partition_state::PartitionState;
 use super::recreation::TopicIds;
 use super::start_offsets::refused_position;
 use super::{Command, CommitEvent, ConsumerEvent, FetchedBatch, Subscription};
+use crate::kafka::client_builder::ConsumerClient;
 use crate::kafka::error_reporter::{self, ErrorReporter};
 use crate::kafka::offsets;
 use crate::kafka::raw::{PartitionOffset, Queue, QueueEvent};
@@ -57,7 +58,7 @@ pub struct Member<'a> {
 }
 
 pub fn serve(
-    client: BaseConsumer<ErrorReporter>,
+    client: ConsumerClient,
     subscription: &Subscription,
     link: &RouteLink,
     commit_events: mpsc::Sender<CommitEvent>,

@@ -20,6 +20,7 @@ pub use committer::CommitEvent;
 use super::error_reporter::ErrorReporter;
 use super::{OffsetGap, Settings};
 use crate::config::{OutOfRange, Start};
+use crate::kafka::client_builder::ConsumerClient;
 use crate::record::{OffsetCommit, OffsetCommits, PartitionId, TopicId};
 use crate::telemetry::Heartbeat;
 
@@ -102,9 +103,8 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn start(settings: &Settings, subscription: Subscription, heartbeat: Heartbeat) -> Result<Self> {
-        let client: BaseConsumer<_> = settings
-            .consumer(&subscription.group)
-            .create_with_context(ErrorReporter::for_route(&subscription.route))?;
+        let client: ConsumerClient =
+            settings.consumer(&subscription.group).build(ErrorReporter::for_route(&subscription.route))?;
         subscription.subscribe(&client)?;
         let (event_sender, events) = mpsc::channel(BATCHES_AHEAD);
         let (commit_sender, commit_events) = sync::channel();

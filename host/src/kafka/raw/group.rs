@@ -103,7 +103,7 @@ pub fn groups_with_commits(
     Ok(found)
 }
 
-fn ok(code: bindings::rd_kafka_resp_err_t) -> Result<(), RDKafkaErrorCode> {
+pub(super) fn ok(code: bindings::rd_kafka_resp_err_t) -> Result<(), RDKafkaErrorCode> {
     match code.into() {
         RDKafkaErrorCode::NoError => Ok(()),
         code => Err(code),

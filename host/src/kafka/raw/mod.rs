@@ -4,22 +4,25 @@
 //! error is about, and can only commit with no deadline or with no result.
 #![allow(unsafe_code)]
 
+mod create_topic;
 mod group;
 mod message;
 mod queue;
+mod token;
 mod topic;
 mod wakeup;
 
 use std::ffi::{CStr, CString, c_char};
 
-use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{BorrowedHeaders, OwnedHeaders};
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
+pub use create_topic::{NewTopic, create_topic};
 pub use group::{GroupDescription, describe_group, group_names, groups_with_commits};
 pub use message::Message;
 pub use queue::{Queue, QueueEvent};
+pub use token::{BearerToken, Client, Native, TokenHolders};
 
 use crate::record::Header;
 
@@ -63,7 +66,7 @@ pub fn positions(list: &TopicPartitionList) -> Vec<PartitionOffset> {
 }
 
 /// Where a partition ended at its last fetch, with no request to the broker. It is negative before the first.
-pub fn fetched_end(client: &Client<impl ClientContext>, topic: &[u8], partition: i32) -> i64 {
+pub fn fetched_end(client: &rdkafka::client::Client<impl ClientContext>, topic: &[u8], partition: i32) -> i64 {
     let (topic, mut start, mut end) = (CString::new(topic).unwrap_or_default(), -1, -1);
     // SAFETY: all is borrowed for the call, which writes the two offsets or leaves them as they are.
     unsafe {
@@ -104,7 +107,7 @@ pub fn headers<'a>(headers: impl Iterator<Item = Header<'a>>) -> Option<OwnedHea
 }
 
 /// A mock cluster otherwise keeps a group's first member waiting for 3 s.
-pub fn let_mock_groups_form_at_once(client: &Client<impl ClientContext>) {
+pub fn let_mock_groups_form_at_once(client: &rdkafka::client::Client<impl ClientContext>) {
     // SAFETY: the client is borrowed, and owns its mock cluster if it has one.
     unsafe {
         let cluster = bindings::rd_kafka_handle_mock_cluster(client.native_ptr());

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Response, header};
 
-use super::TokenError;
 use super::pool::RequestError;
+use crate::oauth::TokenError;
 use crate::record::{Class, Failure, Millis, Overload};
 
 /// A call's requests note here how they end, since they run apart from the instance's state.

@@ -2,12 +2,12 @@
 
 mod connector;
 mod failure;
-mod oauth;
 mod pool;
 mod request_body;
 pub mod request_head;
 mod response_body;
 mod tls;
+mod token_cache;
 mod token_mask;
 
 use std::sync::Arc;
@@ -23,16 +23,16 @@ use tokio::time::{Instant, timeout_at};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 pub use failure::{CallRequests, RequestSummary};
-pub use oauth::TokenError;
 
 use super::log::PluginLog;
 use super::state::{CallState, HTTP_BUFFER_BYTES};
 use crate::config::{HttpOrigin, PluginConfig};
+use crate::oauth::TokenError;
 use connector::Connector;
-use oauth::TokenCache;
 use pool::{ConnectionPool, RequestError};
 use request_body::DrainingBody;
 use response_body::ResponseBody;
+use token_cache::TokenCache;
 use token_mask::mask_response;
 
 /// A request times out this long before its call does, so that the plugin can say what happened.
@@ -79,7 +79,8 @@ impl HttpClient {
         let is_echoed = request.method() == Method::TRACE;
         let mut signed_with = None;
         if let Some(tokens) = self.tokens.as_ref().filter(|tokens| tokens.is_for(request.uri())) {
-            let token = timeout_at(deadline, tokens.get()).await.unwrap_or_else(|_| Err(TokenError::timed_out()));
+            let token =
+                timeout_at(deadline, tokens.get()).await.unwrap_or_else(|_| Err(tokens.credentials.timed_out()));
             let token = token.map_err(|error| requests.lacks_token(error))?;
             request.headers_mut().insert(AUTHORIZATION, token.header.clone());
             signed_with = Some((tokens, token));

@@ -3,6 +3,7 @@
 mod bare;
 mod console;
 mod contest;
+mod decoding;
 mod dlt;
 mod endurance;
 mod failures;
@@ -25,7 +26,7 @@ const GROUPS_FORM_AT_ONCE: &str = "group.initial.rebalance.delay.ms=300";
 struct Arguments {
     #[arg(default_value = "contest")]
     benchmark: Benchmark,
-    /// How often each contender runs, for `contest`, `dlt`, `console`, `scale` and `footprint`
+    /// How often each contender runs, for `contest`, `dlt`, `console`, `scale`, `footprint` and `decoding`
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How many swaps of each kind, for `swaps` and `endurance`
@@ -49,6 +50,7 @@ enum Benchmark {
     Endurance,
     Failures,
     Footprint,
+    Decoding,
 }
 
 fn main() {
@@ -62,6 +64,7 @@ fn main() {
         Benchmark::Console => console::run(&broker, runs),
         Benchmark::Scale => scale::run(&broker, runs),
         Benchmark::Footprint => footprint::run(&broker, runs),
+        Benchmark::Decoding => decoding::run(&broker, runs),
         Benchmark::Endurance => endurance::run(&broker, swaps.into()),
         Benchmark::Failures => failures::run(&broker, &situations),
     }

@@ -24,7 +24,7 @@ struct SummaryLine {
 }
 
 pub async fn print_dry_run(context: &DltContext, prepared: &PreparedBatch, execution: &ExecutionOptions) -> Result<()> {
-    let runtime = runtime()?;
+    let runtime = runtime(context.registry.clone())?;
     let mut live = BTreeMap::new();
     for route in prepared.routes() {
         live.insert(route.name.clone(), live_plugins(&runtime, &context.cluster, &route).await);
@@ -60,11 +60,14 @@ pub async fn print_dry_run(context: &DltContext, prepared: &PreparedBatch, execu
     }
 }
 
-fn print_letter(RedrivePreview { letter, outgoing, prediction }: &RedrivePreview) -> Result<()> {
+fn print_letter(RedrivePreview { letter, outgoing, decoded, prediction }: &RedrivePreview) -> Result<()> {
     let partition = outgoing.partition.map(|partition| format!(":{partition}")).unwrap_or_default();
     print(format_args!("{} -> {}{partition}: {}", letter.at, outgoing.topic, describe(prediction)))?;
-    let before = outgoing.original.value();
-    let after = outgoing.content().value();
+    let [before, after] = match decoded {
+        [Some(before), Some(after)] => [before, after].map(|json| Some(json.as_bytes())),
+        [None, Some(after)] => [outgoing.original.value(), Some(after.as_bytes())],
+        _ => [outgoing.original.value(), outgoing.content().value()],
+    };
     // The values are shown from shortly before their first difference.
     let same =
         before.unwrap_or_default().iter().zip(after.unwrap_or_default()).take_while(|(old, new)| old == new).count();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use crate::cli::dlt::selection::record_id;
@@ -30,8 +30,17 @@ pub fn read_edits(path: &Path) -> Result<BTreeMap<RecordId, Edit>> {
 fn read_edit(mut line: Object) -> Result<(RecordId, Edit)> {
     let id = line.get("id").and_then(Value::as_str).context("it has no `id`; keep that of the export")?;
     let id = record_id(id).map_err(anyhow::Error::msg)?;
-    let value = take_field(&mut line, "value")?
-        .context("it has no `value`; edit the lines of `nixie dlt export`, with null for a tombstone")?;
+    let mut json = |name| match line.remove(name) {
+        Some(Value::String(json)) => Ok(Some(json)),
+        Some(_) => bail!("`{name}` is not a string; write it as one, as jq's `tojson` does"),
+        None => Ok(None),
+    };
+    let (key_json, value_json) = (json("key_json")?, json("value_json")?);
+    let value = take_field(&mut line, "value")?;
+    ensure!(
+        value.is_some() || value_json.is_some(),
+        "it has no `value`; edit the lines of `nixie dlt export`, with null for a tombstone"
+    );
     let headers = line.remove("headers").map(read_headers).transpose().context("`headers`")?;
-    Ok((id, Edit { value, key: take_field(&mut line, "key")?, headers }))
+    Ok((id, Edit { value, value_json, key: take_field(&mut line, "key")?, key_json, headers }))
 }

@@ -60,6 +60,6 @@ pub fn ensure_audit_topic(states: &mut LetterStates, audit_topic: AuditTopicId, 
     if let TopicLookup::Topic(found) = context.cluster.topic(dlt)? {
         spec = spec.replicated_like(&found, context.cluster.configs_blocking(&[dlt])?.remove(dlt));
     }
-    context.cluster.create_topic_blocking(log.topic(), &spec)?;
+    context.cluster.create_topic(log.topic(), &spec)?;
     log.catch_up(context)
 }
