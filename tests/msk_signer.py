@@ -3,7 +3,7 @@
 import base64
 import json
 import sys
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from unittest.mock import patch
 
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
@@ -16,7 +16,9 @@ class Given(CredentialProvider):
 
 
 region, time, key_id, secret, session_token = sys.argv[1:]
-signed_at = datetime.strptime(time, "%Y%m%dT%H%M%SZ").replace(tzinfo=timezone.utc)
+signed_at = datetime.strptime(time, "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC)
 with patch("botocore.auth.get_current_datetime", return_value=signed_at):
-    token, _ = MSKAuthTokenProvider.generate_auth_token_from_credentials_provider(region, Given())
+    token, _ = MSKAuthTokenProvider.generate_auth_token_from_credentials_provider(
+        region, Given()
+    )
 print(json.dumps(base64.urlsafe_b64decode(token + "==").decode()))

@@ -1,32 +1,31 @@
 // A batch at work, and how it has ended.
 
-import { get, live, post, segment } from "./api.js";
+import { get, getSoon, post, segment } from "./api.js";
 import {
   card,
   control,
   empty,
   facts,
+  figures,
   fill,
   h,
   heading,
   link,
   mono,
-  muted,
   notice,
   problem,
   sentence,
   url,
 } from "./dom.js";
 import { warningList } from "./dry-run.js";
+import { live } from "./live.js";
 import { count, counted, time } from "./words.js";
 
 const PAST = { redrive: "redriven", discard: "discarded", quarantine: "quarantined" };
-const LATER = "A record that fails later is not counted here. It comes back among the open dead letters.";
 // Each with whether it leaves work undone.
 const COUNTS = [
   ["done_before", "Done by an earlier run", false],
   ["taken", "Taken by another run", false],
-  ["parked_again", "Parked again before its end", true],
   ["refused", "Refused by Kafka", true],
   ["uncertain", "Uncertain", true],
   ["held_back", "Held behind their key", true],
@@ -37,10 +36,17 @@ const COUNTS = [
 export function batchPage(session, name) {
   const path = `/batches/${segment(name)}`;
   const [audit, trouble] = [url("/audit", { batch: name }), h("div")];
-  const ask = () => get(path).catch((error) => (error.status === 404 ? { isElsewhere: true } : Promise.reject(error)));
+  const ask = async () => {
+    const batch = await getSoon(path).catch((error) =>
+      error.status === 404 ? { isElsewhere: true } : Promise.reject(error),
+    );
+    const hasResults = batch.isElsewhere || (batch.ended_at && batch.action === "redrive");
+    return { ...batch, ...(hasResults && (await get(`${path}/results`))) };
+  };
   const draw = (batch, refresh) => {
     if (batch.isElsewhere) {
-      return card(null, empty("This process has not run it lately", link(audit, "The audit"), " has every batch."));
+      const elsewhere = empty("This process has not run it lately", link(audit, "See the audit"), " for its events.");
+      return [results(name, batch.redrives), card(null, elsewhere)];
     }
     const onclick = () => post(`${path}/stop`).then(refresh, (error) => fill(trouble, problem(error)));
     const stop = control(session, "Stop", { onclick }, "danger");
@@ -50,24 +56,45 @@ export function batchPage(session, name) {
     ];
     return [
       batch.ended_at && ending(batch),
-      batch.outcome?.done > 0 && batch.action === "redrive" && muted(LATER),
+      results(name, batch.redrives),
       progress(batch, batch.ended_at ? links : stop),
       warningList(batch.warnings),
     ];
   };
-  const isFinal = (batch) => batch.isElsewhere || batch.ended_at;
-  return [heading("Batch", mono(name)), trouble, live(ask, draw, { everyMs: 400, isFinal })];
+  const waitMs = ({ isElsewhere, ended_at, redrives }) => {
+    if (!isElsewhere && !ended_at) return 400;
+    return redrives?.pending > 0 ? 2000 : null;
+  };
+  return [heading("Batch", mono(name)), trouble, live(ask, draw, waitMs)];
 }
 
-function ending({ action, outcome, problem: cause }) {
+function results(batch, redrives) {
+  if (!redrives) return null;
+  const { redriven, parked_again, skipped, pending } = redrives;
+  const succeeded = redriven - parked_again - skipped - pending;
+  const cameBack = parked_again > 0 && url("/letters", { redriven_by: batch, state: "all" });
+  return figures([
+    [count(succeeded), "succeeded", succeeded ? "good" : "plain"],
+    [count(parked_again), "came back as dead letters", parked_again ? "bad" : "plain", cameBack],
+    ...(skipped ? [[count(skipped), "failed again and were skipped", "warn"]] : []),
+    [count(pending), "not known to have ended", pending ? "warn" : "plain", pending > 0 && "/waiting"],
+  ]);
+}
+
+function ending({ action, outcome, redrives, problem: cause }) {
   if (cause) return notice("bad", "Nothing was done", sentence(cause));
   const headline = `${counted(outcome.done, "dead letter")} ${PAST[action]}`;
   const rest = outcome.uncertain
     ? `${count(outcome.uncertain)} may or may not have been sent`
     : "The rest is as it was";
   if (outcome.stopped) return notice("warn", headline, `It stopped early: ${outcome.stopped}. ${rest}.`);
+  if (redrives?.parked_again > 0)
+    return notice("bad", headline, `${count(redrives.parked_again)} of them failed again.`);
   const isWhole = COUNTS.every(([field, , isUndone]) => !isUndone || !outcome[field]);
-  return isWhole ? notice("good", headline) : notice("warn", headline, "Some need another look.");
+  if (!isWhole || redrives?.skipped > 0) return notice("warn", headline, "Some need another look.");
+  return redrives?.pending > 0
+    ? notice("info", headline, "Not all have been processed yet.")
+    : notice("good", headline);
 }
 
 function progress({ letters, reached, operator, started_at, ended_at, outcome }, buttons) {

@@ -60,19 +60,26 @@ export function notice(tone, headline, ...children) {
   return h(`div.notice.${tone}`, { role }, headline && h("strong", {}, headline), h("div", {}, children));
 }
 
-// One of nixie's own messages, which put names and commands in backticks.
+// One of nixie's own messages, which put names and commands in backticks. Only a plain first word gets a capital.
 export function sentence(text) {
-  const parts = (text.charAt(0).toUpperCase() + text.slice(1)).split("`");
+  const parts = text.replace(/^(?!nixie|jq)[a-z](?=[a-z]*(,? |$))/, (first) => first.toUpperCase()).split("`");
   return parts.map((part, index) => (index % 2 ? h("code", {}, part) : part));
 }
 
-// A column is [head, the cell of a row, its classes].
-export function table(columns, rows) {
-  const cell = (tag, classes, content) => h(classes ? `${tag}.${classes}` : tag, {}, content);
-  const head = columns.map(([head, , classes]) => cell("th", classes?.includes("number") && "number", head));
-  const cells = (row) => columns.map(([, content, classes]) => cell("td", classes, content(row)));
-  const body = rows.map((row) => h("tr", {}, cells(row)));
-  return h("div.scrolls", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+// A column is [head, the cell of a row, its classes]. On a phone each cell shows its own head.
+export function table(columns, rows, keyOf = () => null) {
+  const head = columns.map(([head, , classes]) => h(classes?.includes("number") ? "th.number" : "th", {}, head));
+  const cell = (row, [head, content, classes]) => {
+    const [label, parts] = [typeof head === "string" && head, nodes([content(row)])];
+    return h(classes ? `td.${classes}` : "td", { "data-label": label }, parts.length > 0 && h("div", {}, parts));
+  };
+  const line = (row) =>
+    h(
+      "tr",
+      { "data-key": keyOf(row) },
+      columns.map((column) => cell(row, column)),
+    );
+  return h("div.scrolls", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows.map(line))));
 }
 
 // Pairs of a name and a value. Those with no value are left out.
@@ -85,9 +92,15 @@ export function facts(pairs) {
   );
 }
 
-export function figures(triples) {
-  const figure = ([number, name, tone]) => h(`div.figure.${tone ?? "plain"}`, {}, h("b", {}, number), name);
-  return h("div.figures", {}, triples.map(figure));
+// A figure is [its number, its name, its tone, where it leads].
+export function figures(all) {
+  const figure = ([number, name, tone, href]) =>
+    h(`${href ? "a" : "div"}.figure.${tone ?? "plain"}`, { href }, h("b", {}, number), name);
+  return h("div.figures", {}, all.map(figure));
+}
+
+export function reasonField(required) {
+  return h("label", {}, "Reason, for the audit", h("input", { name: "reason", required, maxlength: 1024 }));
 }
 
 // Asks first, and stays open with the cause if `act` fails.

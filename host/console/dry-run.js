@@ -3,6 +3,7 @@
 import { post, segment } from "./api.js";
 import { diff } from "./diff.js";
 import { badge, card, figures, fill, h, mono, muted, notice, problem, sentence, table } from "./dom.js";
+import { dropDrafts } from "./drafts.js";
 import { count, counted, letterLink, orNull, stateBadge, textOf } from "./words.js";
 
 const OPEN_EXAMPLES = 3;
@@ -81,7 +82,10 @@ function confirmation(verb, order, { letters, would_fail, batch, snapshot }) {
   const onclick = async () => {
     button.disabled = true;
     await post("/batches", { ...order, batch, snapshot }).then(
-      () => location.assign(`/batches/${segment(batch)}`),
+      () => {
+        dropDrafts("selection", "repair");
+        location.assign(`/batches/${segment(batch)}`);
+      },
       (error) => fill(trouble, problem(error)),
     );
     button.disabled = false;

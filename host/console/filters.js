@@ -5,7 +5,11 @@ import { h, link, mono, url } from "./dom.js";
 import { clock, counted } from "./words.js";
 
 const NAMES = {
-  search: "Key or trace",
+  search: "Search",
+  header: "Header",
+  where: "Value",
+  cluster: "Cluster",
+  redriven_by: "Came back from",
   state: "State",
   route: "Route",
   class: "Class",
@@ -57,7 +61,7 @@ export function filterBar(session, path, filters, usualState) {
     const onchange = (event) => go({ [name]: event.target.value });
     return h("select", { name, "aria-label": NAMES[name], onchange }, Object.entries(options).map(option));
   };
-  const placeholder = "Search by trace id or key";
+  const placeholder = "Trace id, key, header value, letter, origin or batch";
   const search = h("input", { type: "search", placeholder, "aria-label": placeholder, value: filters.search?.[0] });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -66,9 +70,18 @@ export function filterBar(session, path, filters, usualState) {
     if (isLetter && path === "/letters") location.assign(`/letters/${segment(text)}`);
     else go({ search: text });
   };
+  const field = (name, label, placeholder) =>
+    h("label", {}, label, h("input.mono", { name, placeholder, value: filters[name]?.[0], spellcheck: "false" }));
+  const narrow = (event) => {
+    event.preventDefault();
+    go(Object.fromEntries(new FormData(event.target)));
+  };
+  const fields = [field("header", "Header", "request-id=r-17"), field("where", "Value, in jq", ".member == 7")];
+  const more = h("form.filters", { onsubmit: narrow }, fields, h("button", {}, "Filter"));
   const rest = Object.entries(filters).filter(([name]) => name !== "search" && !isInMenu(name));
   return [
     h("form.filters", { role: "search", onsubmit }, search, h("button", {}, "Search"), Object.entries(menus).map(menu)),
+    h("details", {}, h("summary", {}, "Filter by header or value"), more),
     chips(Object.fromEntries(rest), (name) => url(path, { ...filters, [name]: null })),
   ];
 }
@@ -77,6 +90,7 @@ export function filterBar(session, path, filters, usualState) {
 export function chips(filters, without) {
   const shown = (name, values) => {
     if (name === "id" && values.length > 3) return counted(values.length, "dead letter");
+    if (name === "cluster") return values[0].slice(0, 8);
     const isTime = ["since", "until"].includes(name) && values[0].endsWith("Z") && Date.parse(values[0]);
     return isTime ? clock(isTime) : values.join(", ");
   };

@@ -12,7 +12,7 @@ export function flow(route, tone) {
   const sources = of("source").map((stop) => h("li", {}, source(stop, toneOf(stop)), edge(stop.settled_rate)));
   const exit = (stop, node) => h("li", {}, edge(stop.written_rate), node);
   const exits = [
-    ...of("retry").map((stop) => exit(stop, retryTopic(stop, toneOf(stop)))),
+    ...of("retry").map((stop) => exit(stop, retryTopic(route, stop, toneOf(stop)))),
     ...of(...Object.keys(KINDS)).map((stop) => exit(stop, letters(route, stop))),
   ];
   const picture = [h("ul.sources", {}, sources), plugins(route, tone), exits.length > 0 && h("ul.exits", {}, exits)];
@@ -32,13 +32,13 @@ function source({ topic, lag, written_rate }, tone) {
   return node(`div.node.${tone}`, {}, `Source · ${rate(written_rate)} arrive`, topic, count(lag), "lag");
 }
 
-function retryTopic({ topic, lag, delay_ms }, tone) {
+function retryTopic({ route }, { topic, lag, delay_ms }, tone) {
   const kind = delay_ms === null ? "Retry, being drained" : `Retry topic · ${span(delay_ms)}`;
-  return node(`div.node.${tone}`, {}, `↺ ${kind}`, topic, count(lag), "waiting");
+  return node(`a.node.${tone}`, { href: url("/waiting", { route }) }, `↺ ${kind}`, topic, count(lag), "waiting");
 }
 
 function letters({ route }, { topic, kind, open_letters, oldest_letter_at }) {
-  const title = KINDS[kind] + (oldest_letter_at === null ? "" : ` · oldest ${age(oldest_letter_at)}`);
+  const title = [KINDS[kind], oldest_letter_at !== null && [" · oldest ", age(oldest_letter_at)]];
   const href = url("/letters", { route, topic });
   return node(`a.node.${open_letters ? "warn" : "plain"}`, { href }, title, topic, count(open_letters), "open");
 }

@@ -1,29 +1,57 @@
 // One letter: why it failed, what it holds, and what has been done about it.
 
-import { awaited, get, segment } from "./api.js";
+import { awaited, get, post, segment } from "./api.js";
 import { eventTable } from "./audit.js";
-import { card, control, facts, fill, h, heading, link, mono, muted, notice, sentence, table, url } from "./dom.js";
-import { count, counted, indented, orNull, pluginLabel, stateBadge, textOf, time } from "./words.js";
+import {
+  card,
+  confirmed,
+  control,
+  facts,
+  fill,
+  h,
+  heading,
+  link,
+  mono,
+  muted,
+  notice,
+  reasonField,
+  sentence,
+  table,
+  url,
+} from "./dom.js";
+import { count, counted, fromBase64, indented, orNull, pluginLabel, stateBadge, textOf, time } from "./words.js";
 
 const SHOWN_CHARACTERS = 200_000;
 const SHOWN_HEADERS = 200;
+const MAX_SENT_VALUES = 3;
 const HEADER_CHARACTERS = 2000;
 
 export function letterPage(session, id) {
   const [state, buttons] = [h("span"), h("div.buttons")];
+  const path = `/letters/${segment(id)}`;
+  const reveal = () =>
+    confirmed({
+      title: "Reveal what is masked?",
+      text: "It is shown until you leave this page. Your name and your reason go into the audit.",
+      verb: "Reveal",
+      field: reasonField(true),
+      act: async (form) => fill(place, draw(await post(`${path}/reveal`, { reason: form.get("reason") }))),
+    });
   const draw = (letter) => {
     fill(state, stateBadge(letter.state));
-    fill(buttons, actions(session, letter));
+    fill(buttons, letter.masked && control(session, "Reveal…", { onclick: reveal }), actions(session, letter));
     return [
       letter.problem && notice("bad", "The original record cannot be had", sentence(letter.problem)),
       h("div.columns", {}, failure(letter), record(letter)),
       letter.schema_problem && notice("warn", "The value is not decoded", sentence(letter.schema_problem)),
       value(letter),
+      letter.history.filter(hasSentValue).slice(-MAX_SENT_VALUES).map(sentValue),
       h("div.columns", {}, headers(letter), letter.stack && card("Stack", h("pre", {}, letter.stack))),
       card("History", letter.history.length ? eventTable(letter.history) : muted("Nobody has acted on it yet.")),
     ];
   };
-  return [heading(id, state, buttons), awaited(get(`/letters/${segment(id)}`), draw)];
+  const place = awaited(get(path), draw);
+  return [heading(id, state, buttons), place];
 }
 
 function actions(session, { id, state, problem }) {
@@ -98,7 +126,7 @@ function value(letter) {
   const shown = h("pre.value", {}, pretty ?? start);
   const onchange = ({ target }) => fill(shown, target.checked ? pretty : start);
   const notes = [
-    counted(file.size, "byte"),
+    letter.masked ? "masked" : counted(file.size, "byte"),
     isDecoded ? `shown as JSON, by schema ${letter.schema_id}` : !isText && "not UTF-8",
     isCut && `the first ${count(SHOWN_CHARACTERS)} characters are shown`,
     letter.state === "skipped" && "as far as the audit keeps it",
@@ -109,6 +137,19 @@ function value(letter) {
   ];
   const about = muted(notes.filter(Boolean).join(" · "));
   return card(null, h("div.heading", {}, h("h2", {}, "Value"), about, h("div.buttons", {}, buttons)), shown);
+}
+
+const hasSentValue = ({ action, step, value_base64 }) => action === "redrive" && step !== "undone" && value_base64;
+
+function sentValue({ id, at, operator, mask, value_base64, value_json, value_length }) {
+  const text = value_json ?? fromBase64(value_base64);
+  const isCut = !mask && atob(value_base64).length < value_length;
+  const about = muted("for ", mono(id), ` by ${operator}, `, time(at), isCut && " · as far as the audit keeps it");
+  return card(
+    null,
+    h("div.heading", {}, h("h2", {}, "Value that was sent"), about),
+    h("pre", {}, indented(text) ?? text),
+  );
 }
 
 function headers({ headers }) {

@@ -3,17 +3,21 @@
 import { awaited, get } from "./api.js";
 import { chart } from "./chart.js";
 import { card, control, empty, fill, h, heading, link, mono, muted, table, url } from "./dom.js";
+import { draft, keepDraft } from "./drafts.js";
 import { filterBar, filtersInUrl, inUrl, pager } from "./filters.js";
 import { count, counted, letterLink, orNull, stateBadge, time } from "./words.js";
 
 const CLUSTERS = 6;
-// What the API calls an error type or a message that no filter finds.
+// What the API calls an error type that no filter finds.
 const STAND_INS = ["(none)", "(other)", "(malformed)"];
 
 export function lettersPage(session) {
   const filters = filtersInUrl("before");
   const page = get("/letters", { ...filters, before: inUrl("before") });
   const draw = (page) => {
+    // Whoever searches for one record wants it in any state.
+    if (!page.total && filters.search && !filters.state)
+      location.replace(url("/letters", { ...filters, state: "all" }));
     if (!page.total) return card(null, nothing(filters));
     return [awaited(get("/stats", filters), (stats) => summary(stats, filters)), list(session, filters, page)];
   };
@@ -45,14 +49,15 @@ function summary({ histogram, groups, letters, redrives }, filters) {
 
 function clusters(groups, letters, filters) {
   const all = groups.flatMap((group) => group.clusters.map((cluster) => ({ ...cluster, type: group.value })));
-  const row = ({ type, message, sample_message, letters: own }) => {
-    const canBeFound = [type, message].every((text) => text && !STAND_INS.includes(text));
-    const href = canBeFound && url("/letters", { ...filters, error_type: type, message });
+  const row = ({ id, type, message, sample_message, letters: own }) => {
+    const href = id && url("/letters", { ...filters, error_type: STAND_INS.includes(type) ? null : type, cluster: id });
     const share = h("i", { style: { width: `${(100 * own) / letters}%` } });
-    const text = h("span.clipped", {}, mono(type), " ", muted(message));
+    const text = h("span.clipped", {}, mono(type), " ", muted(message || "(no message)"));
     return h("a.cluster", { href, title: sample_message }, share, h("b", {}, count(own)), text);
   };
-  const rows = all.sort((one, other) => other.letters - one.letters).map(row);
+  const rest = all.reduce((left, cluster) => left - cluster.letters, letters);
+  all.sort((one, other) => other.letters - one.letters);
+  const rows = [...all, ...(rest > 0 ? [{ message: "in smaller clusters", letters: rest }] : [])].map(row);
   const more = h("details", {}, h("summary", {}, `${rows.length - CLUSTERS} more`), rows.slice(CLUSTERS));
   return h("div.clusters", {}, rows.slice(0, CLUSTERS), rows.length > CLUSTERS && more);
 }
@@ -62,9 +67,19 @@ function list(session, filters, page) {
   const box = (label, attributes) => h("input", { type: "checkbox", "aria-label": label, ...attributes });
   // A skipped record has left nothing to act on.
   const letters = page.items.filter(({ state }) => state !== "skipped");
-  const boxes = new Map(letters.map(({ id }) => [id, box(`Select ${id}`, { onchange: () => offer() })]));
+  const draftName = `selection ${url("", filters)}`;
+  const selected = new Set(draft(draftName));
+  const boxes = new Map(
+    letters.map(({ id }) => [id, box(`Select ${id}`, { checked: selected.has(id), onchange: () => offer() })]),
+  );
+  const clear = () => {
+    selected.clear();
+    selectAll({ target: { checked: false } });
+  };
   const offer = () => {
-    const ids = [...boxes].filter(([, box]) => box.checked).map(([id]) => id);
+    for (const [id, box] of boxes) selected[box.checked ? "add" : "delete"](id);
+    const ids = [...selected];
+    keepDraft(draftName, ids);
     const which = ids.length ? count(ids.length) : `all ${count(page.total)}`;
     const selection = ids.length ? { id: ids, state: filters.state } : filters;
     const button = ([action, label, tone]) =>
@@ -75,7 +90,8 @@ function list(session, filters, page) {
       ["redrive", "Redrive", "primary"],
     ];
     fill(title, counted(page.total, "dead letter"), ids.length > 0 && `, ${ids.length} selected`);
-    fill(buttons, filters.state?.[0] !== "skipped" && actions.map(button));
+    const unselect = ids.length > 0 && h("button.quiet", { onclick: clear }, "Select none");
+    fill(buttons, unselect, filters.state?.[0] !== "skipped" && actions.map(button));
   };
   const selectAll = ({ target }) => {
     for (const box of boxes.values()) box.checked = target.checked;
@@ -95,7 +111,7 @@ export function letterColumns(session) {
   const error = ({ error_type, error_message }) =>
     h("span", { title: error_message }, mono(error_type), " ", muted(error_message));
   const columns = [
-    ["Letter", ({ id }) => letterLink(id, session.topics.length > 1 ? shortened(id) : id), "tight"],
+    ["Letter", ({ id }) => letterLink(id), "tight"],
     ["Parked", ({ parked_at }) => time(parked_at), "tight"],
     ["State", ({ state, redrives }) => [stateBadge(state), redrives > 0 && muted(` after ${redrives}×↺`)], "tight"],
     session.routes.length > 1 && ["Route", ({ route }) => route, "tight"],
@@ -104,9 +120,4 @@ export function letterColumns(session) {
     ["Error", error, "clipped"],
   ];
   return columns.filter(Boolean);
-}
-
-// The last part of a topic's name tells a route's topics apart.
-function shortened(id) {
-  return id.replace(/^.*\./, "…");
 }

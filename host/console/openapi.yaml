@@ -23,14 +23,15 @@ paths:
       summary: Each route's status and flow, over all its instances
       responses:
         "200":
-          description: At most a second old
+          description: About a second old. It comes within 6 s, also while Kafka does not answer.
           content:
             application/json:
               schema:
                 type: object
-                required: [at, routes]
+                required: [at, problem, routes]
                 properties:
-                  at: { type: integer }
+                  at: { type: integer, description: When Kafka last answered }
+                  problem: { $ref: "#/components/schemas/Text", description: It says that Kafka does not answer. }
                   routes: { type: array, items: { $ref: "#/components/schemas/Route" } }
         default: { $ref: "#/components/responses/Refusal" }
   /routes/{route}/plugins:
@@ -56,6 +57,8 @@ paths:
               properties:
                 release: { type: string, description: It is refused if another has become the shadow or the canary. }
                 canary: { type: number, minimum: 0.001, maximum: 100, description: Give it only this percentage of the keys. }
+                reason: { type: string }
+                revision: { $ref: "#/components/schemas/Revision" }
       responses:
         "200": { $ref: "#/components/responses/Plugins" }
         default: { $ref: "#/components/responses/Refusal" }
@@ -68,7 +71,10 @@ paths:
         required: true
         content:
           application/json:
-            schema: { type: object, required: [release], properties: { release: { type: string } } }
+            schema:
+              type: object
+              required: [release]
+              properties: { release: { type: string }, reason: { type: string }, revision: { $ref: "#/components/schemas/Revision" } }
       responses:
         "200": { $ref: "#/components/responses/Plugins" }
         default: { $ref: "#/components/responses/Refusal" }
@@ -89,6 +95,45 @@ paths:
       requestBody: { $ref: "#/components/requestBodies/Steering" }
       responses:
         "200": { $ref: "#/components/responses/Steered" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/waiting:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    get:
+      operationId: listWaiting
+      summary: The route's failing records, the oldest failure first
+      parameters:
+        - $ref: "#/components/parameters/size"
+        - { name: key, in: query, schema: { $ref: "#/components/schemas/Texts" } }
+      responses:
+        "200":
+          description: The first of them
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [total, items, omissions]
+                properties:
+                  total: { type: integer }
+                  items: { type: array, items: { $ref: "#/components/schemas/FailingRecord" } }
+                  omissions: { type: array, items: { type: string }, description: What is not known or is left out }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/retry-now:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    post:
+      operationId: retryNow
+      summary: Make failing records due. It waits up to 20 s for the effect.
+      requestBody: { $ref: "#/components/requestBodies/RetryCommand" }
+      responses:
+        "200": { $ref: "#/components/responses/RetryOutcome" }
+        default: { $ref: "#/components/responses/Refusal" }
+  /routes/{route}/give-up:
+    parameters: [{ $ref: "#/components/parameters/route" }]
+    post:
+      operationId: giveUp
+      summary: Dead-letter failing records, so that their followers run. It waits up to 20 s for the effect.
+      requestBody: { $ref: "#/components/requestBodies/RetryCommand" }
+      responses:
+        "200": { $ref: "#/components/responses/RetryOutcome" }
         default: { $ref: "#/components/responses/Refusal" }
   /letters:
     get:
@@ -116,6 +161,17 @@ paths:
       operationId: getLetter
       summary: One letter, as `nixie dlt show --json` prints it
       parameters: [{ name: id, in: path, required: true, schema: { type: string }, example: "orders.DLT:0:17" }]
+      responses:
+        "200": { description: The letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
+        default: { $ref: "#/components/responses/Refusal" }
+  /letters/{id}/reveal:
+    post:
+      operationId: revealLetter
+      summary: One letter with nothing masked. It is audited first.
+      parameters: [{ name: id, in: path, required: true, schema: { type: string } }]
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: object, required: [reason], properties: { reason: { type: string } } } } }
       responses:
         "200": { description: The letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
         default: { $ref: "#/components/responses/Refusal" }
@@ -178,6 +234,18 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Batch" }
         default: { $ref: "#/components/responses/Refusal" }
+  /batches/{batch}/results:
+    parameters: [{ $ref: "#/components/parameters/batch" }]
+    get:
+      operationId: getBatchResults
+      summary: How the records of a redrive have ended, whichever process has sent them
+      responses:
+        "200":
+          description: The filter `redriven_by` finds those that came back.
+          content:
+            application/json:
+              schema: { type: object, required: [redrives], properties: { redrives: { $ref: "#/components/schemas/Redrives" } } }
+        default: { $ref: "#/components/responses/Refusal" }
   /batches/{batch}/stop:
     parameters: [{ $ref: "#/components/parameters/batch" }]
     post:
@@ -208,13 +276,25 @@ components:
     Order: { required: true, content: { application/json: { schema: { $ref: "#/components/schemas/Order" } } } }
     Steering:
       required: true
-      content: { application/json: { schema: { type: object, properties: { reason: { type: string } } } } }
+      content:
+        application/json:
+          schema: { type: object, properties: { reason: { type: string }, revision: { $ref: "#/components/schemas/Revision" } } }
+    RetryCommand:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [origins, reason]
+            properties:
+              origins: { type: array, minItems: 1, items: { type: string }, description: "Each as topic:partition:offset" }
+              reason: { type: string }
 
   responses:
     Refusal:
       description: >-
         400 for a malformed request; 401 with no known token; 403 for a reader's POST, another site or a foreign Host;
-        404; 409 if another batch or dry run is at work, or the release has changed; 413 for a body over 16 MiB;
+        404; 409 if another batch or dry run is at work, or the state has changed; 413 for a body over 16 MiB;
         415 for one that is not JSON; 422 if the work has failed, as when a fix fails on a value; 503 while nixie
         starts, or if Kafka cannot be read.
       content:
@@ -229,7 +309,30 @@ components:
       description: The order is on the control topic
       content:
         application/json:
-          schema: { type: object, required: [route, paused], properties: { route: { type: string }, paused: { type: boolean } } }
+          schema:
+            type: object
+            required: [route, paused]
+            properties:
+              route: { type: string }
+              paused: { type: boolean }
+              audit_problem: { $ref: "#/components/schemas/AuditProblem" }
+    RetryOutcome:
+      description: How many records have each result of `nixie retry`. The status is 409 if none was failing.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [records, not_found, errors]
+            properties:
+              records: { type: integer }
+              not_found: { type: integer, description: Those that were named and are not failing }
+              due: { type: integer }
+              dead_lettered: { type: integer }
+              finished: { type: integer }
+              pending: { type: integer }
+              stored: { type: integer }
+              unconfirmed: { type: integer }
+              errors: { type: array, items: { type: string } }
 
   schemas:
     Text: { type: [string, "null"] }
@@ -237,6 +340,9 @@ components:
     Texts: { type: [string, array], items: { type: string }, minItems: 1 }
     Base64: { type: string, contentEncoding: base64, description: "Stands for the field without `_base64`, if that is not UTF-8" }
     State: { type: string, enum: [open, uncertain, redriven, discarded, quarantined, skipped] }
+    Revision: { type: string, description: An order that sends it back is refused if the state has changed since. }
+    AuditProblem: { type: [string, "null"], description: Why an order that has taken effect is not in the audit }
+    Level: { type: string, enum: [ok, warning, critical, unknown] }
     Role: { type: string, enum: [processor, classifier] }
 
     Session:
@@ -247,6 +353,7 @@ components:
         name: { type: string, description: It goes into the audit. }
         may_act: { type: boolean }
         has_token: { type: boolean }
+        running_batch: { $ref: "#/components/schemas/Text", description: The batch that is at work in this process }
         routes:
           type: array
           items: { type: object, properties: { name: { type: string }, has_retry_topic: { type: boolean } } }
@@ -254,7 +361,7 @@ components:
 
     Filter:
       type: object
-      description: A letter must match every field, and any one value of a list.
+      description: A letter must match every field, and any one value of a list. What is masked matches nothing.
       properties:
         id: { $ref: "#/components/schemas/Texts", description: "The letter's topic:partition:offset" }
         origin: { $ref: "#/components/schemas/Texts", description: The source record's }
@@ -263,7 +370,11 @@ components:
         key: { $ref: "#/components/schemas/Texts" }
         message: { type: string, description: "A part of the message, or of its cluster" }
         trace_id: { type: string }
-        search: { type: string, description: "A key, or a trace id or at least 8 digits of its start" }
+        search: { type: string, description: "A key, a header's value, an id, an origin, a batch, or a trace id or 8 digits of its start" }
+        header: { $ref: "#/components/schemas/Texts", description: "NAME=VALUE. Each name must match, with any one of its values." }
+        where: { type: string, description: A jq expression that is true of the value }
+        cluster: { type: string, description: The `id` of a cluster in the stats }
+        redriven_by: { type: string, description: The batch from which the record has come back }
         route: { type: string }
         topic: { type: string, description: The one that the letter lies on }
         group: { type: string }
@@ -271,13 +382,32 @@ components:
         since: { type: string, description: "A time such as 2026-03-01T14:00Z, or an age such as 2h" }
         until: { type: string }
         state: { type: string, enum: [open, uncertain, redriven, discarded, quarantined, skipped, all], default: open }
-        limit: { type: string, pattern: "^[0-9]+$", description: "At most so many, the oldest first" }
+        limit: { type: string, pattern: "^[0-9]+$", description: "At most so many, with the lowest source offsets" }
 
     Route:
       type: object
       description: What `nixie status --json` prints, with `owner`, `flow` and its problems
-      required: [route, group, lag, instances, flow]
+      required: [route, group, health, lag, instances, flow]
       properties:
+        health:
+          type: object
+          required: [level, summary, reasons]
+          properties:
+            level: { $ref: "#/components/schemas/Level" }
+            summary: { type: string }
+            reasons:
+              type: array
+              description: The worst is first.
+              items:
+                type: object
+                properties:
+                  level: { $ref: "#/components/schemas/Level" }
+                  problem: { type: string }
+                  record: { $ref: "#/components/schemas/Text" }
+                  cause: { type: string }
+        revision: { $ref: "#/components/schemas/Revision", description: For a pause or a resume }
+        concurrency: { type: integer }
+        rate_limit: { type: [number, "null"] }
         route: { type: string }
         group: { type: string }
         owner: { $ref: "#/components/schemas/Text" }
@@ -293,7 +423,7 @@ components:
         shadow: { $ref: "#/components/schemas/Comparison" }
         problem: { $ref: "#/components/schemas/Text", description: Why no instance can report }
         troubles: { $ref: "#/components/schemas/Troubles", description: "What Kafka shows, whether or not an instance runs" }
-        lag_problem: { $ref: "#/components/schemas/Text", description: "Why `flow` lacks the sources and retry topics, and each instance's lag is 0" }
+        lag_problem: { $ref: "#/components/schemas/Text", description: "Why `flow` lacks the sources and retry topics, and each lag is null" }
         letters_problem: { $ref: "#/components/schemas/Text", description: Why `flow` lacks the topics that take letters }
         flow:
           type: array
@@ -325,6 +455,33 @@ components:
         records: { type: integer }
         failing: { $ref: "#/components/schemas/Whole", description: Those that have failed themselves. Only a running instance tells. }
         oldest_failure_at: { $ref: "#/components/schemas/Whole", description: The earliest first failure among them }
+    FailingRecord:
+      type: object
+      description: A line of `nixie retry list --json`
+      required: [route, location, retry_count, first_fail_ts, due_at, followers]
+      properties:
+        route: { type: string }
+        consumer_group: { type: string }
+        owner: { $ref: "#/components/schemas/Text" }
+        original_topic: { $ref: "#/components/schemas/Text" }
+        original_partition: { $ref: "#/components/schemas/Whole" }
+        original_offset: { $ref: "#/components/schemas/Whole" }
+        original_key: { $ref: "#/components/schemas/Text" }
+        original_timestamp: { $ref: "#/components/schemas/Whole" }
+        class: { $ref: "#/components/schemas/Text" }
+        error_type: { $ref: "#/components/schemas/Text" }
+        error_message: { $ref: "#/components/schemas/Text" }
+        retry_count: { type: integer }
+        first_fail_ts: { type: integer }
+        due_at: { type: integer }
+        followers: { $ref: "#/components/schemas/Whole" }
+        in_place: { type: boolean }
+        location: { type: string }
+        trace_id: { $ref: "#/components/schemas/Text" }
+        redrives: { $ref: "#/components/schemas/Whole" }
+        processor: { $ref: "#/components/schemas/Text" }
+        classifier: { $ref: "#/components/schemas/Text" }
+        problem: { $ref: "#/components/schemas/Text", description: Why the record cannot be read }
     Instance:
       type: object
       required: [id, version, plugins, releases, refusals]
@@ -333,7 +490,7 @@ components:
         version: { type: string }
         started_at: { type: integer }
         reported_at: { type: integer }
-        lag: { type: integer }
+        lag: { $ref: "#/components/schemas/Whole" }
         partitions: { type: array, items: { $ref: "#/components/schemas/Lag" } }
         plugins:
           type: array
@@ -377,6 +534,8 @@ components:
       properties:
         route: { type: string }
         problem: { $ref: "#/components/schemas/Text" }
+        revision: { $ref: "#/components/schemas/Revision", description: For a promotion or a rollback }
+        audit_problem: { $ref: "#/components/schemas/AuditProblem" }
         configured:
           type: array
           items:
@@ -392,7 +551,7 @@ components:
             properties:
               route: { type: string }
               release: { type: string }
-              state: { type: string, enum: [live, standby, shadow, canary, uploading, ended] }
+              state: { type: string, enum: [live, standby, shadow, canary, uploading, refused, ended] }
               roles: { type: array, items: { $ref: "#/components/schemas/Role" } }
               plugin: { type: string }
               size: { type: integer }
@@ -431,6 +590,7 @@ components:
         trace_url: { $ref: "#/components/schemas/Text" }
         route: { $ref: "#/components/schemas/Text" }
         format: { type: string }
+        masked: { type: boolean, description: It is there if the route's `mask` applies to what is shown. }
         problem: { $ref: "#/components/schemas/Text", description: Why the original record cannot be had }
         parked_at: { $ref: "#/components/schemas/Whole" }
         redrives: { type: integer }
@@ -488,10 +648,11 @@ components:
               sample_id: { type: string }
               clusters:
                 type: array
-                maxItems: 20
+                maxItems: 500
                 items:
                   type: object
                   properties:
+                    id: { $ref: "#/components/schemas/Text", description: For the filter `cluster` }
                     message: { type: string, description: "With `#` for each word that has a digit" }
                     letters: { type: integer }
                     sample_id: { type: string }
@@ -503,13 +664,15 @@ components:
         time_to_park_ms:
           type: [object, "null"]
           properties: { median: { type: integer }, p99: { type: integer }, max: { type: integer } }
-        redrives:
-          type: [object, "null"]
-          properties:
-            redriven: { type: integer }
-            parked_again: { type: integer }
-            pending: { type: integer, description: "Not known to have run, or waiting to be retried" }
-            success_rate: { type: [number, "null"], description: "Among those that are not pending; null if all are" }
+        redrives: { $ref: "#/components/schemas/Redrives" }
+    Redrives:
+      type: [object, "null"]
+      properties:
+        redriven: { type: integer }
+        parked_again: { type: integer }
+        skipped: { type: integer, description: They have failed again and were skipped. }
+        pending: { type: integer, description: "Not known to have run, or waiting to be retried" }
+        success_rate: { type: [number, "null"], description: "Among those that are not pending; null if all are" }
     Event:
       type: object
       description: As it is on the audit topic. docs/letter-formats.md has all its fields.
@@ -518,7 +681,7 @@ components:
       properties:
         event_id: { type: string, description: "Its own place, except in a letter's history" }
         version: { type: integer }
-        action: { type: string, enum: [redrive, discard, quarantine, skip, retry-now, give-up] }
+        action: { type: string, enum: [redrive, discard, quarantine, skip, retry-now, give-up, pause, resume, deploy, promote, rollback, reveal] }
         step: { enum: [intent, done, undone, null] }
         at: { type: integer }
         operator: { $ref: "#/components/schemas/Text" }
@@ -528,6 +691,7 @@ components:
         id: { $ref: "#/components/schemas/Text", description: The letter }
         new_id: { $ref: "#/components/schemas/Text", description: Where it was sent }
         fix: { $ref: "#/components/schemas/Text" }
+        value_json: { type: string, description: "In a letter's history, the value that was sent, if it names a schema" }
 
     Order:
       type: object

@@ -1,104 +1,174 @@
-// Each route's flow, with those in trouble first.
+// Each route's health and flow, with those in trouble first.
 
-import { get, live, post, segment } from "./api.js";
-import { badge, confirmed, control, figures, h, heading, mono, muted, notice, sentence } from "./dom.js";
+import { getSoon, post, requireAudited, segment } from "./api.js";
+import {
+  badge,
+  confirmed,
+  control,
+  figures,
+  h,
+  heading,
+  link,
+  mono,
+  muted,
+  notice,
+  reasonField,
+  sentence,
+  url,
+} from "./dom.js";
 import { flow } from "./flow.js";
+import { live } from "./live.js";
 import { age, count, counted, rate } from "./words.js";
 
-// The first that applies names the state. A broken deploy opens the breaker too, and says more.
-const HOLDS = { broken_deploy: "broken deploy", breaker: "breaker open", flood: "flood hold" };
-const TONES = ["bad", "warn", "good"];
-const MAX_TROUBLES = 5;
+// The worst is first.
+const TONES = { critical: "bad", unknown: "warn", warning: "warn", ok: "good" };
+const MAX_REASONS = 5;
+// With more routes, a healthy one shows its picture only when asked.
+const MAX_PICTURES = 3;
+const WAITING = ["/waiting", "See what waits"];
+const PLUGINS = ["/plugins", "See the plugins"];
+const WAYS_OUT = {
+  "breaker is open": [WAITING],
+  "broken deploy is suspected": [["/plugins", "Roll a plugin back"], WAITING],
+  "calls are failing": [WAITING],
+  "flood limit holds the route": [["/letters", "See the dead letters"], PLUGINS],
+  "no call has succeeded for a minute": [WAITING],
+  "record keeps failing in place": [WAITING],
+  "records are dead-lettered": [["/letters", "See the dead letters"]],
+  "records keep failing": [WAITING],
+  "release is refused": [PLUGINS],
+};
 
-const sum = (items, field) => items.reduce((total, item) => total + (item[field] ?? 0), 0);
+// A sum is unknown if any of its parts is.
+const sum = (numbers) => (numbers.includes(null) ? null : numbers.reduce((total, number) => total + number, 0));
 const hasHold = (instances, hold) => instances.some((instance) => instance.holds.includes(hold));
+const waitingOf = (route) => route.waiting?.records ?? null;
+
+function openOf({ letters_problem, flow }) {
+  const taking = flow.filter(({ kind }) => kind !== "source" && kind !== "retry");
+  return letters_problem ? null : sum(taking.map((stop) => stop.open_letters));
+}
+
+function settledOf({ lag, flow }) {
+  return lag === null ? null : sum(flow.filter(({ kind }) => kind === "source").map((stop) => stop.settled_rate));
+}
 
 export function overviewPage(session) {
-  const draw = ({ routes }, refresh) => {
-    const urgency = (route) => TONES.indexOf(state(route)[0]);
+  const draw = ({ at, problem, routes }, refresh) => {
+    const urgency = (route) => Object.keys(TONES).indexOf(route.health.level);
     const sorted = routes.toSorted((one, other) => urgency(one) - urgency(other));
-    return [totals(routes), sorted.map((route) => routeCard(session, route, refresh))];
+    const view = { session, refresh, outage: problem, isCrowded: routes.length > MAX_PICTURES };
+    const since = ["Kafka last answered ", age(at)];
+    return [
+      problem && notice("bad", since, sentence(problem)),
+      totals(routes),
+      sorted.map((route) => routeCard(view, route)),
+    ];
   };
-  return [heading("Overview"), live(() => get("/routes"), draw)];
+  return [heading("Overview"), live(() => getSoon("/routes"), draw)];
 }
 
 function totals(routes) {
-  const stops = routes.flatMap((route) => route.flow);
-  const sources = stops.filter((stop) => stop.kind === "source");
-  const troubled = routes.filter((route) => state(route)[0] !== "good").length;
-  const [open, isRated] = [sum(stops, "open_letters"), sources.every((stop) => stop.settled_rate !== null)];
+  const levels = routes.map((route) => route.health.level);
+  const healthy = levels.every((level) => level === "unknown") ? null : levels.filter((level) => level === "ok").length;
+  const tone = TONES[Object.keys(TONES).find((level) => levels.includes(level))];
+  const [settled, waiting, open] = [settledOf, waitingOf, openOf].map((of) => sum(routes.map(of)));
+  const lag = sum(routes.map((route) => route.lag));
   return figures([
-    [`${routes.length - troubled} of ${routes.length}`, "routes run freely", troubled ? "bad" : "good"],
-    [rate(isRated ? sum(sources, "settled_rate") : null), "records settled"],
-    [routes.some((route) => route.lag === null) ? "?" : count(sum(routes, "lag")), "records of lag"],
-    [count(open), "open dead letters", open ? "warn" : "plain"],
+    [`${count(healthy)} of ${routes.length}`, "routes are healthy", tone],
+    [lag === null ? "?" : rate(settled), "records settled"],
+    [count(lag), "records of lag"],
+    [count(waiting), "wait for a retry", waiting ? "warn" : "plain", "/waiting"],
+    [count(open), "open dead letters", open ? "warn" : "plain", "/letters"],
   ]);
 }
 
-// Its tone and its name.
-function state(route) {
-  const { instances, paused, problem, lag_problem } = route;
-  const hold = Object.keys(HOLDS).find((hold) => hasHold(instances, hold));
-  if (hold) return ["bad", HOLDS[hold]];
-  if (troubles(route).length) return ["bad", "blocked"];
-  if (paused) return ["warn", "paused"];
-  if (problem || lag_problem) return ["warn", "unknown"];
-  return instances.length ? ["good", "running"] : ["bad", "not running"];
+function routeCard(view, route) {
+  const { level, summary } = route.health;
+  const tone = TONES[level];
+  const about = [route.owner && `owner ${route.owner}`, route.group !== route.route && `group ${route.group}`];
+  const buttons = h("div.buttons", {}, !route.problem && !view.outage && steering(view, route));
+  const state = badge(tone, view.outage ? "unknown" : summary);
+  const head = h("div.heading", {}, h("h2", {}, route.route), state, muted(about.filter(Boolean).join(" · ")), buttons);
+  const picture = route.lag_problem === null && flow(route, tone);
+  const isFolded = view.isCrowded && level === "ok";
+  const parts = [
+    head,
+    notices(route, view.outage),
+    readings(route),
+    isFolded ? h("details", {}, h("summary", {}, "Topics and plugins"), picture) : picture,
+  ];
+  return h(`section.card.route.${tone}`, { "data-key": route.route }, parts);
 }
 
-// Each once, however many instances have it. A pause is told apart.
-function troubles(route) {
-  const all = [route, ...route.instances].flatMap((it) => it.troubles).filter((it) => it.problem !== "route is paused");
-  return [...new Map(all.map((trouble) => [JSON.stringify(trouble), trouble])).values()];
-}
-
-function routeCard(session, route, refresh) {
-  const [tone, name] = state(route);
-  const about = [route.owner && `owner ${route.owner}`, `group ${route.group}`].filter(Boolean).join(" · ");
-  const buttons = h("div.buttons", {}, !route.problem && steering(session, route, refresh));
-  const head = h("div.heading", {}, h("h2", {}, route.route), badge(tone, name), muted(about), buttons);
-  return h(`section.card.route.${tone}`, {}, head, notices(route), flow(route, tone));
-}
-
-function notices(route) {
-  const { instances, paused, problem, lag_problem, letters_problem, silent_members } = route;
-  const all = troubles(route);
-  const changed = [...new Set(instances.flatMap((instance) => instance.needs_restart))];
-  const trouble = ({ problem, record, cause }) =>
-    notice("bad", [sentence(problem), record && [" at ", mono(record)]], sentence(cause));
-  const silent = `No report from ${counted(silent_members, "member")} of the group`;
+function notices({ route, health, paused, letters_problem }, outage) {
+  const isTold = ({ problem, cause }) => problem === "paused" || cause === outage;
+  const reasons = health.reasons.filter((reason) => !isTold(reason));
+  const show = ({ level, problem, record, cause }) => {
+    const ways = (WAYS_OUT[problem] ?? []).map(([path, text]) => link(url(path, { route }), text));
+    const headline = [sentence(problem), record && [" at ", mono(record)]];
+    return notice(TONES[level], headline, sentence(cause), ways.length > 0 && h("div.links", {}, ways));
+  };
+  const more = reasons.slice(MAX_REASONS);
   return [
-    paused && notice("warn", `Paused by ${paused.by}, ${age(paused.at)}`, paused.reason ?? "No reason was given."),
-    all.slice(0, MAX_TROUBLES).map(trouble),
-    all.length > MAX_TROUBLES && muted(sentence(`and ${all.length - MAX_TROUBLES} more; \`nixie status\` has all.`)),
-    changed.length > 0 && notice("warn", "A changed config needs a restart", mono(changed.join(", "))),
-    problem && notice("warn", "No instance can report", sentence(problem)),
-    !problem && !instances.length && notice("bad", "No instance runs", sentence("start one with `nixie run`.")),
-    !problem && silent_members > 0 && notice("warn", silent, "It was killed, is cut off, or is not nixie."),
-    lag_problem && notice("warn", "The lag is not known", sentence(lag_problem)),
-    letters_problem && notice("warn", "The open dead letters are not known", sentence(letters_problem)),
+    paused && notice("warn", [`Paused by ${paused.by}, `, age(paused.at)], paused.reason ?? "No reason was given."),
+    reasons.slice(0, MAX_REASONS).map(show),
+    more.length > 0 && h("details", {}, h("summary", {}, `${more.length} more`), h("div.stack", {}, more.map(show))),
+    letters_problem && !outage && muted("The open dead letters are not known: ", letters_problem),
   ];
 }
 
-function steering(session, { route, paused, instances }, refresh) {
+function readings(route) {
+  const { waiting, instances, concurrency, rate_limit } = route;
+  const named = (path, text) => link(url(path, { route: route.route }), text);
+  const failing = waiting?.failing > 0 && [`, ${count(waiting.failing)} failing`];
+  const oldest = waiting?.oldest_failure_at && [", the first ", age(waiting.oldest_failure_at)];
+  const limits = instances.filter(({ holds }) => !holds.length).flatMap((instance) => instance.limits ?? []);
+  const [least, slowest] = ["concurrency", "rate"].map((name) => Math.min(...limits.map((it) => it[name] ?? Infinity)));
+  const slowed = [
+    least < concurrency && `${count(least)} of ${counted(concurrency, "call")} at a time`,
+    slowest < Math.round(rate_limit ?? Infinity) && `${counted(slowest, "call")} a second`,
+  ].filter(Boolean);
+  const all = [
+    `Lag ${count(route.lag)}`,
+    [named("/waiting", `${count(waitingOf(route))} waiting`), failing, oldest],
+    named("/letters", `${count(openOf(route))} open`),
+    slowed.length > 0 &&
+      h("strong", { title: "nixie adapts to what the service takes." }, `Slowed to ${slowed.join(", ")}`),
+  ];
+  return h(
+    "div.readings",
+    {},
+    all.filter(Boolean).map((part) => h("span", {}, part)),
+  );
+}
+
+function steering({ session, refresh }, { route, paused, instances, revision }) {
   const order = (verb) => (form) =>
-    post(`/routes/${segment(route)}/${verb}`, { reason: form.get("reason") || undefined }).then(refresh);
+    post(`/routes/${segment(route)}/${verb}`, { reason: form.get("reason") || undefined, revision })
+      .finally(refresh)
+      .then(requireAudited);
   const pause = () => ({
     title: `Pause ${route}?`,
     text: "No instance starts a call until it is resumed, also after a restart. Records wait in Kafka.",
     verb: "Pause",
-    field: h("label", {}, "Reason", h("input", { name: "reason" })),
+    field: reasonField(false),
     act: order("pause"),
   });
   const isDeployHeld = hasHold(instances, "broken_deploy");
+  const ofDeploy = paused
+    ? "This ends its pause. The hold for its broken deploy goes on."
+    : "This ends its holds, on every instance. Records that keep failing then become dead letters.";
   const resume = () => ({
     title: `Resume ${route}?`,
-    text: isDeployHeld
-      ? "This ends its pause and its holds, on every instance. Records that keep failing then become dead letters."
-      : "This ends its pause and its flood hold, on every instance.",
+    text: isDeployHeld ? ofDeploy : "This ends its pause and its flood hold, on every instance.",
     verb: "Resume",
+    field: reasonField(false),
     act: order("resume"),
   });
-  const isHeld = paused || isDeployHeld || hasHold(instances, "flood");
-  return control(session, isHeld ? "Resume…" : "Pause…", { onclick: () => confirmed(isHeld ? resume() : pause()) });
+  const isHeld = isDeployHeld || hasHold(instances, "flood");
+  return [
+    !paused && control(session, "Pause…", { onclick: () => confirmed(pause()) }),
+    (paused || isHeld) && control(session, "Resume…", { onclick: () => confirmed(resume()) }),
+  ];
 }

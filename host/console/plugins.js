@@ -1,6 +1,6 @@
 // Which plugins serve each route, what a shadow makes of live traffic, and promoting or withdrawing a release.
 
-import { get, live, post, segment } from "./api.js";
+import { getSoon, post, requireAudited, segment } from "./api.js";
 import {
   badge,
   card,
@@ -13,17 +13,19 @@ import {
   mono,
   muted,
   notice,
+  reasonField,
   sentence,
   table,
 } from "./dom.js";
 import { inUrl } from "./filters.js";
+import { live } from "./live.js";
 import { age, clock, count, pluginLabel } from "./words.js";
 
-const TONES = { live: "good", shadow: "info", canary: "warn" };
+const TONES = { live: "good", shadow: "info", canary: "warn", refused: "bad" };
 
 export function pluginsPage(session) {
   const names = inUrl("route") ? [inUrl("route")] : session.routes.map((route) => route.name);
-  const ask = () => Promise.all(names.map((name) => get(`/routes/${segment(name)}/plugins`)));
+  const ask = () => Promise.all(names.map((name) => getSoon(`/routes/${segment(name)}/plugins`)));
   const draw = (routes, refresh) => {
     if (!routes.length) return card(null, empty("No routes", "This console shows one topic, and no config's routes."));
     return routes.map((route) => routeCard(session, route, refresh));
@@ -35,18 +37,20 @@ export function pluginsPage(session) {
 function routeCard(session, route, refresh) {
   const shadow = route.releases.find((release) => release.state === "shadow");
   const howTo = sentence("`nixie plugin deploy FILE --shadow` tries a new version on live traffic, with no effect.");
-  return card(
-    route.route,
+  return h(
+    "section.card",
+    { "data-key": route.route },
+    h("h2", {}, route.route),
     route.problem && notice("warn", "Releases and instances are not known", sentence(route.problem)),
     releases(session, route, refresh),
     !route.releases.length && muted(howTo),
     shadow && [h("h3", {}, `The shadow ${shadow.release} against the live version`), comparison(shadow.shadow)],
     h("h3", {}, "On each instance"),
-    route.instances.length ? instances(route.instances) : muted("No instance runs."),
+    route.instances.length ? instances(route.instances) : muted("No instance reports."),
   );
 }
 
-function releases(session, { route, releases, configured }, refresh) {
+function releases(session, { route, revision, releases, configured }, refresh) {
   const own = configured.map(({ role, plugin, serves }) => ({
     state: serves ? "live" : "standby",
     roles: [role],
@@ -59,11 +63,15 @@ function releases(session, { route, releases, configured }, refresh) {
     ["Release", ({ release }) => (release ? mono(release) : muted("configured")), "tight"],
     ["Plugin", ({ plugin }) => pluginLabel(plugin)],
     ["Roles", ({ roles }) => roles.join(", "), "tight"],
-    ["Since", ({ at, by }) => at && `${age(at)}, by ${by}`],
+    ["Since", ({ at, by }) => at && [age(at), `, by ${by}`]],
     ["Note", note],
-    ["", (release) => h("div.buttons", {}, actions(session, route, release, refresh)), "tight"],
+    ["", (release) => h("div.buttons", {}, actions(session, route, revision, release, refresh)), "tight"],
   ];
-  return table(columns, [...releases.filter((it) => !hasEnded(it)), ...own, ...releases.filter(hasEnded)]);
+  return table(
+    columns,
+    [...releases.filter((it) => !hasEnded(it)), ...own, ...releases.filter(hasEnded)],
+    (it) => it.release,
+  );
 }
 
 function note({ percent, probation_until, cause, refusals }) {
@@ -74,24 +82,29 @@ function note({ percent, probation_until, cause, refusals }) {
   ];
 }
 
-function actions(session, route, { release, state }, refresh) {
+function actions(session, route, revision, { release, state }, refresh) {
   if (!release || ["ended", "uploading"].includes(state)) return null;
-  const order = (verb, fields) => post(`/routes/${segment(route)}/${verb}`, { release, ...fields }).then(refresh);
+  const order = (verb, form, fields) =>
+    post(`/routes/${segment(route)}/${verb}`, { release, revision, reason: form.get("reason") || undefined, ...fields })
+      .finally(refresh)
+      .then(requireAudited);
   const isCandidate = state === "shadow" || state === "canary";
-  const share = h("input", { type: "number", required: true, min: 0.001, max: 100, step: "any", value: 100 });
+  // It starts empty, so that Enter alone gives no key to the release.
+  const share = h("input", { type: "number", name: "share", required: true, min: 0.001, max: 100, step: "any" });
   const promote = {
     title: `Promote ${release}?`,
-    text: `Every instance of ${route} swaps it in, with no restart. Below 100% it is a canary.`,
+    text: `Every instance of ${route} swaps it in, with no restart. At 100% it is live, and below that a canary.`,
     verb: "Promote",
-    field: h("label", {}, "Share of keys, in percent", share),
-    act: () => order("promote", share.valueAsNumber < 100 && { canary: share.valueAsNumber }),
+    field: [h("label", {}, "Share of keys, in percent", share), reasonField(false)],
+    act: (form) => order("promote", form, share.valueAsNumber < 100 && { canary: share.valueAsNumber }),
   };
   const verb = state === "live" ? "Roll back" : "Withdraw";
   const withdraw = {
     title: `${verb} ${release}?`,
     text: state === "live" ? "The version before it serves again, on every instance." : "The live version goes on.",
     verb,
-    act: () => order("rollback"),
+    field: reasonField(false),
+    act: (form) => order("rollback", form),
   };
   return [
     control(session, `${verb}…`, { onclick: () => confirmed(withdraw) }),

@@ -1,7 +1,8 @@
 // The form for a redrive, a discard or a quarantine. Nothing is done without a dry run of just that form.
 
 import { awaited, get, post, segment } from "./api.js";
-import { card, empty, fill, h, heading, link, loading, muted, notice, problem, url } from "./dom.js";
+import { card, empty, fill, h, heading, link, loading, muted, notice, problem, reasonField, url } from "./dom.js";
+import { draft, keepDraft } from "./drafts.js";
 import { dryRun } from "./dry-run.js";
 import { chips, filtersInUrl, inUrl } from "./filters.js";
 import { counted, indented } from "./words.js";
@@ -11,6 +12,7 @@ const ACTIONS = {
   discard: ["Discard", "Closes dead letters that need no more work. They stay on their topic until it expires them."],
   quarantine: ["Quarantine", "Copies dead letters to the quarantine topic, and closes them."],
 };
+const MASKED = "Each [masked:…] that you keep is sent as the data that it hides.";
 const KEPT_IN_URL = ["to", "to_topic", "jq"];
 
 export function repairPage(session) {
@@ -43,7 +45,12 @@ function form(order, verb, route, edit) {
     const kept = Object.fromEntries(KEPT_IN_URL.map((name) => [name, values.get(name)]));
     history.replaceState(null, "", url("/repair", { ...filtersInUrl(), ...kept }));
   };
+  const draftName = `repair ${url("", { ...order.filter, action: order.action, edit: inUrl("edit") })}`;
   const oninput = ({ target }) => {
+    const values = Object.fromEntries(new FormData(element));
+    keepDraft(draftName, values);
+    // A service that needed a slow redrive needs the next one slow too.
+    if (target.name === "rate") keepDraft("rate", values.rate);
     // The reason changes nothing that a dry run shows.
     if (asked && target.name === "reason") {
       asked.reason = target.value || undefined;
@@ -66,12 +73,23 @@ function form(order, verb, route, edit) {
   const parts = [
     isRedrive && [edit?.field ?? jqField(), targets(route)],
     order.action === "quarantine" && topicField("Quarantine topic", route && "The route's own", !route),
-    h("label", {}, "Reason, for the audit", h("input", { name: "reason", required: !isRedrive, maxlength: 1024 })),
+    reasonField(!isRedrive),
     isRedrive && options(),
     h("div.heading", {}, submit, muted("A dry run writes nothing, and calls no service.")),
   ];
   const element = h("form.card.repair", { onchange, oninput, onsubmit }, parts);
+  restore(element, { rate: draft("rate"), ...draft(draftName) });
   return [element, result];
+}
+
+function restore(form, values) {
+  for (const [name, value] of Object.entries(values)) {
+    const field = form.elements[name];
+    if (!field || value === null) continue;
+    if (field.type === "checkbox") field.checked = true;
+    else field.value = value;
+    if (value) field.closest?.("details")?.setAttribute("open", "");
+  }
 }
 
 // Under the API's names, without those that are empty.
@@ -96,15 +114,15 @@ function jqField() {
   return h("label", {}, h("span", {}, "Fix each JSON value with jq ", muted("or leave the values as they are")), area);
 }
 
-function jsonEditor({ value_json, schema_id }) {
+function jsonEditor({ value_json, schema_id, masked }) {
   const area = h("textarea.mono", { name: "value", rows: 10, spellcheck: "false" });
   area.value = indented(value_json) ?? value_json;
   const title = h("span", {}, "New value ", muted(`as JSON, which is encoded again under schema ${schema_id}`));
-  return { field: h("label", {}, title, area), value: () => ({ value_json: area.value }) };
+  return { field: h("label", {}, title, area, masked && muted(MASKED)), value: () => ({ value_json: area.value }) };
 }
 
 // A text area turns every line break into LF, so other values are edited in a form that it cannot damage.
-function editor({ value, value_base64 }) {
+function editor({ value, value_base64, masked }) {
   const hasCrLf = /\r\n/.test(value) && !/\r(?!\n)|(?<!\r)\n/.test(value);
   const isText = value_base64 === undefined && (hasCrLf || !/\r/.test(value));
   const encoded = () => btoa(Array.from(new TextEncoder().encode(value), (byte) => String.fromCharCode(byte)).join(""));
@@ -116,7 +134,10 @@ function editor({ value, value_base64 }) {
     if (value === null && !area.value) return {};
     return { value: hasCrLf ? area.value.replaceAll("\n", "\r\n") : area.value };
   };
-  return { field: h("label", {}, h("span", {}, "New value ", muted(hint)), area), value: edited };
+  return {
+    field: h("label", {}, h("span", {}, "New value ", muted(hint)), area, masked && muted(MASKED)),
+    value: edited,
+  };
 }
 
 function targets(route) {

@@ -1,7 +1,7 @@
 // Numbers, times, states and values, as people read them.
 
 import { segment } from "./api.js";
-import { badge, h, link, muted } from "./dom.js";
+import { badge, h, link, mono, muted } from "./dom.js";
 
 const UNITS = [
   ["d", 86_400_000],
@@ -14,10 +14,10 @@ const DIGEST = /@sha256:([0-9a-f]{12})[0-9a-f]*$/;
 const JSON_TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
 const MAX_INDENT = 40;
 
-export const count = (number) => number.toLocaleString("en");
+export const count = (number) => (number === null ? "?" : number.toLocaleString("en"));
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const stateBadge = (state) => badge(STATE_TONES[state] ?? "plain", state);
-export const letterLink = (id, text = id) => link(`/letters/${segment(id)}`, h("span.mono", { title: id }, text));
+export const letterLink = (id) => link(`/letters/${segment(id)}`, mono(id));
 export const pluginLabel = (label) => h("span.mono", { title: label }, label.replace(DIGEST, "@$1"));
 
 export function rate(perSecond) {
@@ -31,8 +31,20 @@ export function span(millis) {
   return `${Math.floor(millis / size)} ${unit}`;
 }
 
-export function age(at) {
-  return Date.now() - at < 1000 ? "just now" : `${span(Date.now() - at)} ago`;
+// It goes on counting while the page is open.
+export const age = (at) => h("time", { "data-at": at, title: clock(at) }, relative(at));
+
+export function tickAges() {
+  for (const element of document.querySelectorAll("[data-at]")) {
+    const text = relative(Number(element.dataset.at));
+    if (element.textContent !== text) element.textContent = text;
+  }
+}
+
+function relative(at) {
+  const past = Date.now() - at;
+  if (Math.abs(past) < 1000) return "just now";
+  return past > 0 ? `${span(past)} ago` : `in ${span(-past)}`;
 }
 
 // In the reader's time zone. A producer may stamp a time that no calendar has.
@@ -41,7 +53,7 @@ export function clock(at) {
 }
 
 export function time(at) {
-  return at === null ? null : h("time", { title: `${new Date(at).toJSON()}, ${age(at)}` }, clock(at));
+  return at === null ? null : h("time", { title: new Date(at).toJSON() }, clock(at));
 }
 
 // A field that the API gives as NAME, or as NAME_base64 if it is not UTF-8.
@@ -49,6 +61,11 @@ export function textOf(object, name) {
   const encoded = object[`${name}_base64`];
   if (encoded === undefined) return object[name];
   return atob(encoded).replace(/[^\n -~]/g, (byte) => `\\x${byte.charCodeAt(0).toString(16).padStart(2, "0")}`);
+}
+
+// An event keeps only the start of a value, so that may end in the middle of a character.
+export function fromBase64(encoded) {
+  return new TextDecoder().decode(Uint8Array.from(atob(encoded), (byte) => byte.charCodeAt(0)));
 }
 
 export function orNull(text) {

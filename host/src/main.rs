@@ -10,6 +10,8 @@ mod dlt;
 mod fleet;
 mod http_client;
 mod kafka;
+mod masking;
+mod memory;
 mod oauth;
 mod open_files;
 mod plugin;
@@ -20,6 +22,7 @@ mod route;
 mod setup;
 mod signals;
 mod telemetry;
+mod words;
 
 use std::process::ExitCode;
 

@@ -183,7 +183,9 @@ fn a_console_alone_shows_the_flow_and_steers_releases() {
     let route = |what: &str, is_wanted: &dyn Fn(&Value) -> bool| {
         wait_for(what, || Some(api.get("/routes")["routes"][0].take()).filter(is_wanted))
     };
-    let flow = route("an instance", &|route| route["instances"][0].is_object())["flow"].take();
+    let flow =
+        route("an instance", &|route| route["health"]["level"] == "ok" && route["letters_problem"].is_null())["flow"]
+            .take();
     assert_eq!(column(flow.as_array().unwrap(), "kind"), ["source", "retry", "retry", "dead-letter", "quarantine"]);
     assert_eq!((&flow[1]["delay_ms"], &flow[3]["open_letters"]), (&json!(10_000), &json!(3)));
 

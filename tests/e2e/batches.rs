@@ -44,7 +44,7 @@ fn records_that_keep_failing_are_sent_once_a_run_and_then_capped() {
     assert_eq!(rig.kafka.count("capped"), 30);
     assert_eq!(
         rig.ask(&words("dlt stats"))[0]["redrives"],
-        json!({ "redriven": 20, "parked_again": 20, "pending": 0, "success_rate": 0.0 })
+        json!({ "redriven": 20, "parked_again": 20, "skipped": 0, "pending": 0, "success_rate": 0.0 })
     );
     nixie.expect_metric("nixie_redriven_records_total", &[("outcome", "dead_lettered")], 20);
     nixie.expect_metric("nixie_open_letters", &[("topic", "capped.DLT")], 10);

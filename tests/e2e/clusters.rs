@@ -165,7 +165,7 @@ fn a_young_transaction_explains_the_lag_and_is_no_trouble() {
     producer.send(Record::new("ok").native(&rig.name)).map_err(|(error, _)| error).unwrap();
     producer.flush(WAIT_TIMEOUT).unwrap();
     let status = rig.run(&["status"], 0).stdout;
-    assert!(status.contains("lag 1 (1 behind an open transaction)") && !status.contains("Trouble"), "{status}");
+    assert!(status.contains("lag 1 (1 behind an open transaction)") && !status.contains("is open"), "{status}");
     assert_eq!(findings(&rig, "open-transaction"), [""; 0]);
 }
 

@@ -1,6 +1,7 @@
 //! The console's pages, in headless Chromium.
 
 use nixie_tests::{Api, Browser, Record, Reply, Rig, Service, wait_until};
+use reqwest::Method;
 use serde_json::json;
 
 use crate::{NEEDS_NUMBER, words};
@@ -40,6 +41,7 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.fill("//input", "wrong");
     browser.press("Sign in");
     browser.expect(&["does not know that token"]);
+    browser.assert_fits_a_phone("sign-in");
     browser.fill("//input", TOKEN);
     browser.press("Sign in");
     browser.expect(&["2 dead letters", "DESERIALIZE", "Parked over time"]);
@@ -54,10 +56,14 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.expect(&["1 dead letter\n"]);
     assert_text_stayed_text(&browser);
 
+    browser.assert_fits_a_phone("letters");
+
     browser.press("DLT:0:1");
     browser.expect(&["\"id\": 12345678901234567890", "\\u202ereversed", "VALIDATION"]);
     assert_eq!(browser.evaluate("document.querySelector('a[rel]').href"), format!("http://localhost:1/trace/{TRACE}"));
     assert_text_stayed_text(&browser);
+
+    browser.assert_fits_a_phone("letter");
 
     browser.press("Edit and redrive");
     browser.press("Dry run");
@@ -69,6 +75,7 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.fill("//input[@name='reason']", MARKUP);
     assert_text_stayed_text(&browser);
     assert_eq!(rig.kafka.count("pages.DLT.audit"), 0);
+    browser.assert_fits_a_phone("dry-run");
 
     browser.press("Redrive 1 dead letter");
     browser.expect(&["1 dead letter redriven"]);
@@ -77,19 +84,36 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.press("See the audit");
     browser.expect(&["1 event", "on-call", "value: edited"]);
     assert_text_stayed_text(&browser);
+    browser.assert_fits_a_phone("audit");
     browser.press("pages.DLT:0:1");
-    browser.expect(&["Redrive again", "pages.checkpoints:0:0"]);
+    browser.expect(&["Redrive again", "pages.checkpoints:0:0", "Value that was sent", "\"n\": 7"]);
+    browser.assert_fits_a_phone("letter-redriven");
 
     browser.press("Letters");
-    browser.click("//td/input");
+    browser.click("//td//input");
     browser.press("Discard 1");
     browser.fill("//input[@name='reason']", "test traffic");
     browser.press("Dry run");
     browser.press("Discard 1 dead letter");
     browser.press("Open dead letters");
     browser.expect(&["No open dead letters"]);
+
+    let cookie = browser.cookies()[0].take();
+    let copy = format!("{}={}", cookie["name"].as_str().unwrap(), cookie["value"].as_str().unwrap());
+    let mut other = rig.spawn(&["console"]);
+    let host = nixie.admin();
+    let status_at = |address: &str| {
+        let api = Api::new(address, Some(TOKEN)).with_header("authorization", "none");
+        api.with_header("host", &host).with_header("cookie", &copy).send(Method::GET, "/api/v1/session", None).0
+    };
+    assert_eq!([status_at(&host), status_at(&other.console())], [200, 200]);
     browser.press("Sign out");
     browser.expect(&["Sign in to nixie"]);
+    assert_eq!(status_at(&host), 401);
+    wait_until("the other console to end the session", || status_at(&other.console()) == 401);
+    browser.fill("//input", TOKEN);
+    browser.press("Sign in");
+    browser.expect(&["Overview"]);
     assert_eq!(browser.errors(), [""; 0]);
 }
 
@@ -101,10 +125,12 @@ fn a_held_route_stands_out_with_its_cause_and_its_mend() {
     let (mut nixie, browser) = (rig.start(), Browser::start());
     browser.open(&format!("http://{}/", nixie.admin()));
     browser.expect(&["0 of 1", "breaker open", "http.401", "fix the service", "night-team", "held-page.retry.2"]);
+    browser.assert_fits_a_phone("overview-breaker");
     browser.press("Pause");
     browser.fill("//input[@name='reason']", MARKUP);
     browser.press("Pause");
-    browser.expect(&["Paused by"]);
+    browser.expect(&["Paused by", "paused, breaker open", "makes no probe"]);
+    assert!(!browser.text().contains("fix the service"));
     assert_text_stayed_text(&browser);
     assert_eq!(rig.ask(&["status"])[0]["paused"]["reason"], MARKUP);
 }
@@ -117,7 +143,10 @@ fn the_demo_serves_all_that_it_says_to_try() {
     browser.expect(&["2 of 2"]);
     let api = Api::new(&demo.console(), None);
     wait_until("letters to repair", || api.get("/letters?message=/ms")["total"].as_u64() > Some(1));
+    browser.assert_fits_a_phone("overview-demo");
     browser.press("Letters");
+    browser.expect(&["By error"]);
+    browser.assert_fits_a_phone("letters-demo");
     browser.click("//a[@class='cluster'][contains(., '/ms')]");
     browser.expect(&["Error type\nVALIDATION"]);
     browser.press("Redrive all");
@@ -130,7 +159,11 @@ fn the_demo_serves_all_that_it_says_to_try() {
 
     browser.press("Plugins");
     browser.expect(&["Shadow says"]);
+    browser.assert_fits_a_phone("plugins");
     browser.press("Promote");
+    browser.press("Promote");
+    assert_eq!(browser.evaluate("document.querySelector('dialog form').checkValidity()"), false);
+    browser.fill("//input[@name='share']", "100");
     browser.press("Promote");
     browser.expect(&["on probation"]);
     browser.press("Roll back");

@@ -82,7 +82,10 @@ fn a_redriven_record_is_pending_until_it_has_run_and_while_it_waits() {
     rig.run(&["dlt", "redrive", "--to", "route", "--key", "by route", "--execute"], 0);
     rig.run(&words("dlt redrive --to source --execute"), 0);
     let redrives = || rig.ask(&words("dlt stats")).remove(0)["redrives"].take();
-    assert_eq!(redrives(), json!({ "redriven": 4, "parked_again": 0, "pending": 4, "success_rate": null }));
+    assert_eq!(
+        redrives(),
+        json!({ "redriven": 4, "parked_again": 0, "skipped": 0, "pending": 4, "success_rate": null })
+    );
     assert_has(&rig.run(&words("dlt stats"), 0).stdout, &["not known yet", "4 are pending"]);
 
     service.answer(|request| {
@@ -91,7 +94,7 @@ fn a_redriven_record_is_pending_until_it_has_run_and_while_it_waits() {
     let _nixie = rig.start();
     rig.wait_for_no_lag();
     wait_until("the results", || {
-        redrives() == json!({ "redriven": 4, "parked_again": 1, "pending": 1, "success_rate": 2.0 / 3.0 })
+        redrives() == json!({ "redriven": 4, "parked_again": 1, "skipped": 0, "pending": 1, "success_rate": 2.0 / 3.0 })
     });
 }
 

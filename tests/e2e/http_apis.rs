@@ -53,7 +53,7 @@ fn a_rest_api_gets_puts_and_deletes_and_its_responses_go_to_an_output() {
     let causes = summary(&rig.expect("quarantine", 3), &[CLASS, MESSAGE]).join("\n");
     assert_has(
         &causes,
-        &["corrupt the record's key is empty or has", "at /version is missing", "header `tenant` is missing"],
+        &["corrupt the record's key is empty, is only slashes", "at /version is missing", "header `tenant` is missing"],
     );
 }
 

@@ -164,7 +164,7 @@ fn https_goes_through_the_proxys_tunnel_unless_no_proxy_names_the_host() {
         }
     });
     let rig = offline("tunnel").with_variable("HTTPS_PROXY", &proxy);
-    make_certificate(&rig, "server", "");
+    make_certificate(&rig, "server", "-addext subjectAltName=IP:127.0.0.1");
     let service = RawService::start_with(Some(server_tls(&rig, "server")), |_| http_response(200, "", ""));
     let call =
         |rig: &Rig| try_http(rig, &service.origin, "processor.http_ca = 'server.pem'", "1")[0]["outcome"].clone();

@@ -171,9 +171,10 @@ fn a_source_that_keeps_records_for_longer_than_the_policy_allows_is_served() {
 #[test]
 fn a_broker_that_refuses_the_compression_gets_the_setting_named() {
     let (mock, rig) = on_mock("no-lz4");
-    rig.produce_values(["odd"]);
+    ["nixie", "checkpoints"].into_iter().for_each(|suffix| mock.create_topic(&rig.topic(suffix), 1, 1).unwrap());
+    rig.produce_values(["fail x"]);
     let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNSUPPORTED_COMPRESSION_TYPE;
-    mock.request_errors(RDKafkaApiKey::Produce, &[refusal; 200]);
+    mock.request_errors(RDKafkaApiKey::Produce, &[refusal; 1000]);
     let mut nixie = rig.start();
     assert_has(&nixie.wait_for_log("compression.type"), &["lz4", "[kafka.properties]"]);
     mock.clear_request_errors(RDKafkaApiKey::Produce);

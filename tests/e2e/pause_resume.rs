@@ -143,7 +143,10 @@ fn without_its_control_topic_a_route_runs_and_says_what_it_lacks() {
     );
     rig.produce_values(["ok"]);
     rig.expect("out", 1);
-    assert_has(&rig.run(&["status"], 0).stdout, &["No instance can report", "No report from 1 member"]);
+    assert_has(
+        &rig.run(&["status"], 0).stdout,
+        &["Health: unknown (no instance can report)", "No report from 1 member"],
+    );
     assert_has(&rig.run(&["pause", "uncontrolled"], 1).stderr, &["does not exist"]);
     assert_has(&rig.run(&["check"], 0).stdout, &["`uncontrolled.nixie`"]);
 }

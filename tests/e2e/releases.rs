@@ -32,6 +32,16 @@ fn confirmed(rig: &Rig, arguments: &[&str]) -> usize {
     rig.ask(&[&["plugin"], arguments, &["--wait=80s"]].concat())[0]["confirmed"].as_array().unwrap().len()
 }
 
+/// The audit topic also has an event for each deployment.
+fn skips(rig: &Rig) -> Vec<Record> {
+    rig.kafka.read(&rig.topic("DLT.audit")).into_iter().filter(|event| event.json()["action"] == "skip").collect()
+}
+
+fn expect_skips(rig: &Rig, count: usize) {
+    wait_until("the skips", || skips(rig).len() >= count);
+    assert_eq!(skips(rig).len(), count);
+}
+
 #[test]
 fn a_typescript_classifier_is_shadowed_promoted_and_rolled_back_on_three_instances_under_load() {
     const COUNT: usize = 40_000;
@@ -68,7 +78,7 @@ fn a_typescript_classifier_is_shadowed_promoted_and_rolled_back_on_three_instanc
     );
     assert_has(&rig.run(&["status"], 0).stdout, &["3 instances", "shadow classifier judge.wasm@sha256:", "harmless"]);
     assert!(rig.kafka.read("fleet.DLT").iter().all(|letter| letter.header("x-classifier") == old));
-    assert_eq!(rig.kafka.count("fleet.DLT.audit"), 0);
+    assert_eq!(skips(&rig).len(), 0);
 
     assert_eq!(confirmed(&rig, &["promote"]), 3);
     more_letters();
@@ -87,7 +97,7 @@ fn a_typescript_classifier_is_shadowed_promoted_and_rolled_back_on_three_instanc
 
     let (good, failed): (Vec<_>, Vec<_>) = (0..COUNT).partition(|number| status(*number) == 200);
     assert_eq!(sorted_numbers(service.accepted()), good);
-    let (letters, skips) = (rig.kafka.read("fleet.DLT"), rig.kafka.read("fleet.DLT.audit"));
+    let (letters, skips) = (rig.kafka.read("fleet.DLT"), skips(&rig));
     let skipped = skips
         .iter()
         .map(Record::json)
@@ -141,7 +151,7 @@ fn rollbacks_go_back_one_release_at_a_time_or_all_the_way() {
     rig.expect("DLT", 1);
     confirmed(&rig, &["rollback"]);
     rig.produce_values(["fail two"]);
-    rig.expect("DLT.audit", 1);
+    expect_skips(&rig, 1);
     confirmed(&rig, &["rollback", "--configured"]);
     rig.produce_values(["fail three"]);
     assert_eq!(summary(&rig.expect("DLT", 2), &[CLASS]), ["fail one: rejected", "fail three: defect"]);
@@ -166,11 +176,11 @@ fn a_canary_keeps_its_keys_as_it_grows_and_parks_what_it_would_skip() {
     confirmed(&rig, &["promote", "--canary", "50"]);
     let half = keys_of_canary();
     assert!((25..55).contains(&few.len()) && (170..230).contains(&half.len()) && few.is_subset(&half));
-    assert_eq!(rig.kafka.count("canary.DLT.audit"), 0);
+    assert_eq!(skips(&rig).len(), 0);
 
     confirmed(&rig, &["promote"]);
     rig.produce_values(["fail x"]);
-    rig.expect("DLT.audit", 1);
+    expect_skips(&rig, 1);
 }
 
 #[test]
@@ -297,12 +307,12 @@ fn a_release_with_missing_or_changed_chunks_is_refused_and_the_old_version_goes_
         assert_has(&nixie.wait_for_nth_log("release refused", index), &[cause, "deploy it again"]);
     }
     rig.produce_values(["fail x"]);
-    rig.expect("DLT.audit", 1);
+    expect_skips(&rig, 1);
 
     nixie.stop();
     let _nixie = rig.start();
     rig.produce_values(["fail y"]);
-    rig.expect("DLT.audit", 2);
+    expect_skips(&rig, 2);
     assert_has(&rig.run(&["status"], 0).stdout, &["release missing is refused", "live classifier builtin:rules@"]);
 }
 

@@ -214,7 +214,7 @@ fn with_no_checkpoint_topic_the_list_works_and_a_command_says_what_is_missing() 
     let _nixie = rig.spawn_with(&[("NIXIE_KAFKA__CREATE_TOPICS", "false")], &["run"]);
     wait_for_both(&rig, true);
     let refused = rig.run(&words("retry now --reason fixed --execute"), 1);
-    assert_has(&refused.stderr, &["`retry-no-topic.checkpoints` does not exist", "nixie topics --create"]);
+    assert_has(&refused.stderr, &["`retry-no-topic.checkpoints` does not exist", "`nixie topics`"]);
     assert_eq!(rig.kafka.count(&rig.topic("DLT.audit")), 0);
 }
 

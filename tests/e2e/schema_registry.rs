@@ -38,7 +38,7 @@ pub fn loan_with_guid(copies: u8) -> Record {
 
 #[test]
 fn each_format_is_gated_and_routed_and_keeps_its_bytes() {
-    let (rig, registry) = (Rig::new("formats", 1), FakeRegistry::start(None, "", &loan_schemas()));
+    let (rig, registry) = (Rig::new("schema-formats", 1), FakeRegistry::start(None, "", &loan_schemas()));
     rig.configure(&format!(
         "processor.plugin = 'builtin:json'\noutputs.out = '{{name}}.out'\n\
          processor.settings.routes = [{{ pointer = '/copies', value = 2, output = 'out' }}]\n\
@@ -70,7 +70,10 @@ fn each_format_is_gated_and_routed_and_keeps_its_bytes() {
         assert_has(record.header(MESSAGE), &[cause]);
     }
     assert_eq!(registry.service.requests().len(), 6, "each schema is fetched once, and no key's is");
-    assert_has(&rig.run(&words("dlt show formats.quarantine:0:1"), 0).stdout, &["Not decoded", "has no schema 9"]);
+    assert_has(
+        &rig.run(&words("dlt show schema-formats.quarantine:0:1"), 0).stdout,
+        &["Not decoded", "has no schema 9"],
+    );
     assert!(registry.service.requests().iter().any(|request| request.line.ends_with(GUID)));
 }
 

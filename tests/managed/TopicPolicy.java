@@ -18,7 +18,8 @@ public class TopicPolicy implements CreateTopicPolicy {
         if (Long.parseLong(configs.getOrDefault("max.message.bytes", "0")) > 1_048_588) {
             throw new PolicyViolationException("max.message.bytes is at most 1 MiB");
         }
-        if (Long.parseLong(configs.getOrDefault("retention.ms", "0")) > MAX_RETENTION_MS) {
+        long retention = Long.parseLong(configs.getOrDefault("retention.ms", "0"));
+        if (retention < 0 || retention > MAX_RETENTION_MS) {
             throw new PolicyViolationException("retention.ms is at most 30 days");
         }
     }

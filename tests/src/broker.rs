@@ -4,7 +4,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::java::{QUICK_START, jars, kafka_tool};
+use tempfile::TempDir;
+
+use crate::java::{QUICK_START, jars, kafka_tool, kafka_tool_with};
 use crate::server::Server;
 use crate::{Client, free_addresses, wait_until};
 
@@ -36,7 +38,7 @@ impl Broker {
         let folder = Server::new_folder();
         let [address, controller] = free_addresses();
         let node = Node { address: &address, controller: &controller, folder: &folder };
-        let server = node.format(properties, format_flags).start(folder.clone(), jvm_flags);
+        let server = node.format_with(jvm_flags, properties, format_flags).start(folder.clone(), jvm_flags);
         wait_until_started(&server);
         Self { address, server }
     }
@@ -78,6 +80,33 @@ impl Broker {
     }
 }
 
+/// A broker of one test's own, whose data outlasts its process.
+pub struct RestartableBroker {
+    pub address: String,
+    server: Option<Server>,
+    node: FormattedNode,
+    _data: TempDir,
+}
+
+impl RestartableBroker {
+    pub fn start() -> Self {
+        let (data, [address, controller]) = (TempDir::with_prefix("nixie-node-").unwrap(), free_addresses());
+        let node = Node { address: &address, controller: &controller, folder: data.path() }.format("", &[]);
+        let mut broker = Self { address, server: None, node, _data: data };
+        broker.revive();
+        broker
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    pub fn revive(&mut self) {
+        wait_until_started(self.server.insert(self.node.start(Server::new_folder(), &QUICK_START)));
+        Client::new(&self.address).commits("warm-up", "none", 1);
+    }
+}
+
 pub(crate) struct Node<'a> {
     pub address: &'a str,
     pub controller: &'a str,
@@ -90,6 +119,11 @@ pub(crate) struct FormattedNode(String);
 
 impl Node<'_> {
     pub fn format(&self, properties: &str, flags: &[&str]) -> FormattedNode {
+        self.format_with(&QUICK_START, properties, flags)
+    }
+
+    /// The tool loads the classes that the properties name, so it needs the broker's class path.
+    fn format_with(&self, jvm_flags: &[&str], properties: &str, flags: &[&str]) -> FormattedNode {
         let Self { address, controller, folder } = self;
         let properties = format!("{}\n{properties}", include_str!("../kafka/server.properties"))
             .replace("{listeners}", &format!("PLAINTEXT://{address},CONTROLLER://{controller}"))
@@ -98,7 +132,7 @@ impl Node<'_> {
         let file = folder.join("server.properties").display().to_string();
         std::fs::write(&file, properties).unwrap();
         let format = ["format", "-t", "bml4aWUtdGVzdC1icm9rZQ", "-c", &file];
-        kafka_tool("kafka.tools.StorageTool", &[&format, flags].concat(), "");
+        kafka_tool_with(jvm_flags, "kafka.tools.StorageTool", &[&format, flags].concat(), "");
         FormattedNode(file)
     }
 }

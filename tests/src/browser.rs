@@ -1,7 +1,9 @@
 //! Headless Chromium, through ChromeDriver.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -10,14 +12,16 @@ use crate::{WAIT_TIMEOUT, free_addresses, wait_for, wait_until, web};
 
 /// WebDriver's name for a reference to an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+const PHONE_WIDTH: u32 = 390;
 /// The resolver's rule keeps it from reaching anything but loopback.
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
     "--headless",
     "--disable-gpu",
     "--disable-quic",
     "--disable-dev-shm-usage",
     "--disable-background-networking",
     "--disable-component-update",
+    "--hide-scrollbars",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
     "--window-size=1400,1000",
@@ -78,6 +82,40 @@ impl Browser {
     pub fn fill(&self, xpath: &str, text: &str) {
         self.act(xpath, "clear", &json!({}));
         self.act(xpath, "value", &json!({ "text": text }));
+    }
+
+    /// Fails if some part of the page is off to the side on a phone.
+    ///
+    /// With `NIXIE_SCREENSHOTS=FOLDER` it also saves the page under `name`, narrow and wide, light and dark.
+    #[track_caller]
+    pub fn assert_fits_a_phone(&self, name: &str) {
+        for width in [PHONE_WIDTH, 1400] {
+            let metrics = json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false });
+            self.devtools("Emulation.setDeviceMetricsOverride", &metrics);
+            if let Some(folder) = std::env::var_os("NIXIE_SCREENSHOTS") {
+                for scheme in ["dark", "light"] {
+                    self.save_screenshot(scheme, &Path::new(&folder).join(format!("{name}-{width}-{scheme}.png")));
+                }
+            }
+            let outside = "[...document.querySelectorAll('body *')].filter((it) => !it.closest('.clipped'))\
+                .filter((it) => it.getBoundingClientRect().right > innerWidth).map((it) => it.outerHTML.slice(0, 80))";
+            assert_eq!(self.evaluate(outside), json!([]), "{name} at {width} px");
+        }
+    }
+
+    pub fn cookies(&self) -> Value {
+        self.devtools("Network.getCookies", &json!({}))["cookies"].take()
+    }
+
+    fn save_screenshot(&self, scheme: &str, file: &Path) {
+        let features = json!([{ "name": "prefers-color-scheme", "value": scheme }]);
+        self.devtools("Emulation.setEmulatedMedia", &json!({ "features": features }));
+        let image = self.devtools("Page.captureScreenshot", &json!({ "captureBeyondViewport": true }));
+        std::fs::write(file, BASE64_STANDARD.decode(image["data"].as_str().unwrap()).unwrap()).unwrap();
+    }
+
+    fn devtools(&self, command: &str, parameters: &Value) -> Value {
+        self.post("/goog/cdp/execute", &json!({ "cmd": command, "params": parameters })).unwrap()
     }
 
     /// What its console has had since the last call: exceptions, and whatever the page's policy has blocked.

@@ -17,7 +17,12 @@ pub fn jars(of: &str) -> String {
 }
 
 pub(crate) fn kafka_tool(class: &str, arguments: &[&str], input: &str) -> String {
-    output(Command::new("java").args(QUICK_START).args([QUIET, "-cp", &jars("KAFKA"), class]).args(arguments), input)
+    kafka_tool_with(&QUICK_START, class, arguments, input)
+}
+
+/// A `-cp` among the flags replaces the usual one.
+pub(crate) fn kafka_tool_with(jvm_flags: &[&str], class: &str, arguments: &[&str], input: &str) -> String {
+    output(Command::new("java").args([QUIET, "-cp", &jars("KAFKA")]).args(jvm_flags).arg(class).args(arguments), input)
 }
 
 /// The compiled sources of one folder of `tests`.

@@ -23,7 +23,7 @@ pub mod web;
 use std::time::{Duration, Instant};
 
 pub use api::Api;
-pub use broker::Broker;
+pub use broker::{Broker, RestartableBroker};
 pub use browser::Browser;
 pub use client::{Client, MustDeliver};
 pub use cluster::Cluster;

@@ -19,6 +19,9 @@ pub enum ControlRecord {
     Release(Box<Release>),
     Ended(ReleaseEnd),
     Instance(Box<InstanceReport>),
+    /// It ends the console sessions that the token's holder began up to then.
+    #[serde(rename = "sign-out")]
+    SignOut(Attribution),
 }
 
 /// An attribution says who wrote a record, and when.
@@ -82,7 +85,12 @@ impl ControlRecord {
             Self::Release(release) => release.key(),
             Self::Ended(ending) => Self::ending_key(&ending.release),
             Self::Instance(report) => report.key(),
+            Self::SignOut(attribution) => Self::sign_out_key(&attribution.by),
         }
+    }
+
+    pub fn sign_out_key(name: &str) -> String {
+        format!("sign-out/{name}")
     }
 
     pub fn ending_key(release: &str) -> String {

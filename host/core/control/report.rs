@@ -43,6 +43,12 @@ pub struct InstanceReport {
     pub waiting: Option<WaitingReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<LimitsReport>,
+    /// The latest calls have all failed, the last with this error type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls_fail_with: Option<String>,
+    /// Most of the latest records were parked, the last with this error type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub records_are_parked_with: Option<String>,
 }
 
 /// The records that have failed or follow one that has, in memory and on Kafka.

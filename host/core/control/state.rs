@@ -69,6 +69,13 @@ impl ControlState {
         Some((*offset, command))
     }
 
+    pub fn signed_out_at(&self, name: &str) -> Option<Millis> {
+        let (_, ControlRecord::SignOut(it)) = self.records.get(&ControlRecord::sign_out_key(name))? else {
+            return None;
+        };
+        Some(it.at)
+    }
+
     /// Returns the offset of the last pause or resume.
     pub fn last_command_offset(&self) -> Option<i64> {
         ["pause", "resume"].into_iter().filter_map(|key| Some(self.records.get(key)?.0)).max()

@@ -69,6 +69,13 @@ fn version_1_is_frozen() {
 }
 
 #[test]
+fn a_sign_out_is_frozen() {
+    let stored = record("sign-out/night", r#"{"version":1,"kind":"sign-out","at":7,"by":"night"}"#);
+    assert_eq!(ControlRecord::SignOut(Attribution { at: 7, by: "night".into() }).encode().value(), stored.value());
+    assert_eq!(state_of([stored]).signed_out_at("night"), Some(7));
+}
+
+#[test]
 fn each_role_falls_back_on_its_own_earlier_release() {
     let mut records = vec![
         release("both", &Role::ALL, LIVE),

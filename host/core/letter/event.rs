@@ -1,5 +1,5 @@
-//! What `{dlt}.audit` holds besides skips: each action on a dead letter or a failing record, and the opening of each
-//! batch.
+//! What `{dlt}.audit` holds besides skips: each action on a dead letter, a failing record or a route, and the opening of
+//! each batch.
 
 use std::collections::BTreeMap;
 
@@ -53,16 +53,41 @@ pub enum AuditAction {
     Batch,
     RetryNow,
     GiveUp,
+    Pause,
+    Resume,
+    Deploy,
+    Promote,
+    Rollback,
+    Reveal,
 }
 
 impl AuditAction {
     pub fn name(self) -> &'static str {
-        ["redrive", "discard", "quarantine", "skip", "batch", "retry-now", "give-up"][self as usize]
+        match self {
+            Self::Redrive => "redrive",
+            Self::Discard => "discard",
+            Self::Quarantine => "quarantine",
+            Self::Skip => "skip",
+            Self::Batch => "batch",
+            Self::RetryNow => "retry-now",
+            Self::GiveUp => "give-up",
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Deploy => "deploy",
+            Self::Promote => "promote",
+            Self::Rollback => "rollback",
+            Self::Reveal => "reveal",
+        }
     }
 
-    /// Such an action is about a failing record. Its events have no state and no batch, so they change no dead letter.
+    /// Such an action is about a failing record.
     pub fn is_retry_command(self) -> bool {
         matches!(self, Self::RetryNow | Self::GiveUp)
+    }
+
+    /// The events of such an action have no state and no batch, so they change no dead letter.
+    pub fn is_stateless(self) -> bool {
+        !matches!(self, Self::Redrive | Self::Discard | Self::Quarantine | Self::Skip | Self::Batch)
     }
 
     /// Returns the state in which the action leaves a dead letter.
@@ -72,7 +97,7 @@ impl AuditAction {
             Self::Discard => LetterState::Discarded,
             Self::Quarantine => LetterState::Quarantined,
             Self::Skip => LetterState::Skipped,
-            Self::Batch | Self::RetryNow | Self::GiveUp => LetterState::Open,
+            _ => LetterState::Open,
         }
     }
 }
@@ -130,6 +155,16 @@ pub struct AuditEvent {
     pub value_sha256: Option<String>,
     pub value_length: Option<usize>,
     pub value_base64: Option<String>,
+    /// The key, the message and the value went through the route's `mask`, which had this fingerprint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mask: Option<String>,
+    /// These three describe the release that was deployed, promoted or rolled back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
 }
 
 /// These fields of an event decide a dead letter's state. They parse faster than a whole event.
@@ -197,9 +232,19 @@ impl AuditEvent {
             value_sha256: if is_changed { after.map(sha256) } else { value_sha256_before.clone() },
             value_sha256_before,
             value_length: after.map(<[u8]>::len),
-            value_base64: kept.map(|value| BASE64_STANDARD.encode(&value[..value.len().min(VALUE_BYTES)])),
+            value_base64: kept.map(Self::encoded_value),
             ..self
         }
+    }
+
+    /// Returns as much of a value as an event keeps.
+    pub fn encoded_value(value: &[u8]) -> String {
+        BASE64_STANDARD.encode(&value[..value.len().min(VALUE_BYTES)])
+    }
+
+    /// The event is about a whole route, so its key is that of no dead letter.
+    pub fn route_record(&self) -> Content {
+        self.record(&format!("route/{}", self.consumer_group.as_deref().unwrap_or_default()))
     }
 
     pub fn record(&self, identity: &str) -> Content {

@@ -15,7 +15,7 @@ use crate::record::{Content, Header, MAX_NAME_BYTES, Millis, Origin, Timestamp};
 pub type Text<'a> = Option<Cow<'a, str>>;
 type Bytes<'a> = Option<Cow<'a, [u8]>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LetterMetadata<'a> {
     pub format: &'static str,
     /// nixie wrote it.
@@ -57,7 +57,7 @@ pub struct LetterMetadata<'a> {
 }
 
 /// This says where the original record's bytes are.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub enum PayloadLocation {
     #[default]
     Inline,
@@ -157,6 +157,12 @@ impl<'a> LetterMetadata<'a> {
             value: value.map(Cow::from),
             ..Self::default()
         }
+    }
+
+    /// Replaces the original's key, value and headers.
+    pub fn with_record(self, record: &'a Content) -> Self {
+        let (key, value) = (record.key().map(Cow::from), record.value().map(Cow::from));
+        Self { key, value, headers: record.headers().collect(), block: 0..0, foreign: None, ..self }
     }
 
     pub fn origin(&self) -> Option<Origin> {

@@ -13,6 +13,7 @@ const POINTERS: [[&str; 3]; 2] = [
 ];
 
 /// A pointer locates bytes that were written as chunks.
+#[derive(Clone)]
 pub struct OverflowPointer {
     /// The first chunk is at this `topic:partition:offset`.
     pub at: String,

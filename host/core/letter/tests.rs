@@ -333,6 +333,14 @@ fn the_event_of_a_retry_command_is_frozen_and_has_no_state() {
 }
 
 #[test]
+fn the_event_of_an_action_on_a_route_is_frozen_and_has_no_state() {
+    let sample = include_str!("samples/v1-promote.txt");
+    let event = serde_json::from_slice::<AuditEvent>(from_sample(sample).value().unwrap()).unwrap();
+    assert_eq!((event.action, event.state, event.release.as_deref()), (AuditAction::Promote, None, Some("1a2b3c4d")));
+    assert_eq!(to_sample(&event.route_record()), sample);
+}
+
+#[test]
 fn garbage_in_a_letter_is_read_without_a_panic_and_never_changes_the_users_headers() {
     let mut random = fastrand::Rng::with_seed(2);
     let samples = [

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::net::TcpListener;
 use tokio::task::block_in_place;
 
@@ -27,6 +27,10 @@ pub struct Options {
 }
 
 pub async fn console(path: &Path, Options { listen, scope }: Options) -> Result<()> {
+    ensure!(
+        scope.reveal.is_none(),
+        Misconfigured(anyhow!("an operator reveals each dead letter on its page; drop --reveal"))
+    );
     let (dlt, config) = scope.open_with_config(path)?;
     let admin = if config.is_some() { Config::load(path).map(|whole| whole.admin) } else { Admin::from_environment() };
     // `console = false` is for the instances that share the config.
@@ -37,14 +41,11 @@ pub async fn console(path: &Path, Options { listen, scope }: Options) -> Result<
     // A wrong broker or topic is then an error now, and not on the first page.
     block_in_place(|| Scanner::new(&dlt).bounds())?;
     let mut controls = fleet::connect(&dlt.cluster, &Vec::from_iter(dlt.topics.routes().map(|route| &**route))).await?;
-    let handles = Vec::from_iter(dlt.topics.routes().filter_map(|route| {
-        Some(RouteHandle {
-            route: route.clone(),
-            control: controls.remove(&route.name)?.map(Arc::new),
-            configured: None,
-        })
-    }));
-    console.open(Backend::new(dlt, config.map(Arc::new), handles, &telemetry));
+    let handles =
+        Vec::from_iter(dlt.topics.routes().filter_map(|route| {
+            Some(RouteHandle::new(route.clone(), controls.remove(&route.name)?.map(Arc::new), None))
+        }));
+    console.open(Backend::new(dlt, handles, &telemetry));
     let mut signals = Signals::listen()?;
     telemetry.health.enter(Phase::Running);
     print(format_args!("The console is at http://{address}/"))?;

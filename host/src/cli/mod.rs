@@ -108,6 +108,7 @@ impl Arguments {
         };
         telemetry::start_logs(self.log_format, level).map_err(Misconfigured)?;
         if let Command::Run(_) | Command::Console(_) = self.command {
+            tokio::spawn(crate::memory::purge_periodically());
             telemetry::never_block_on_stderr()?;
         }
 

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 
 use crate::clock::now;
 use crate::record::Millis;
+pub use crate::words::counted;
 
 const SHORT_DIGEST_DIGITS: usize = 12;
 
@@ -85,9 +86,4 @@ pub fn time(at: Millis) -> String {
 pub fn age(at: Millis) -> String {
     let age = Duration::from_secs(now().saturating_sub(at).max(0).unsigned_abs() / 1000);
     humantime::format_duration(age).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
-}
-
-/// Formats a count with its noun, such as "1 case" or "2 cases".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

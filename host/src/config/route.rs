@@ -7,8 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::PluginConfig;
 use super::values::{ConfigDuration, Ratio, Size};
+use super::{Mask, PluginConfig};
 use crate::delivery::{Backoff, FloodLimit, Ordering, Policy, Rule};
 use crate::letter::Format;
 use crate::record::{Class, FinalAction, Millis, Role};
@@ -61,6 +61,9 @@ pub struct Route {
     /// The only topics that its plugins can reach, by name.
     #[serde(default)]
     pub outputs: BTreeMap<String, Arc<str>>,
+    /// What is hidden wherever people are shown the route's records.
+    #[serde(default)]
+    mask: Mask,
     /// A stand-in route is in no config, and has every output that a plugin names.
     #[serde(skip)]
     is_stand_in: bool,
@@ -163,6 +166,11 @@ impl Route {
 
     pub fn group(&self) -> &str {
         self.group.as_deref().unwrap_or(&self.name)
+    }
+
+    /// Returns `None` if the route hides nothing.
+    pub fn mask(&self) -> Option<&Mask> {
+        Some(&self.mask).filter(|mask| mask.hides_values() || !mask.headers.is_empty())
     }
 
     pub fn delays(&self) -> Vec<Millis> {

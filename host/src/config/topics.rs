@@ -20,6 +20,11 @@ impl Route {
         self.expand(&self.dead_letter.quarantine, source)
     }
 
+    pub fn source_parked_on(&self, topic: &str) -> Option<&str> {
+        let is_its = |source: &&str| self.dead_letter_topic(source) == topic || self.quarantine_topic(source) == topic;
+        self.topics.iter().map(String::as_str).find(is_its)
+    }
+
     pub fn audit_topic(&self, source: &str) -> String {
         self.dead_letter_topic(source) + ".audit"
     }

@@ -1,20 +1,23 @@
 //! Who may use the console, and from where.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, COOKIE, HOST, ORIGIN};
 use hyper::http::uri::Authority;
+use ring::hmac;
 
+use crate::clock::now;
 use crate::config::Admin;
 use crate::fleet::local_operator;
-use crate::record::sha256;
+use crate::record::{Millis, sha256};
+
+const SESSION_LIFETIME: Millis = 12 * 3_600_000;
 
 pub struct Access {
     hosts: Vec<String>,
-    /// Callers are keyed by their session key's hash. With none, whoever reaches the listener is this process's user.
-    callers: BTreeMap<String, Caller>,
+    /// Each caller has the hash of its token. With none, whoever reaches the listener is this process's user.
+    callers: Vec<(String, Caller)>,
 }
 
 #[derive(Clone)]
@@ -22,14 +25,19 @@ pub struct Caller {
     pub name: String,
     pub may_act: bool,
     pub has_token: bool,
+    /// This is set for a browser's session.
+    pub signed_in_at: Option<Millis>,
 }
 
 impl Access {
     pub fn new(admin: &Admin, address: SocketAddr) -> Result<Self, &'static str> {
-        let mut callers = BTreeMap::new();
+        let mut callers = Vec::new();
         for (tokens, may_act) in [(&admin.readers, false), (&admin.operators, true)] {
             for (name, token) in tokens {
-                callers.insert(key(&session_key(&token.0)), Caller { name: name.clone(), may_act, has_token: true });
+                callers.push((
+                    hash(&token.0),
+                    Caller { name: name.clone(), may_act, has_token: true, signed_in_at: None },
+                ));
             }
         }
         // A name is for a proxy, through which others reach loopback too.
@@ -54,24 +62,39 @@ impl Access {
 
     pub fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
         if self.callers.is_empty() {
-            return Some(Caller { name: local_operator(), may_act: true, has_token: false });
+            return Some(Caller { name: local_operator(), may_act: true, has_token: false, signed_in_at: None });
         }
-        let session_key = match text(headers, AUTHORIZATION.as_str()).and_then(|value| value.split_once(' ')) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => session_key(token),
-            _ => {
-                let wanted = cookie_name(headers);
-                let cookies = headers.get_all(COOKIE).into_iter();
-                let mut cookies = cookies.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(';'));
-                cookies.find_map(|cookie| cookie.trim().strip_prefix(&wanted)?.strip_prefix('='))?.into()
-            }
-        };
-        self.callers.get(&key(&session_key)).cloned()
+        if let Some((scheme, token)) = text(headers, AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '))
+            && scheme.eq_ignore_ascii_case("bearer")
+        {
+            return self.holder_of(token).cloned();
+        }
+        let wanted = cookie_name(headers);
+        let cookies = headers.get_all(COOKIE).into_iter();
+        let mut cookies = cookies.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(';'));
+        let (time, signature) =
+            cookies.find_map(|it| it.trim().strip_prefix(&wanted)?.strip_prefix('='))?.split_once('.')?;
+        let signed_in_at = time.parse().ok().filter(|at: &Millis| now().saturating_sub(*at) < SESSION_LIFETIME)?;
+        let signature = hex::decode(signature).ok()?;
+        let is_signer =
+            |(hash, _): &&(String, _)| hmac::verify(&signing_key(hash), time.as_bytes(), &signature).is_ok();
+        self.callers
+            .iter()
+            .find(is_signer)
+            .map(|(_, caller)| Caller { signed_in_at: Some(signed_in_at), ..caller.clone() })
     }
 
-    /// Returns what a browser keeps in place of the token. Every instance with that token accepts it.
-    pub fn session_key_for(&self, token: &str) -> Option<String> {
-        Some(session_key(token)).filter(|session_key| self.callers.contains_key(&key(session_key)))
+    /// Tokens are compared by their hash, so the time that it takes tells nothing of them.
+    pub fn holder_of(&self, token: &str) -> Option<&Caller> {
+        let given = hash(token);
+        self.callers.iter().find(|(known, _)| *known == given).map(|(_, caller)| caller)
     }
+}
+
+/// Returns what a browser keeps in place of the token. Every instance with that token accepts it.
+pub fn session_key(token: &str, signed_in_at: Millis) -> String {
+    let time = signed_in_at.to_string();
+    format!("{time}.{}", hex::encode(hmac::sign(&signing_key(&hash(token)), time.as_bytes())))
 }
 
 /// Browsers say where a request comes from, in one way over HTTPS and on loopback, and in another elsewhere.
@@ -96,13 +119,12 @@ fn host(headers: &HeaderMap) -> Option<Authority> {
     text(headers, HOST.as_str())?.parse().ok()
 }
 
-fn session_key(token: &str) -> String {
-    sha256(format!("nixie console {}", token.trim()).as_bytes())
+fn hash(token: &str) -> String {
+    sha256(format!("nixie session {}", token.trim()).as_bytes())
 }
 
-/// Session keys are looked up by their hash, so the time that it takes tells nothing of them.
-fn key(session_key: &str) -> String {
-    sha256(session_key.as_bytes())
+fn signing_key(token_hash: &str) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, token_hash.as_bytes())
 }
 
 #[cfg(test)]
@@ -134,6 +156,18 @@ mod tests {
         let is_own = |host| access.is_own_host(&headers(&[("host", host)]));
         assert_eq!(["LOCALHOST:9", "[::1]:9", "192.0.2.1", "nixie.example.:443"].map(is_own), [true; 4]);
         assert_eq!(["localhost.example", "127.0.0.1.example", "a.nixie.example", ""].map(is_own), [false; 4]);
+    }
+
+    #[test]
+    fn a_session_expires_and_its_time_cannot_be_changed() {
+        let access = access(serde_json::json!({ "readers": { "a": "0123456789abcdef" } }), "127.0.0.1:1").unwrap();
+        let is_valid = |key: &str| access.caller(&headers(&[("cookie", &format!("nixie={key}"))])).is_some();
+        let [fresh, old] = [now(), now() - SESSION_LIFETIME].map(|at| session_key("0123456789abcdef", at));
+        let prolonged = format!("{}.{}", now(), old.split_once('.').unwrap().1);
+        assert_eq!(
+            [&*fresh, &old, &prolonged, &session_key("other", now())].map(is_valid),
+            [true, false, false, false]
+        );
     }
 
     #[test]

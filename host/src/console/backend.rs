@@ -2,67 +2,65 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
 use axum::extract::FromRequestParts;
 use hyper::StatusCode;
 use hyper::http::request::Parts;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore};
 
-use super::Console;
-use super::advice::describe_unavailable;
 use super::batches::BatchRegistry;
 use super::error::ApiError;
 use super::idle_cache::IdleCache;
-use super::overview::OverviewCache;
-use crate::config::{Config, Route};
-use crate::control::ControlState;
+use super::overview::RouteMonitors;
+use super::refreshed::Refreshed;
+use super::{Console, RouteHandle};
+use crate::clock::now;
 use crate::dlt::{DltContext, Scanner};
-use crate::fleet::{ControlTopic, ControlTopicUnavailable};
-use crate::plugin::{Plugins, Runtime};
-use crate::releases::{ConfiguredPlugins, ReleaseManager};
+use crate::record::Millis;
 use crate::telemetry::Telemetry;
+
+/// A reading is reused for this long, so that many viewers cost Kafka no more than one.
+pub const FRESH_FOR: Duration = Duration::from_secs(1);
+/// This is how long Kafka has to answer, before a request says that it does not.
+pub const PATIENCE: Duration = Duration::from_secs(3);
+const CONTROL_TOPIC_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_RETRY_REQUESTS: usize = 4;
 
 pub struct Backend {
     pub(super) dlt: DltContext,
     /// With no config there are no routes.
-    pub(super) config: Option<Arc<Config>>,
     pub(super) routes: BTreeMap<String, RouteHandle>,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) scanner: IdleCache<Scanner>,
-    pub(super) overview_cache: IdleCache<OverviewCache>,
+    pub(super) monitors: IdleCache<Arc<RouteMonitors>>,
     pub(super) batches: BatchRegistry,
     /// A dry run holds this lock, since it has all its dead letters in memory.
     pub(super) dry_run_lock: Arc<Mutex<()>>,
-}
-
-/// This is what the console knows of one route.
-pub struct RouteHandle {
-    pub route: Arc<Route>,
-    pub control: Result<Arc<ControlTopic>, ControlTopicUnavailable>,
-    /// This is set in a process that runs the route, and so follows changes to its plugins' tables.
-    pub configured: Option<watch::Receiver<Arc<ConfiguredPlugins>>>,
+    /// Each request about waiting records loads their index.
+    pub(super) retry_permits: Arc<Semaphore>,
+    /// The state is when Kafka last answered, and so is the reading.
+    ping: Refreshed<Millis, Result<Millis, Millis>>,
 }
 
 /// This extracts the backend, and refuses a request that comes before Kafka has been reached.
 pub struct Ready(pub Arc<Backend>);
 
+/// This also refuses a request while Kafka does not answer, since it would wait for long or tell old news.
+pub struct Connected(pub Arc<Backend>);
+
 impl Backend {
-    pub fn new(
-        dlt: DltContext,
-        config: Option<Arc<Config>>,
-        routes: Vec<RouteHandle>,
-        telemetry: &Arc<Telemetry>,
-    ) -> Self {
+    pub fn new(dlt: DltContext, routes: Vec<RouteHandle>, telemetry: &Arc<Telemetry>) -> Self {
         Self {
             dlt,
-            config,
             routes: routes.into_iter().map(|route_handle| (route_handle.route.name.clone(), route_handle)).collect(),
             telemetry: telemetry.clone(),
             scanner: IdleCache::new(),
-            overview_cache: IdleCache::new(),
+            monitors: IdleCache::new(),
             batches: BatchRegistry::default(),
             dry_run_lock: Arc::default(),
+            retry_permits: Arc::new(Semaphore::new(MAX_RETRY_REQUESTS)),
+            ping: Refreshed::new(now()),
         }
     }
 
@@ -81,30 +79,37 @@ impl Backend {
     ) -> Result<T, ApiError> {
         self.scanner.with(|| Scanner::with_cache(&self.dlt), work).await
     }
-}
 
-impl RouteHandle {
-    /// Returns the route with its plugins' tables as they are now.
-    pub(super) fn current_route(&self) -> Arc<Route> {
-        self.configured.as_ref().map_or_else(|| self.route.clone(), |configured| configured.borrow().route.clone())
+    /// The error has the words for it, and when Kafka last answered.
+    pub(super) async fn ping(&self) -> Result<(), (String, Millis)> {
+        let dlt = self.dlt.clone();
+        self.ping.refresh(FRESH_FOR, move |answered_at| {
+            let answers = dlt.cluster.answers(dlt.topics.letter_topics().next().unwrap_or_default());
+            *answered_at = if answers { now() } else { *answered_at };
+            if answers { Ok(*answered_at) } else { Err(*answered_at) }
+        });
+        let answered_at = match self.ping.current(PATIENCE).await.as_deref() {
+            Some(Ok(_)) => return Ok(()),
+            _ => self.ping.last(Duration::MAX).map_or_else(now, |last| last.unwrap_or_else(|at| at)),
+        };
+        let brokers = self.dlt.cluster.settings().brokers();
+        Err((
+            format!("Kafka does not answer at {brokers}; check that the brokers run, and can be reached"),
+            answered_at,
+        ))
     }
 
-    pub(super) fn state(&self) -> ControlState {
-        self.control.as_ref().map(|control| control.state.borrow().clone()).unwrap_or_default()
-    }
-
-    pub(super) fn problem(&self) -> Option<String> {
-        self.control.as_ref().err().map(describe_unavailable)
-    }
-
-    pub(super) fn control(&self) -> Result<&ControlTopic, ApiError> {
-        self.control.as_deref().map_err(|error| ApiError::conflict(describe_unavailable(error)))
-    }
-
-    /// Loads the plugins anew, so that trying them shows in no metric or trace of the running ones.
-    pub(super) async fn plugins_to_try(&self, runtime: &Arc<Runtime>) -> Result<Arc<Plugins>> {
-        let configured = ConfiguredPlugins::load(runtime, &self.current_route()).await?;
-        ReleaseManager::live_plugins(runtime, configured, self.control.as_ref().ok().cloned()).await
+    /// The console may start before the first instance, which creates them.
+    pub(super) fn await_control_topics(self: &Arc<Self>) {
+        let (backend, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let _ = std::thread::Builder::new().name("console".into()).spawn(move || {
+            let _runtime = runtime.enter();
+            while backend.routes.values().any(RouteHandle::lacks_control_topic) {
+                std::thread::sleep(CONTROL_TOPIC_INTERVAL);
+                // The Overview tells what is wrong with Kafka.
+                let _ = RouteHandle::find_control_topics(&backend.dlt.cluster, backend.routes.values());
+            }
+        });
     }
 }
 
@@ -114,5 +119,15 @@ impl FromRequestParts<Arc<Console>> for Ready {
     async fn from_request_parts(_: &mut Parts, console: &Arc<Console>) -> Result<Self, ApiError> {
         let starting = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "nixie is starting; try again shortly");
         console.backend.get().cloned().map(Self).ok_or_else(starting)
+    }
+}
+
+impl FromRequestParts<Arc<Console>> for Connected {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self, ApiError> {
+        let Ready(backend) = Ready::from_request_parts(parts, console).await?;
+        backend.ping().await.map_err(|(problem, _)| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, problem))?;
+        Ok(Self(backend))
     }
 }

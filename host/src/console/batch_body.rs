@@ -83,6 +83,7 @@ impl BatchBody {
             operator: caller.name,
             reason: checked("reason", self.reason, parse_reason)?,
             snapshot: self.snapshot,
+            leaves_out_closed: true,
         })
     }
 

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::access::Caller;
 use super::advice::{describe_error, describe_risk};
-use super::backend::{Backend, Ready};
+use super::backend::{Backend, Connected, Ready};
 use super::batch_body::BatchBody;
 use super::dry_runs::MAX_WARNINGS;
 use super::error::{ApiError, ApiResult, json_response};
@@ -61,7 +61,7 @@ struct BatchStatus {
 
 /// Answers once the dead letters are chosen and fixed. If the caller has left by then, nothing is done.
 pub async fn start(
-    Ready(backend): Ready,
+    Connected(backend): Connected,
     Extension(caller): Extension<Caller>,
     Json(body): Json<BatchBody>,
 ) -> ApiResult {
@@ -104,6 +104,12 @@ impl BatchRegistry {
         if tokio::time::timeout(SHUTDOWN_TIMEOUT, self.running.lock()).await.is_err() {
             tracing::warn!(mend = "see `nixie dlt list --state uncertain`", "a batch was cut short");
         }
+    }
+
+    pub fn name_of_running(&self) -> Option<String> {
+        let newest = lock(&self.known).front().cloned()?;
+        let progress = lock(&newest.progress);
+        progress.ended_at.is_none().then(|| progress.batch.clone())
     }
 
     fn register(&self, prepared: &PreparedBatch) -> Arc<BatchHandle> {

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::access::Caller;
 use super::advice::{describe_error, describe_risk};
-use super::backend::{Backend, Ready};
+use super::backend::{Backend, Connected};
 use super::batch_body::BatchBody;
 use super::error::{ApiError, ApiResult, json_response};
 use crate::dlt::batch::{
@@ -41,7 +41,7 @@ struct DryRunReport {
 }
 
 pub async fn dry_run(
-    Ready(backend): Ready,
+    Connected(backend): Connected,
     Extension(caller): Extension<Caller>,
     Json(body): Json<BatchBody>,
 ) -> ApiResult {

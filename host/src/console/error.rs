@@ -62,6 +62,7 @@ impl From<DltError> for ApiError {
     fn from(error: DltError) -> Self {
         let status = match error {
             DltError::NoSuchLetter { .. } | DltError::NotOnLetterTopic { .. } => StatusCode::NOT_FOUND,
+            DltError::ConditionFailed(_) | DltError::ConditionTooSlow => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, describe_error(&error))

@@ -11,9 +11,10 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
 use serde::Deserialize;
 
-use super::access::{self, Access};
+use super::access::{self, Access, Caller};
 use super::error::{ApiError, ApiResult};
 use super::{Console, pages};
+use crate::clock::now;
 
 /// Somebody who is not signed in yet has this long to send the form.
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,9 +60,9 @@ async fn admit(console: &Console, mut request: Request, next: Next) -> ApiResult
         return forbidden("the request comes from another site; use the console at its own address");
     }
     if is_page && request.method() == Method::POST {
-        return sign_in(access, request).await;
+        return sign_in(console, access, request).await;
     }
-    let Some(caller) = access.caller(headers) else {
+    let Some(caller) = caller(console, access, headers) else {
         let cause = "this needs a token from `admin.readers` or `admin.operators`; send `Authorization: Bearer TOKEN`";
         let error = ApiError::new(StatusCode::UNAUTHORIZED, cause);
         let asked = if is_page { sign_in_page("") } else { error.into_response() };
@@ -74,15 +75,28 @@ async fn admit(console: &Console, mut request: Request, next: Next) -> ApiResult
     Ok(next.run(request).await)
 }
 
+fn caller(console: &Console, access: &Access, headers: &HeaderMap) -> Option<Caller> {
+    let signed_out_at = |name| console.sign_outs.last(console.backend(), name);
+    let caller = access.caller(headers)?;
+    let is_valid = caller.signed_in_at.is_none_or(|at| at > signed_out_at(&caller.name));
+    is_valid.then_some(caller)
+}
+
 /// The form is posted to the page that was asked for, so that a pasted link survives it.
-async fn sign_in(access: &Access, request: Request) -> ApiResult {
+async fn sign_in(console: &Console, access: &Access, request: Request) -> ApiResult {
     let page = request.uri().path_and_query().map_or("/", |it| it.as_str()).to_owned();
     let headers = request.headers().clone();
     let form = tokio::time::timeout(SIGN_IN_TIMEOUT, Form::<SignIn>::from_request(request, &())).await;
     let Ok(Ok(Form(SignIn { token }))) = form else { return Err(ApiError::malformed("post the form with a `token`")) };
-    let session_key = match token.map(|token| access.session_key_for(&token)) {
-        Some(None) => return Ok(sign_in_page("nixie does not know that token.")),
-        session_key => session_key.flatten(),
+    // The clocks of two instances may differ, so neither time is simply now.
+    let session_key = if let Some(token) = token {
+        let Some(holder) = access.holder_of(&token) else { return Ok(sign_in_page("nixie does not know that token.")) };
+        Some(access::session_key(&token, now().max(console.sign_outs.last(console.backend(), &holder.name) + 1)))
+    } else {
+        if let Some(Caller { name, signed_in_at: Some(at), .. }) = caller(console, access, &headers) {
+            console.sign_outs.add(console.backend(), &name, now().max(at));
+        }
+        None
     };
     Ok(([(header::SET_COOKIE, cookie(&headers, session_key))], Redirect::to(&page)).into_response())
 }

@@ -7,14 +7,19 @@ mod batch_body;
 mod batches;
 mod dry_runs;
 mod error;
+mod flow;
 mod gate;
 mod idle_cache;
 mod letters;
 mod overview;
 mod pages;
 mod query;
+mod refreshed;
+mod route_handle;
 mod routes;
 mod session;
+mod sign_outs;
+mod waiting;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -25,11 +30,13 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use hyper::StatusCode;
 
-pub use backend::{Backend, RouteHandle};
+pub use backend::Backend;
+pub use route_handle::RouteHandle;
 
 use crate::config::Admin;
 use access::Access;
 use error::ApiError;
+use sign_outs::SignOuts;
 
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
@@ -38,11 +45,12 @@ pub struct Console {
     access: Result<Access, &'static str>,
     /// The listener answers probes before Kafka has been reached.
     backend: OnceLock<Arc<Backend>>,
+    sign_outs: SignOuts,
 }
 
 impl Console {
     pub fn new(admin: &Admin, address: SocketAddr) -> Arc<Self> {
-        Arc::new(Self { access: Access::new(admin, address), backend: OnceLock::new() })
+        Arc::new(Self { access: Access::new(admin, address), backend: OnceLock::new(), sign_outs: SignOuts::new() })
     }
 
     pub fn why_not_served(&self) -> Option<&'static str> {
@@ -50,7 +58,14 @@ impl Console {
     }
 
     pub fn open(&self, backend: Backend) {
-        self.backend.get_or_init(|| Arc::new(backend));
+        let backend = self.backend.get_or_init(|| Arc::new(backend));
+        if self.access.is_ok() {
+            backend.await_control_topics();
+        }
+    }
+
+    fn backend(&self) -> Option<&Backend> {
+        self.backend.get().map(Arc::as_ref)
     }
 
     /// Lets a batch finish the dead letters that it has claimed, so that none is left uncertain.
@@ -69,13 +84,18 @@ impl Console {
             .route("/routes/{route}/rollback", post(routes::rollback))
             .route("/routes/{route}/pause", post(routes::pause))
             .route("/routes/{route}/resume", post(routes::resume))
+            .route("/routes/{route}/waiting", get(waiting::list))
+            .route("/routes/{route}/retry-now", post(waiting::retry_now))
+            .route("/routes/{route}/give-up", post(waiting::give_up))
             .route("/letters", get(letters::list))
             .route("/letters/{id}", get(letters::one))
+            .route("/letters/{id}/reveal", post(letters::reveal))
             .route("/stats", get(letters::stats))
             .route("/audit", get(letters::audit))
             .route("/dry-runs", post(dry_runs::dry_run))
             .route("/batches", post(batches::start))
             .route("/batches/{batch}", get(batches::progress))
+            .route("/batches/{batch}/results", get(letters::batch_results))
             .route("/batches/{batch}/stop", post(batches::stop));
         let unknown = "there is nothing at this path; /api/v1/openapi.yaml lists the API";
         let unfit = "this path does not take that method; /api/v1/openapi.yaml lists the API";

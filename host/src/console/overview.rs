@@ -1,48 +1,36 @@
 //! Each route's status, with what flows through its topics. All of it comes from Kafka, so any process tells the same.
+//!
+//! Each route is read apart, so that one whose partition has no leader does not hold up the others.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::runtime::Handle;
 
+use super::RouteHandle;
 use super::advice::describe_error;
-use super::backend::{Backend, Ready, RouteHandle};
+use super::backend::{Backend, FRESH_FOR, PATIENCE, Ready};
 use super::error::{ApiResult, json_response};
+use super::flow::{FlowMeter, TopicFlow};
+use super::refreshed::Refreshed;
 use crate::clock::now;
 use crate::dlt::{Backlog, DltContext, DltTopics};
-use crate::fleet::RouteStatus;
-use crate::kafka::Cluster;
+use crate::fleet::{RouteLag, RouteStatus, holds_revision};
 use crate::record::Millis;
-use crate::setup::ClusterSnapshot;
 
-/// An overview is reused for this long, so that many viewers cost Kafka no more than one.
-const FRESH_FOR: Duration = Duration::from_secs(1);
-const SNAPSHOT_FRESH_FOR: Duration = Duration::from_secs(60);
-const RATE_WINDOW: Duration = Duration::from_secs(30);
+/// The first count reads every dead letter, and the rest of the page does not wait for that.
+const COUNT_PATIENCE: Duration = Duration::from_millis(700);
+const COUNT_FRESH_FOR: Duration = Duration::from_secs(2);
+/// While a slow reading is under way, the last is shown for this long.
+const SHOWN_FOR: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub struct OverviewCache {
-    snapshot: Option<(ClusterSnapshot, Instant)>,
-    monitors: BTreeMap<String, RouteMonitor>,
-    last: Option<(Value, Instant)>,
-    /// This has each route's last pause or resume. Whoever gave a new one wants to see it at once.
-    last_commands: Vec<Option<i64>>,
-}
+/// There is one monitor for each route, in their order.
+pub struct RouteMonitors(Vec<RouteMonitor>);
 
 struct RouteMonitor {
-    backlog: Backlog,
-    /// Each topic has its samples here, oldest first.
-    samples: BTreeMap<String, VecDeque<OffsetSample>>,
-}
-
-#[derive(Clone, Copy)]
-struct OffsetSample {
-    at: Instant,
-    written: i64,
-    settled: i64,
+    lag: Refreshed<FlowMeter, Result<(RouteLag, Vec<TopicFlow>), String>>,
+    letters: Refreshed<(Backlog, FlowMeter), Result<Vec<TopicFlow>, String>>,
 }
 
 #[derive(Serialize)]
@@ -50,131 +38,74 @@ struct RouteOverview<'a> {
     #[serde(flatten)]
     status: RouteStatus<'a>,
     owner: Option<&'a str>,
+    /// These two are the ceilings of each instance's limits.
+    concurrency: usize,
+    rate_limit: Option<f64>,
+    revision: String,
     flow: Vec<TopicFlow>,
-    /// This says why the lag of the sources and retry topics is not known.
-    lag_problem: Option<String>,
     /// This says why the open dead letters are not known.
     letters_problem: Option<String>,
 }
 
-/// A flow describes one of a route's topics.
-#[derive(Default, Serialize)]
-struct TopicFlow {
-    topic: String,
-    kind: &'static str,
-    delay_ms: Option<Millis>,
-    /// The rates are in offsets a second.
-    written_rate: Option<f64>,
-    settled_rate: Option<f64>,
-    lag: Option<i64>,
-    open_letters: Option<usize>,
-    oldest_letter_at: Option<Millis>,
-}
-
 pub async fn overview(Ready(backend): Ready) -> ApiResult {
-    let shared = backend.clone();
-    backend
-        .overview_cache
-        .with(OverviewCache::default, move |overview_cache| json_response(overview_cache.refresh(&shared)?))
-        .await
-}
-
-impl OverviewCache {
-    fn refresh(&mut self, backend: &Backend) -> Result<&Value> {
-        let last_commands =
-            Vec::from_iter(backend.routes.values().map(|route_handle| route_handle.state().last_command_offset()));
-        let has_news = std::mem::replace(&mut self.last_commands, last_commands.clone()) != last_commands;
-        let last = match self.last.take().filter(|(_, at)| at.elapsed() < FRESH_FOR && !has_news) {
-            Some(last) => last,
-            None => (json!({ "at": now(), "routes": self.routes(backend)? }), Instant::now()),
-        };
-        Ok(&self.last.insert(last).0)
+    let new = || Arc::new(RouteMonitors(backend.routes.values().map(|it| RouteMonitor::new(&backend, it)).collect()));
+    let monitors = backend.monitors.with(new, |monitors| Ok(monitors.clone())).await?;
+    let routes = || backend.routes.values().zip(&monitors.0);
+    let outage = backend.ping().await.err();
+    if outage.is_none() {
+        routes().for_each(|(handle, monitor)| monitor.refresh(&backend, handle));
     }
-
-    fn routes(&mut self, backend: &Backend) -> Result<Vec<Value>> {
-        let (Some(config), DltContext { cluster, tracing, .. }) = (&backend.config, &backend.dlt) else {
-            return Ok(Vec::new());
-        };
-        let snapshot = match self.snapshot.take().filter(|(_, at)| at.elapsed() < SNAPSHOT_FRESH_FOR) {
-            Some(snapshot) => snapshot,
-            None => (Handle::current().block_on(ClusterSnapshot::take(cluster, config))?, Instant::now()),
-        };
-        let (snapshot, _) = &*self.snapshot.insert(snapshot);
-        let refresh = |(name, route_handle @ RouteHandle { route, .. }): (&String, &RouteHandle)| {
-            let monitor = self.monitors.entry(name.clone()).or_insert_with(|| RouteMonitor {
-                backlog: Backlog::new(
-                    &DltContext::new(cluster, DltTopics::of_routes(std::slice::from_ref(route)), tracing),
-                    route.group(),
-                ),
-                samples: BTreeMap::new(),
-            });
-            monitor.refresh(cluster, route_handle, snapshot)
-        };
-        Ok(backend.routes.iter().map(refresh).collect())
+    let mut described = Vec::new();
+    for (handle, monitor) in routes() {
+        described.push(monitor.describe(handle, outage.as_ref()).await);
     }
+    let (problem, answered_at) = outage.unzip();
+    json_response(json!({ "at": answered_at.unwrap_or_else(now), "problem": problem, "routes": described }))
 }
 
 impl RouteMonitor {
-    fn refresh(
-        &mut self,
-        cluster: &Cluster,
-        route_handle @ RouteHandle { route, .. }: &RouteHandle,
-        snapshot: &ClusterSnapshot,
-    ) -> Value {
-        let state = route_handle.state();
-        let status = RouteStatus::fetch(cluster, snapshot, route, &state, route_handle.problem());
-        // A partition with no leader is when the instances' own reports are needed most.
-        let lag_problem = status.as_ref().err().map(|error| format!("{error:#}"));
-        let status = status.unwrap_or_else(|_| RouteStatus::new(route, &state, None, 0, route_handle.problem()));
-        let mut flow = Vec::new();
-        for partitions in status.lags.chunk_by(|one, next| one.topic == next.topic) {
-            let topic = &partitions[0].topic;
-            let (written, lag) = partitions.iter().fold((0, 0), |(end, lag), it| (end + it.end, lag + it.lag));
-            let is_its =
-                |retry_tier: usize| route.topics.iter().any(|source| route.retry_topic(source, retry_tier) == *topic);
-            let delay_ms =
-                (1..).zip(route.delays()).find(|(retry_tier, _)| is_its(*retry_tier)).map(|(_, delay)| delay);
-            let kind = if route.topics.contains(topic) { "source" } else { "retry" };
-            flow.push(TopicFlow {
-                kind,
-                delay_ms,
-                lag: Some(lag),
-                ..flow_with_rates(&mut self.samples, topic, written, written - lag)
-            });
-        }
-        let letters_problem = self.backlog.count().err().map(|error| describe_error(&error));
-        for (topic, backlog) in self.backlog.topics().filter(|_| letters_problem.is_none()) {
-            let kind = match &**topic {
-                topic if route.topics.iter().any(|it| route.dead_letter_topic(it) == topic) => "dead-letter",
-                topic if route.topics.iter().any(|it| route.quarantine_topic(it) == topic) => "quarantine",
-                _ => "compensation",
-            };
-            let open_letters = backlog.count;
-            let oldest_letter_at = backlog.oldest;
-            let rates = flow_with_rates(&mut self.samples, topic, backlog.end, 0);
-            flow.push(TopicFlow { kind, open_letters, oldest_letter_at, settled_rate: None, ..rates });
-        }
-        json!(RouteOverview { status, owner: route.owner.as_deref(), flow, lag_problem, letters_problem })
+    fn new(Backend { dlt, .. }: &Backend, RouteHandle { route, .. }: &RouteHandle) -> Self {
+        let context = DltContext::new(&dlt.cluster, DltTopics::of_routes(std::slice::from_ref(route)), &dlt.tracing);
+        let backlog = Backlog::new(&context, route.group());
+        Self { lag: Refreshed::new(FlowMeter::default()), letters: Refreshed::new((backlog, FlowMeter::default())) }
     }
-}
 
-/// Returns a topic's flow, with its rates since the oldest sample in the window. The first call has no rates.
-fn flow_with_rates(
-    samples: &mut BTreeMap<String, VecDeque<OffsetSample>>,
-    topic: &str,
-    written: i64,
-    settled: i64,
-) -> TopicFlow {
-    let samples = samples.entry(topic.into()).or_default();
-    let at = Instant::now();
-    samples.retain(|sample| at - sample.at < RATE_WINDOW);
-    let oldest = samples.front().copied();
-    samples.push_back(OffsetSample { at, written, settled });
-    let rate = |growth: i64, since: Instant| growth.max(0) as f64 / (at - since).as_secs_f64();
-    TopicFlow {
-        topic: topic.into(),
-        written_rate: oldest.map(|oldest| rate(written - oldest.written, oldest.at)),
-        settled_rate: oldest.map(|oldest| rate(settled - oldest.settled, oldest.at)),
-        ..TopicFlow::default()
+    fn refresh(&self, backend: &Backend, handle: &RouteHandle) {
+        let (cluster, route) = (backend.dlt.cluster.clone(), handle.route.clone());
+        self.lag.refresh(FRESH_FOR, move |meter| {
+            let lag = RouteLag::fetch(&cluster, &route).map_err(|error| format!("{error:#}"))?;
+            let flow = meter.of_lag(&route, &lag);
+            Ok((lag, flow))
+        });
+        let route = handle.route.clone();
+        self.letters.refresh(COUNT_FRESH_FOR, move |(backlog, meter)| {
+            backlog.count().map_err(|error| describe_error(&error))?;
+            Ok(meter.of_backlog(&route, backlog))
+        });
+    }
+
+    async fn describe(&self, handle: &RouteHandle, outage: Option<&(String, Millis)>) -> Value {
+        let (lag, letters) = match outage {
+            Some((problem, _)) => (Err(problem.clone()), Err(problem.clone())),
+            None => {
+                let slow = || Err("Kafka is slow to tell it; check that the route's partitions have leaders".into());
+                let lag = self.lag.current(PATIENCE).await.or_else(|| self.lag.last(SHOWN_FOR));
+                let lag = lag.as_deref().cloned().unwrap_or_else(slow);
+                let letters = self.letters.current(COUNT_PATIENCE).await.or_else(|| self.letters.last(SHOWN_FOR));
+                (lag, letters.as_deref().cloned().unwrap_or_else(|| Err("they are still being counted".into())))
+            }
+        };
+        let (route, state) = (handle.current_route(), handle.state());
+        let flow = lag.iter().flat_map(|(_, flow)| flow).chain(letters.iter().flatten()).cloned().collect();
+        let known_at = outage.map_or_else(now, |(_, answered_at)| *answered_at);
+        json!(RouteOverview {
+            status: RouteStatus::new(&route, &state, lag.map(|(lag, _)| lag), handle.problem(), known_at),
+            owner: route.owner.as_deref(),
+            concurrency: route.concurrency,
+            rate_limit: route.rate_limit,
+            revision: holds_revision(&state),
+            flow,
+            letters_problem: letters.err(),
+        })
     }
 }

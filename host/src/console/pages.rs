@@ -6,7 +6,8 @@ use axum::routing::get;
 use hyper::header::CONTENT_TYPE;
 
 const SHELL: &str = include_str!("../../console/index.html");
-const PAGES: [&str; 7] = ["/", "/letters", "/letters/{id}", "/repair", "/batches/{batch}", "/audit", "/plugins"];
+const PAGES: [&str; 8] =
+    ["/", "/waiting", "/letters", "/letters/{id}", "/repair", "/batches/{batch}", "/audit", "/plugins"];
 
 macro_rules! assets {
     ($($kind:literal: [$($file:literal),*],)*) => {
@@ -17,10 +18,11 @@ macro_rules! assets {
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let assets = assets! {
         "image/svg+xml": ["icon.svg"],
-        "text/css; charset=utf-8": ["base.css", "pages.css"],
+        "text/css; charset=utf-8": ["base.css", "pages.css", "phone.css"],
         "text/javascript; charset=utf-8": [
-            "api.js", "audit.js", "batch.js", "chart.js", "diff.js", "dom.js", "dry-run.js", "filters.js", "flow.js",
-            "letter.js", "letters.js", "main.js", "overview.js", "plugins.js", "repair.js", "words.js"
+            "api.js", "audit.js", "batch.js", "chart.js", "diff.js", "dom.js", "drafts.js", "dry-run.js", "filters.js",
+            "flow.js", "letter.js", "letters.js", "live.js", "main.js", "overview.js", "plugins.js", "repair.js",
+            "waiting.js", "words.js"
         ],
     };
     let openapi = ("/api/v1/openapi.yaml", "text/yaml; charset=utf-8", include_str!("../../console/openapi.yaml"));

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Query};
 use hyper::http::request::Parts;
@@ -10,13 +12,15 @@ use serde_json::{Map, Value};
 use super::backend::Backend;
 use super::error::ApiError;
 use crate::clock::now;
-use crate::dlt::Filter;
+use crate::dlt::fix::EnvAccess;
 use crate::dlt::view::PageRequest;
+use crate::dlt::{Condition, Filter};
 use crate::letter::LetterState;
 use crate::record::Class;
 
 const DEFAULT_PAGE: usize = 50;
 const MAX_PAGE: usize = 1000;
+const CONDITION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// These are the parameters that have yet to be taken.
 pub struct Parameters(Vec<(String, String)>);
@@ -51,18 +55,28 @@ impl Parameters {
         }
     }
 
-    pub fn page(&mut self) -> Result<PageRequest, ApiError> {
-        match (self.one("before")?, self.one("size")?.unwrap_or(DEFAULT_PAGE)) {
-            (before, size @ 1..=MAX_PAGE) => Ok(PageRequest { before, size }),
-            _ => Err(ApiError::malformed(format_args!("`size`: write a number from 1 to {MAX_PAGE}"))),
-        }
+    pub fn size(&mut self) -> Result<usize, ApiError> {
+        let size = Some(self.one("size")?.unwrap_or(DEFAULT_PAGE)).filter(|size| (1..=MAX_PAGE).contains(size));
+        size.ok_or_else(|| ApiError::malformed(format_args!("`size`: write a number from 1 to {MAX_PAGE}")))
     }
 
-    /// Makes a filter of all remaining parameters. An unknown name is refused, since ignoring it would match too much.
+    pub fn page(&mut self) -> Result<PageRequest, ApiError> {
+        Ok(PageRequest { before: self.one("before")?, size: self.size()? })
+    }
+
+    /// Makes a filter of all remaining parameters. It blocks while a jq expression compiles.
     pub fn filter(mut self, backend: &Backend, default_state: Option<LetterState>) -> Result<Filter, ApiError> {
         let states = LetterState::ALL.map(|state| (state.name(), Some(state))).into_iter().chain([("all", None)]);
         let class = |text: String| among("class", &text, Class::ALL.map(|class| (class.name(), class.name().into())));
+        // The process's variables hold its secrets.
+        let condition = self.one::<String>("where")?.map(|text| Condition::new(&text, EnvAccess::Hidden)).transpose();
         let filter = Filter {
+            condition: condition
+                .map_err(|error| ApiError::malformed(format_args!("`where`: {error}")))?
+                .map(|it| Arc::new(it.within(CONDITION_TIMEOUT))),
+            headers: self.all("header")?,
+            cluster: self.one("cluster")?,
+            redriven_by: self.one("redriven_by")?,
             ids: self.all("id")?.into_iter().collect(),
             origins: self.all("origin")?.into_iter().collect(),
             classes: self.all("class")?.into_iter().map(class).collect::<Result<_, _>>()?,
@@ -82,15 +96,20 @@ impl Parameters {
             limit: self.one("limit")?,
         };
         filter.route.iter().try_for_each(|route| backend.route_handle(route).map(drop))?;
+        self.require_none_left().map(|()| filter)
+    }
+
+    /// An unknown name is refused, since ignoring it would match too much.
+    pub fn require_none_left(self) -> Result<(), ApiError> {
         match self.0.first() {
             Some((name, _)) => {
                 Err(ApiError::malformed(format_args!("there is no filter `{name}`; /api/v1/openapi.yaml lists them")))
             }
-            None => Ok(filter),
+            None => Ok(()),
         }
     }
 
-    fn all<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Vec<T>, ApiError> {
+    pub fn all<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Vec<T>, ApiError> {
         let values = self.0.extract_if(.., |(given, _)| given == name).map(|(_, value)| value.parse());
         values.collect::<Result<_, _>>().map_err(|fix| ApiError::malformed(format_args!("`{name}`: {fix}")))
     }

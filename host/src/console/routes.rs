@@ -3,16 +3,18 @@
 use axum::extract::Path;
 use axum::{Extension, Json};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::RouteHandle;
 use super::access::Caller;
-use super::backend::{Ready, RouteHandle};
+use super::backend::{Backend, Connected, PATIENCE};
 use super::batch_body::checked;
 use super::error::{ApiError, ApiResult, json_response};
 use crate::clock::now;
-use crate::control::InstanceReport;
-
-use crate::fleet::{self, CommandReceipt, OperatorError, ReleaseSummary, RollbackTarget, Rollout, RouteOperator};
+use crate::control::{ControlState, InstanceReport};
+use crate::fleet::{
+    self, OperatorError, ReleaseSummary, RollbackTarget, Rollout, RouteOperator, holds_revision, releases_revision,
+};
 
 /// The body names the release, so that one deployed since the caller looked is not promoted in its place.
 #[derive(Deserialize)]
@@ -20,82 +22,118 @@ use crate::fleet::{self, CommandReceipt, OperatorError, ReleaseSummary, Rollback
 pub struct PromoteBody {
     release: String,
     canary: Option<f64>,
+    reason: Option<String>,
+    revision: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RollbackBody {
     release: String,
+    reason: Option<String>,
+    revision: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ReasonBody {
+pub struct OrderBody {
     reason: Option<String>,
+    /// With this, the order is refused if the state is no longer the one that the caller has seen.
+    revision: Option<String>,
 }
 
-pub async fn plugins(Ready(backend): Ready, Path(route): Path<String>) -> ApiResult {
-    plugins_of(backend.route_handle(&route)?)
+enum Order {
+    Pause,
+    Resume,
+    Promote(String, Rollout),
+    Rollback(String),
+}
+
+pub async fn plugins(Connected(backend): Connected, Path(route): Path<String>) -> ApiResult {
+    json_response(plugins_of(backend.route_handle(&route)?))
 }
 
 pub async fn promote(
-    Ready(backend): Ready,
+    Connected(backend): Connected,
     Extension(caller): Extension<Caller>,
     Path(route): Path<String>,
-    Json(PromoteBody { release, canary }): Json<PromoteBody>,
+    Json(PromoteBody { release, canary, reason, revision }): Json<PromoteBody>,
 ) -> ApiResult {
-    let route_handle = backend.route_handle(&route)?;
     let canary = checked("canary", canary.map(|percent| percent.to_string()), fleet::parse_percent)?;
-    operator(route_handle, caller)?.promote(Some(&release), Rollout::new(canary, None)).await?;
-    plugins_of(route_handle)
+    let order = Order::Promote(release, Rollout::new(canary, None));
+    order.give(&backend, &route, caller, OrderBody { reason, revision }).await
 }
 
 pub async fn rollback(
-    Ready(backend): Ready,
+    Connected(backend): Connected,
     Extension(caller): Extension<Caller>,
     Path(route): Path<String>,
-    Json(RollbackBody { release }): Json<RollbackBody>,
+    Json(RollbackBody { release, reason, revision }): Json<RollbackBody>,
 ) -> ApiResult {
-    let route_handle = backend.route_handle(&route)?;
-    operator(route_handle, caller)?.rollback(RollbackTarget::Release(&release)).await?;
-    plugins_of(route_handle)
+    Order::Rollback(release).give(&backend, &route, caller, OrderBody { reason, revision }).await
 }
 
 pub async fn pause(
-    Ready(backend): Ready,
+    Connected(backend): Connected,
     Extension(caller): Extension<Caller>,
     Path(route): Path<String>,
-    Json(body): Json<ReasonBody>,
+    Json(body): Json<OrderBody>,
 ) -> ApiResult {
-    let route_handle = backend.route_handle(&route)?;
-    let reason = checked("reason", body.reason, str::parse)?;
-    pause_state(&route, operator(route_handle, caller)?.pause(reason).await?)
+    Order::Pause.give(&backend, &route, caller, body).await
 }
 
 pub async fn resume(
-    Ready(backend): Ready,
+    Connected(backend): Connected,
     Extension(caller): Extension<Caller>,
     Path(route): Path<String>,
-    Json(body): Json<ReasonBody>,
+    Json(body): Json<OrderBody>,
 ) -> ApiResult {
-    let route_handle = backend.route_handle(&route)?;
-    let reason = checked("reason", body.reason, str::parse)?;
-    pause_state(&route, operator(route_handle, caller)?.resume(reason, 0).await?)
+    Order::Resume.give(&backend, &route, caller, body).await
 }
 
-fn operator(route_handle: &RouteHandle, caller: Caller) -> Result<RouteOperator<'_>, ApiError> {
-    Ok(RouteOperator { route: &route_handle.route.name, control: route_handle.control()?, name: caller.name })
+impl Order {
+    async fn give(self, backend: &Backend, route: &str, caller: Caller, body: OrderBody) -> ApiResult {
+        let route_handle = backend.route_handle(route)?;
+        let control = route_handle.control()?;
+        let operator = RouteOperator::new(route, &control, caller.name, checked("reason", body.reason, str::parse)?);
+        let busy = |_| ApiError::conflict("nothing was done, since another order to the route is under way; try again");
+        let _turn = tokio::time::timeout(PATIENCE, route_handle.order_lock.lock()).await.map_err(busy)?;
+        if let Some(seen) = body.revision {
+            self.require_unchanged(&route_handle.state(), &seen)?;
+        }
+        let mut answer = match self {
+            Self::Pause => json!({ "route": route, "paused": operator.pause().await?.is_paused }),
+            Self::Resume => json!({ "route": route, "paused": operator.resume(0).await?.is_paused }),
+            Self::Promote(release, rollout) => {
+                operator.promote(Some(&release), rollout).await?;
+                plugins_of(route_handle)
+            }
+            Self::Rollback(release) => {
+                operator.rollback(RollbackTarget::Release(&release)).await?;
+                plugins_of(route_handle)
+            }
+        };
+        answer["audit_problem"] = operator.audit_problem.get().cloned().into();
+        json_response(answer)
+    }
+
+    fn require_unchanged(&self, state: &ControlState, seen: &str) -> Result<(), ApiError> {
+        let change = match (self, state.pause()) {
+            (Self::Promote(..) | Self::Rollback(_), _) if seen == releases_revision(state) => return Ok(()),
+            (Self::Promote(..) | Self::Rollback(_), _) => "the route's releases have changed".into(),
+            _ if seen == holds_revision(state) => return Ok(()),
+            (_, Some(pause)) => format!("the route is now paused by {}", pause.attribution.by),
+            (_, None) => "the route's pause or holds have changed".into(),
+        };
+        Err(ApiError::conflict(format_args!("nothing was done, since {change}; look at it again")))
+    }
 }
 
-fn pause_state(route: &str, receipt: CommandReceipt) -> ApiResult {
-    json_response(json!({ "route": route, "paused": receipt.is_paused }))
-}
-
-fn plugins_of(route_handle: &RouteHandle) -> ApiResult {
+fn plugins_of(route_handle: &RouteHandle) -> Value {
     let route = route_handle.current_route();
     let state = route_handle.state();
     let configured = route.plugins().map(
-        |(role, table)| json!({ "role": role, "plugin": table.plugin, "serves": state.live_for(role).next().is_none() }),
+        |(role, table)| json!({ "role": role, "plugin": table.plugin, "serves": ReleaseSummary::serving(&state, role).is_none() }),
     );
     let instance = |InstanceReport { id, nixie: version, plugins, releases, refusals, .. }: &InstanceReport| {
         let mut fields = json!({ "id": id, "version": version, "plugins": plugins });
@@ -103,13 +141,14 @@ fn plugins_of(route_handle: &RouteHandle) -> ApiResult {
         fields["refusals"] = json!(refusals);
         fields
     };
-    json_response(json!({
+    json!({
         "route": route.name,
+        "revision": releases_revision(&state),
         "problem": route_handle.problem(),
         "configured": Vec::from_iter(configured),
         "releases": ReleaseSummary::all(&route, &state),
         "instances": Vec::from_iter(state.live_reports(now()).map(instance)),
-    }))
+    })
 }
 
 impl From<OperatorError> for ApiError {

@@ -3,8 +3,9 @@
 use axum::Extension;
 use serde_json::json;
 
+use super::RouteHandle;
 use super::access::Caller;
-use super::backend::{Ready, RouteHandle};
+use super::backend::Ready;
 use super::error::{ApiResult, json_response};
 
 pub async fn session(Ready(backend): Ready, Extension(caller): Extension<Caller>) -> ApiResult {
@@ -14,6 +15,7 @@ pub async fn session(Ready(backend): Ready, Extension(caller): Extension<Caller>
         "name": caller.name,
         "may_act": caller.may_act,
         "has_token": caller.has_token,
+        "running_batch": backend.batches.name_of_running(),
         "routes": Vec::from_iter(backend.routes.values().map(route)),
         "topics": Vec::from_iter(backend.dlt.topics.letter_topics()),
     }))

@@ -61,13 +61,13 @@ impl Daemon {
             let route = Arc::new(config.routes[&name].clone());
             let releases = ReleaseManager::start(runtime, configured.subscribe(&name), control.clone().ok()).await;
             routes.push((route.clone(), releases.with_context(|| format!("route `{name}`"))?));
-            handles.push(RouteHandle { route, control, configured: Some(configured.subscribe(&name)) });
+            handles.push(RouteHandle::new(route, control, Some(configured.subscribe(&name))));
         }
         let served = Vec::from_iter(routes.iter().map(|(route, _)| route.clone()));
         let dlt =
             DltContext::new(cluster, DltTopics::of_routes(&served), &config.tracing).with_registry(&runtime.registry);
         let telemetry = runtime.telemetry.clone();
-        console.open(Backend::new(dlt, Some(config), handles, &telemetry));
+        console.open(Backend::new(dlt, handles, &telemetry));
         Ok(Self { routes, context: RouteContext { cluster: cluster.clone(), snapshot, telemetry }, console })
     }
 

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use super::RecordId;
-use super::fix::FixError;
+use super::fix::{FixError, JqError};
 use crate::kafka::SendError;
 use crate::letter::LetterState;
 
@@ -42,6 +42,10 @@ pub enum DltError {
     ExpiredDuringScan { records: i64 },
     #[error("{id} is {} already", .state.name())]
     AlreadyClosed { id: RecordId, state: LetterState },
+    #[error("the filter on the value cannot go on: {0}")]
+    ConditionFailed(JqError),
+    #[error("the filter on the value takes too long; add other filters, or use `nixie dlt`")]
+    ConditionTooSlow,
     #[error("these dead letters hold over 512 MiB")]
     BatchTooLarge,
     #[error("since the dry run, dead letters that match have been acted on or have expired")]

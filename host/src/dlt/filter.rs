@@ -3,19 +3,18 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow;
 use std::str::FromStr;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use foldhash::fast::RandomState;
 use jiff::tz::TimeZone;
 
-use super::mask::mask;
-use super::{Letter, RecordId};
+use super::cluster::{cluster_id, cluster_of};
+use super::stats::error_group;
+use super::{Condition, Letter, OriginalFetcher, RecordId, Result, Search, is_trace};
 use crate::config::ConfigDuration;
 use crate::letter::LetterState;
+use crate::record::trace_headers::unquoted;
 use crate::record::{Millis, Origin};
-
-/// Fewer digits would match by chance.
-const MIN_TRACE_DIGITS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TimeBound {
@@ -23,8 +22,15 @@ pub enum TimeBound {
     Ago(Millis),
 }
 
-/// A dead letter must match every part, and any one value of a list.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, serde::Serialize)]
+pub struct HeaderFilter {
+    /// With `None`, any header may have the value.
+    pub(super) name: Option<String>,
+    pub(super) value: String,
+}
+
+/// A dead letter must match every part, and any one value of a list. It is matched as it is shown, so masked.
+#[derive(Clone, Default)]
 pub struct Filter {
     pub ids: BTreeSet<RecordId>,
     pub origins: BTreeSet<RecordId>,
@@ -33,8 +39,14 @@ pub struct Filter {
     pub message: Option<String>,
     pub keys: Vec<String>,
     pub trace_id: Option<String>,
-    /// A search matches a key, a trace id, or the start of a trace id.
-    pub search: Option<String>,
+    pub search: Option<Search>,
+    /// Each name must match, with any one of its values.
+    pub headers: Vec<HeaderFilter>,
+    pub condition: Option<Arc<Condition>>,
+    /// This is a cluster's id, as the stats give it.
+    pub cluster: Option<String>,
+    /// The record has come back from this batch.
+    pub redriven_by: Option<String>,
     pub route: Option<String>,
     /// This is the topic that holds the dead letter, not its source.
     pub topic: Option<String>,
@@ -53,6 +65,7 @@ pub struct Filter {
 pub struct Matcher<'a> {
     filter: &'a Filter,
     seen: HashSet<u128, RandomState>,
+    originals: Option<OriginalFetcher>,
 }
 
 impl Filter {
@@ -61,8 +74,20 @@ impl Filter {
         self.state.is_none_or(|wanted| wanted == state || (wanted == LetterState::Open && state.is_pending()))
     }
 
-    /// Checks everything except the position, the route and the state.
-    pub fn matches_metadata(&self, letter @ Letter { metadata, .. }: &Letter, time: Option<Millis>) -> bool {
+    /// Checks everything except the position, the route, the state and the condition.
+    pub fn matches_metadata(&self, letter: &Letter, time: Option<Millis>) -> bool {
+        let texts = [&self.message, &self.trace_id, &self.cluster];
+        let reads_record = texts.iter().any(|text| text.is_some())
+            || self.search.is_some()
+            || !(self.keys.is_empty() && self.headers.is_empty());
+        if reads_record {
+            letter.with_masked(|letter| self.matches_shown(letter, time))
+        } else {
+            self.matches_shown(letter, time)
+        }
+    }
+
+    fn matches_shown(&self, letter @ Letter { metadata, .. }: &Letter, time: Option<Millis>) -> bool {
         let is_among = |wanted: &[String], found: Option<&[u8]>| {
             wanted.is_empty() || wanted.iter().any(|wanted| Some(wanted.as_bytes()) == found)
         };
@@ -70,8 +95,8 @@ impl Filter {
             [&metadata.processor, &metadata.classifier].into_iter().flatten().any(|label| is_of_plugin(label, digest))
         };
         let has_trace = |id: &String| letter.trace_ids().any(|found| is_trace(&found, id));
-        let is_searched =
-            |text: &str| letter.trace_ids().any(|found| is_trace(&found, text) || begins_trace(&found, text));
+        let has_header =
+            |wanted: &HeaderFilter| self.headers.iter().any(|it| it.name == wanted.name && it.matches(letter));
         (self.origins.is_empty() || metadata.origin().is_some_and(|origin| self.origins.contains(&(&origin).into())))
             && self
                 .message
@@ -85,10 +110,10 @@ impl Filter {
             && self.since.is_none_or(|since| time.is_some_and(|time| time >= since.time(self.now)))
             && self.until.is_none_or(|until| time.is_some_and(|time| time < until.time(self.now)))
             && self.trace_id.as_ref().is_none_or(has_trace)
-            && self
-                .search
-                .as_ref()
-                .is_none_or(|text| metadata.key.as_deref() == Some(text.as_bytes()) || is_searched(text))
+            && self.redriven_by.as_ref().is_none_or(|batch| metadata.batch.as_deref() == Some(batch))
+            && self.headers.iter().all(has_header)
+            && self.cluster.as_ref().is_none_or(|id| is_in_cluster(letter, id))
+            && self.search.as_ref().is_none_or(|search| search.matches(letter))
     }
 
     pub fn matches_route(&self, letter: &Letter) -> bool {
@@ -106,23 +131,30 @@ impl Filter {
 
 impl<'a> Matcher<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        Self { filter, seen: HashSet::default() }
+        Self { filter, seen: HashSet::default(), originals: None }
     }
 
-    pub fn accept(&mut self, letter: &Letter) -> bool {
+    pub fn accept(&mut self, letter: &Letter) -> Result<bool> {
         if letter.metadata.has_source_timestamp() && self.filter.since.or(self.filter.until).is_some() {
             static WARNING: Once = Once::new();
             let fix = "leave the time out, or give that of the source records";
             let format = letter.metadata.format;
             WARNING.call_once(|| tracing::warn!(format, mend = fix, "these dead letters have their source record's time, so the filter does not go by when they were parked"));
         }
-        self.flow().is_continue()
+        Ok(self.flow().is_continue()
             && self.filter.matches_state(letter.state)
             && self.filter.matches_position(letter.at)
             && self.filter.matches_route(letter)
             && self.filter.matches_metadata(letter, letter.parked_at())
+            && self.meets_condition(letter)?
             // The same record parked anew, after it was dealt with, is no copy.
-            && self.seen.insert(letter.identity_hash ^ letter.state as u128)
+            && self.seen.insert(letter.identity_hash ^ letter.state as u128))
+    }
+
+    fn meets_condition(&mut self, letter: &Letter) -> Result<bool> {
+        let Some(condition) = &self.filter.condition else { return Ok(true) };
+        let original = self.originals.get_or_insert_with(|| OriginalFetcher::new(letter.context)).fetch(letter)?;
+        condition.is_met(letter, original.as_ref().ok())
     }
 
     /// Breaks at the limit.
@@ -132,31 +164,37 @@ impl<'a> Matcher<'a> {
     }
 }
 
-/// Matches the message as it stands, or masked as `stats` shows it.
-fn message_contains(message: &str, part: &str) -> bool {
-    let mut masked = String::new();
-    if part.contains('#') {
-        mask(message, &mut masked);
+impl HeaderFilter {
+    pub(super) fn matches(&self, letter: &Letter) -> bool {
+        let is_named = |found: &[u8]| self.name.as_ref().is_none_or(|name| found.eq_ignore_ascii_case(name.as_bytes()));
+        let mut values = letter.metadata.own_headers().filter(|it| is_named(it.name)).filter_map(|it| it.value);
+        // Spring writes a header's text as a JSON string.
+        values.any(|value| [value, unquoted(value)].contains(&self.value.as_bytes()))
     }
-    message.contains(part) || masked.contains(part)
 }
 
-pub fn is_trace(found: &str, wanted: &str) -> bool {
-    found == wanted || trace_number(found).is_some_and(|found| Some(found) == trace_number(wanted))
+impl FromStr for HeaderFilter {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+        Ok(Self { name: Some(name.to_ascii_lowercase()), value: value.into() })
+    }
 }
 
-/// Matches the start of an id as a list shows it, with or without its ellipsis.
-fn begins_trace(found: &str, start: &str) -> bool {
-    let start = start.trim_end_matches('…');
-    let is_its = |digits| trace_number(found).is_some_and(|id| id >> (128 - 4 * start.len()) == digits);
-    (MIN_TRACE_DIGITS..32).contains(&start.len()) && u128::from_str_radix(start, 16).is_ok_and(is_its)
+/// Matches the message as it stands, or its cluster as `stats` shows it.
+fn message_contains(message: &str, part: &str) -> bool {
+    let mut cluster = String::new();
+    if part.contains('#') {
+        cluster_of(message, &mut cluster);
+    }
+    message.contains(part) || cluster.contains(part)
 }
 
-/// The text may be a whole W3C or B3 context, and an id may have 64 bits or 128.
-fn trace_number(text: &str) -> Option<u128> {
-    let mut fields = text.trim().split('-');
-    let id = fields.next().filter(|first| first.len() != 2).or_else(|| fields.next())?;
-    u128::from_str_radix(id, 16).ok().filter(|_| matches!(id.len(), 16 | 32))
+fn is_in_cluster(letter: &Letter, id: &str) -> bool {
+    let mut cluster = String::new();
+    cluster_of(letter.cause().unwrap_or_default(), &mut cluster);
+    cluster_id(&error_group(letter), &cluster) == id
 }
 
 /// Matches the start of the digest, with or without what stands before it in the label.
@@ -188,23 +226,6 @@ impl FromStr for TimeBound {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_trace_is_found_in_any_spelling_and_a_span_id_is_not_one() {
-        let context = "00-0000000000000000a3ce929d0e0e4736-00f067aa0ba902b7-01";
-        for wanted in ["A3CE929D0E0E4736", "0000000000000000a3ce929d0e0e4736", context, "a3ce929d0e0e4736-1234-1"] {
-            assert!(is_trace(context, wanted), "{wanted}");
-        }
-        assert!(!is_trace(context, "00f067aa0ba902b7"));
-        assert!(is_trace("order-7", "order-7") && !is_trace("order-7", "order-8"));
-    }
-
-    #[test]
-    fn a_trace_is_found_by_eight_digits_of_its_start() {
-        let begins = |start| begins_trace("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", start);
-        assert_eq!(["4bf92f35", "4BF92F357", "4bf92f35…"].map(begins), [true; 3]);
-        assert_eq!(["4bf92f3", "4bf92f36", "0e0e4736", "…", ""].map(begins), [false; 5]);
-    }
 
     #[test]
     fn a_moment_is_a_time_in_utc_unless_it_says_otherwise_or_an_age() {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::RecordId;
 use super::archive::ArchivedFacts;
 use super::audit::LastEvent;
 use super::topics::AuditTopicId;
-use crate::config::{Route, Tracing};
+use super::{DltContext, RecordId};
+use crate::config::Route;
 use crate::letter::{AuditEvent, LetterMetadata, LetterState};
 use crate::record::trace_headers::unquoted;
 use crate::record::{Content, Millis, Origin};
@@ -14,6 +14,7 @@ use crate::telemetry;
 
 const CONTEXT_HEADERS: [&str; 3] = ["traceparent", "b3", "x-b3-traceid"];
 
+#[derive(Clone)]
 pub struct Letter<'a> {
     pub at: &'a Origin,
     pub stored: &'a Content,
@@ -24,7 +25,8 @@ pub struct Letter<'a> {
     pub(super) identity_hash: u128,
     pub(super) audit_topic: AuditTopicId,
     pub(super) last_event: Option<&'a LastEvent>,
-    pub(super) tracing: &'a Tracing,
+    pub(super) context: &'a DltContext,
+    pub(super) is_revealed: bool,
     pub(super) kind: LetterKind<'a>,
 }
 
@@ -46,18 +48,23 @@ impl Letter<'_> {
         self.at.timestamp.map(|timestamp| timestamp.millis)
     }
 
+    /// Returns what a list shows of the failure.
+    pub fn cause(&self) -> Option<&str> {
+        self.metadata.defect.or(self.metadata.message.as_deref().map(super::cause_of))
+    }
+
     /// Returns the trace of the failure, or else the one that the record came with.
     pub fn trace_id(&self) -> Option<String> {
         self.span_context().map(|context| context.trace_id().to_string())
     }
 
     pub(super) fn span_context(&self) -> Option<opentelemetry::trace::SpanContext> {
-        telemetry::context_of(self.metadata.traceparent.as_deref(), self.stored, &self.tracing.headers)
+        telemetry::context_of(self.metadata.traceparent.as_deref(), self.stored, &self.context.tracing.headers)
     }
 
     /// Returns every text by which a search for a trace finds this dead letter.
     pub(super) fn trace_ids(&self) -> impl Iterator<Item = String> {
-        let Self { metadata, tracing, .. } = self;
+        let (metadata, tracing) = (&self.metadata, &self.context.tracing);
         let names = || CONTEXT_HEADERS.into_iter().chain(tracing.headers.iter().map(String::as_str));
         let headers =
             metadata.headers.iter().filter(move |it| names().any(|name| it.name.eq_ignore_ascii_case(name.as_bytes())));

@@ -11,16 +11,19 @@ pub mod audit;
 mod backlog;
 pub mod batch;
 mod cancel;
+mod cluster;
+mod condition;
 mod error;
 mod filter;
 pub mod fix;
 mod letter;
-mod mask;
+mod masked;
 mod originals;
 mod progress;
 mod record_id;
 mod redriven;
 mod scan;
+mod search;
 mod states;
 pub mod stats;
 mod topics;
@@ -31,13 +34,16 @@ use std::sync::Arc;
 
 pub use backlog::Backlog;
 pub use cancel::CancelToken;
+pub use cluster::cause_of;
+pub use condition::Condition;
 pub use error::{DltError, LeftOutReason, Result};
-pub use filter::{Filter, Matcher, TimeBound, is_trace};
+pub use filter::{Filter, HeaderFilter, Matcher, TimeBound};
 pub use letter::Letter;
 pub use originals::{Original, OriginalFetcher};
 pub use progress::ProgressReporter;
 pub use record_id::RecordId;
 pub use scan::Scanner;
+pub use search::{Search, is_trace};
 pub use states::LetterStates;
 pub use topics::DltTopics;
 
@@ -53,6 +59,8 @@ pub struct DltContext {
     pub topics: Arc<DltTopics>,
     pub tracing: Arc<Tracing>,
     pub registry: Registry,
+    /// Nothing is masked. Whoever sets this has audited it.
+    pub reveals: bool,
     /// The dead letters are read from this archive, and not from their topics.
     archive: Option<Arc<Path>>,
     reporter: Option<Arc<dyn ProgressReporter>>,
@@ -65,6 +73,7 @@ impl DltContext {
             topics: Arc::new(topics),
             tracing: Arc::new(tracing.clone()),
             registry: Registry::default(),
+            reveals: false,
             archive: None,
             reporter: None,
         }

@@ -11,6 +11,7 @@ use super::{DltContext, Letter, RecordId};
 use crate::kafka::{Cluster, Tail, TopicLookup};
 use crate::letter::overflow::{ChunkAssembler, OverflowPointer};
 use crate::letter::{AuditEvent, LetterMetadata, PayloadLocation};
+use crate::masking::MASKED;
 use crate::record::{Content, Origin, is_topic_name, sha256};
 
 /// This is above any record that librdkafka can fetch by default.
@@ -182,7 +183,7 @@ impl OriginalFetcher {
     }
 }
 
-fn inline(metadata: &LetterMetadata) -> Content {
+pub(super) fn inline(metadata: &LetterMetadata) -> Content {
     Content::new(metadata.key.as_deref(), metadata.value.as_deref(), metadata.own_headers())
 }
 
@@ -193,6 +194,7 @@ fn has_copy(metadata: &LetterMetadata) -> bool {
 /// An event has a key as text and only its start, and with `audit_values = false` neither a key nor a value.
 fn has_exact_key(event: &AuditEvent) -> bool {
     match &event.original_key {
+        Some(key) if event.mask.is_some() && key.contains(MASKED) => false,
         Some(key) => key.len() < AuditEvent::MAX_KEY_BYTES && !key.contains(char::REPLACEMENT_CHARACTER),
         None => event.value_base64.is_some(),
     }

@@ -44,7 +44,6 @@ impl LetterStates {
         let index = &self.logs[audit_topic].index;
         let last_event = index.last_event(identity_hash);
         let state = index.state(identity_hash, at).or(archived.map(|facts| facts.state)).unwrap_or(LetterState::Open);
-        let tracing = &self.context.tracing;
         Some(Letter {
             at,
             stored,
@@ -55,7 +54,8 @@ impl LetterStates {
             identity_hash,
             audit_topic,
             last_event,
-            tracing,
+            context: &self.context,
+            is_revealed: self.context.reveals,
             kind,
         })
     }
@@ -81,8 +81,8 @@ impl LetterStates {
         stored: &'a Content,
         event: &'a AuditEvent,
     ) -> Option<AuditEntry<'a>> {
-        let DltContext { topics, tracing, .. } = &self.context;
-        let has_no_letter = event.action == AuditAction::Skip || event.action.is_retry_command();
+        let topics = &self.context.topics;
+        let has_no_letter = event.action == AuditAction::Skip || event.action.is_stateless();
         let state = event.state.or(has_no_letter.then(|| event.action.state()))?;
         let route = match &event.consumer_group {
             Some(group) if topics.has_routes() => Some(topics.route_of_group(group)?),
@@ -106,7 +106,8 @@ impl LetterStates {
             identity_hash,
             audit_topic,
             last_event,
-            tracing,
+            context: &self.context,
+            is_revealed: self.context.reveals,
             kind,
         };
         Some(AuditEntry { event, letter, is_superseded: is_answered || index.is_void(at.offset) })

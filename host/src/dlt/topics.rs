@@ -103,6 +103,19 @@ impl DltTopics {
         letter.route.or_else(of_group).map_or(!letter.metadata.is_own, |route| route.dead_letter.audit_values)
     }
 
+    /// Returns the route whose `mask` applies, also if the dead letter's topic was named directly.
+    pub(super) fn masking_route<'a>(&'a self, letter: &Letter<'a>) -> Option<&'a Arc<Route>> {
+        let of_group = || self.configured_route(letter.metadata.group.as_deref()?);
+        let of_topic = || self.masking_routes().find(|route| route.source_parked_on(&letter.at.topic).is_some());
+        letter.route.or_else(of_group).or_else(of_topic)
+    }
+
+    /// Lists the routes whose `mask` may hide something of these dead letters.
+    pub fn masking_routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        let is_read = |route: &Route| !self.has_routes() || self.of_group(route.group()).is_some();
+        self.configured.iter().filter(move |route| route.mask().is_some() && is_read(route))
+    }
+
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
         self.routes.iter().map(|it| &it.route)
     }

@@ -18,8 +18,10 @@ pub struct PartitionLag {
     pub end: i64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RouteLag {
+    /// The group has this many members.
+    pub members: usize,
     /// A retry topic's lag is the number of records that wait on it. Its partitions are left out if that is unknown.
     pub partitions: Vec<PartitionLag>,
     /// For each source partition, how many records wait on Kafka by its commit. `None` if the commit does not say.
@@ -31,9 +33,15 @@ pub struct RouteLag {
     pub problems: Vec<Problem>,
 }
 
-pub fn of(cluster: &Cluster, snapshot: &ClusterSnapshot, route: &Route) -> Result<RouteLag> {
-    let commits = cluster.commits(route.group())?;
-    // The snapshot may be older than a topic's deletion.
+impl RouteLag {
+    /// Asks Kafka, and blocks.
+    pub fn fetch(cluster: &Cluster, route: &Route) -> Result<Self> {
+        Ok(Self { members: cluster.members(route.group())?.len(), ..of_partitions(cluster, route)? })
+    }
+}
+
+fn of_partitions(cluster: &Cluster, route: &Route) -> Result<RouteLag> {
+    let snapshot = ClusterSnapshot::with_retry_topics(cluster, &[route])?;
     let existing_logs = |topic: &str| match cluster.topic(topic)? {
         TopicLookup::Topic(metadata) => cluster.logs_of(topic, 0..metadata.partitions),
         TopicLookup::Nothing | TopicLookup::Forbidden => Ok(Vec::new()),
@@ -49,7 +57,7 @@ pub fn of(cluster: &Cluster, snapshot: &ClusterSnapshot, route: &Route) -> Resul
         };
         let (mut logs, open_transactions) = cluster.logs_and_hidden(source)?;
         let retry_topics = snapshot.retry_topics(route, source);
-        let commits = commits.with_metadata(source, logs.len())?;
+        let commits = cluster.group_offsets(route.group(), source, logs.len())?;
         let retry_logs = retry_topics.iter().map(|topic| existing_logs(topic)).collect::<Result<Vec<_>>>()?;
         let may_have_waiting = has_checkpoints || retry_logs.iter().flatten().any(|log| !log.is_empty());
         for transaction in open_transactions {

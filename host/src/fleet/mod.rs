@@ -1,8 +1,11 @@
 //! All instances of a route, through its control topic: following it, and writing to it.
 
+mod audit;
+mod health;
 mod lag;
 mod operator;
 mod release_summary;
+mod revision;
 mod rollout;
 mod status;
 mod transfer;
@@ -14,11 +17,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{oneshot, watch};
 
-pub use lag::PartitionLag;
+pub use audit::RouteAudit;
+pub use health::{Level, Reason};
+pub use lag::{PartitionLag, RouteLag};
 pub use operator::{
     Activation, CommandReason, CommandReceipt, OperatorError, RollbackTarget, RouteOperator, require_not_withdrawn,
 };
 pub use release_summary::ReleaseSummary;
+pub use revision::{has_deploy_hold, holds_revision, releases_revision};
 pub use rollout::{Rollout, parse_percent};
 pub use status::{InstanceStatus, RouteStatus, Waiting};
 pub use transfer::{DownloadError, new_release};
@@ -34,6 +40,8 @@ const KAFKA_TIMEOUT: Duration = Duration::from_secs(30);
 /// Control records are on this partition. Chunks are on the last, so that nobody reads them in passing.
 const RECORDS_PARTITION: i32 = 0;
 
+pub type ControlLookup = Result<Arc<ControlTopic>, ControlTopicUnavailable>;
+
 /// This follows one route's control topic, and writes to it.
 pub struct ControlTopic {
     pub topic: String,
@@ -41,6 +49,7 @@ pub struct ControlTopic {
     pub state: watch::Receiver<ControlState>,
     /// This is the id under which this process reports.
     pub instance: Arc<str>,
+    audit: RouteAudit,
     group: String,
     partitions: i32,
     cluster: Arc<Cluster>,
@@ -76,12 +85,12 @@ pub async fn connect(
                 let (is_read, wait) = oneshot::channel();
                 readers.insert(topic.clone(), StateFollower { state: sender, is_read: Some(is_read), next: 0 });
                 waits.push((&route.name, topic.clone(), wait));
-                let instance = instance.clone();
+                let (instance, audit) = (instance.clone(), RouteAudit::new(cluster, route));
                 let cluster = cluster.clone();
                 let producer = producer.clone();
                 let group = route.group().into();
                 let partitions = facts.partitions;
-                Ok(ControlTopic { topic, state, instance, group, partitions, cluster, producer })
+                Ok(ControlTopic { topic, state, instance, audit, group, partitions, cluster, producer })
             }
         };
         controls.insert(route.name.clone(), control);

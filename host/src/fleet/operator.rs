@@ -3,18 +3,23 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use super::{ControlTopic, Rollout};
 use crate::clock::now;
 use crate::control::{Attribution, ControlRecord, ControlState, OperatorCommand, Release, ReleaseEnd, Stage};
+use crate::letter::{AuditAction, AuditEvent};
 
 const MAX_REASON_BYTES: usize = 1024;
 
-/// This writes one operator's commands to one route's control topic.
+/// This writes one operator's commands to one route's control topic, and audits them.
 pub struct RouteOperator<'a> {
-    pub route: &'a str,
-    pub control: &'a ControlTopic,
-    pub name: String,
+    route: &'a str,
+    control: &'a ControlTopic,
+    name: String,
+    reason: Option<String>,
+    /// This says why a command that has taken effect is not in the audit.
+    pub audit_problem: OnceLock<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +46,7 @@ pub enum OperatorError {
 
 type Result<T, E = OperatorError> = std::result::Result<T, E>;
 
-/// A reason says why a route was paused or resumed. It is neither blank nor too long.
+/// A reason says why a command was given. It is neither blank nor too long.
 #[derive(Clone)]
 pub struct CommandReason(String);
 
@@ -66,38 +71,43 @@ pub enum RollbackTarget<'a> {
     All,
 }
 
-impl RouteOperator<'_> {
+impl<'a> RouteOperator<'a> {
+    pub fn new(route: &'a str, control: &'a ControlTopic, name: String, reason: Option<CommandReason>) -> Self {
+        Self { route, control, name, reason: reason.map(|reason| reason.0), audit_problem: OnceLock::new() }
+    }
+
     pub fn attribution(&self) -> Attribution {
         Attribution { at: now(), by: self.name.clone() }
     }
 
     /// Pauses the route. Without a reason, a route that is paused already keeps the reason that it has.
-    pub async fn pause(&self, reason: Option<CommandReason>) -> Result<CommandReceipt> {
-        let reason = reason.map(|reason| reason.0).or_else(|| self.control.state.borrow().pause()?.reason.clone());
+    pub async fn pause(&self) -> Result<CommandReceipt> {
+        let reason = self.reason.clone().or_else(|| self.control.state.borrow().pause()?.reason.clone());
         let command = OperatorCommand { attribution: self.attribution(), reason, park: BTreeMap::new() };
-        self.send_command(ControlRecord::Pause(command)).await
+        self.send_command(ControlRecord::Pause(command), AuditAction::Pause).await
     }
 
     /// Ends a pause and a flood hold, and lets the instances park up to `park` records that keep failing in place.
-    pub async fn resume(&self, reason: Option<CommandReason>, park: usize) -> Result<CommandReceipt> {
+    pub async fn resume(&self, park: usize) -> Result<CommandReceipt> {
         let stranded = stranded_by_instance(&self.control.state.borrow());
         if park > 0 && stranded.is_empty() {
             return Err(OperatorError::NothingToPark { route: self.route.into() });
         }
-        let reason = reason.map(|reason| reason.0);
+        let reason = self.reason.clone();
         let command = OperatorCommand { attribution: self.attribution(), reason, park: park_quotas(park, &stranded) };
-        self.send_command(ControlRecord::Resume(command)).await
+        self.send_command(ControlRecord::Resume(command), AuditAction::Resume).await
     }
 
     /// Gives an uploaded release its stage, and ends the shadows and canaries that it replaces.
     pub async fn activate(&self, release: Release) -> Result<Activation> {
-        let activation = self.write_stage(release).await?;
+        let activation = self.write_stage(release, AuditAction::Deploy).await?;
         self.collect_garbage().await;
         Ok(activation)
     }
 
-    async fn write_stage(&self, release: Release) -> Result<Activation> {
+    async fn write_stage(&self, release: Release, action: AuditAction) -> Result<Activation> {
         self.write(ControlRecord::Release(Box::new(release.clone()))).await?;
+        self.audit(action, Some(&release)).await;
         let state = self.control.state.borrow().clone();
         require_not_withdrawn(&state, &release.id)?;
 
@@ -131,7 +141,8 @@ impl RouteOperator<'_> {
             return Err(OperatorError::CandidateChanged { current: candidate.id });
         }
         let stage = rollout.stage();
-        let activation = self.write_stage(Release { attribution: self.attribution(), stage, ..candidate }).await?;
+        let release = Release { attribution: self.attribution(), stage, ..candidate };
+        let activation = self.write_stage(release, AuditAction::Promote).await?;
         let release = &activation.release.id;
         tracing::info!(route = self.route, release, operator = self.name, %stage, "release promoted");
         self.collect_garbage().await;
@@ -159,6 +170,9 @@ impl RouteOperator<'_> {
             self.end(release, &attribution, "rolled back".into()).await?;
             tracing::info!(route = self.route, release = release.id, operator = self.name, "release withdrawn");
         }
+        for release in &withdrawn {
+            self.audit(AuditAction::Rollback, Some(release)).await;
+        }
         self.collect_garbage().await;
         Ok(withdrawn)
     }
@@ -170,9 +184,25 @@ impl RouteOperator<'_> {
         }
     }
 
-    async fn send_command(&self, command: ControlRecord) -> Result<CommandReceipt> {
+    async fn send_command(&self, command: ControlRecord, action: AuditAction) -> Result<CommandReceipt> {
         let offset = self.write(command).await?;
+        self.audit(action, None).await;
         Ok(CommandReceipt { offset, is_paused: self.control.state.borrow().pause().is_some() })
+    }
+
+    /// The command comes first, since a pause or a rollback must work while the audit topic does not.
+    async fn audit(&self, action: AuditAction, release: Option<&Release>) {
+        let ControlTopic { audit, producer, .. } = self.control;
+        let event = AuditEvent {
+            release: release.map(|release| release.id.clone()),
+            plugin: release.map(Release::label),
+            stage: release.map(|release| release.stage.to_string()),
+            ..audit.event(action, &self.name, self.reason.as_deref())
+        };
+        if let Err(error) = audit.write(producer, &event).await {
+            let cause = self.audit_problem.get_or_init(|| format!("{error:#}"));
+            tracing::warn!(route = self.route, action = action.name(), cause, "it is done, but is not in the audit");
+        }
     }
 
     async fn end(&self, release: &Release, attribution: &Attribution, cause: String) -> Result<()> {

@@ -37,14 +37,20 @@ impl<'a> ReleaseSummary<'a> {
         control_state.releases().into_iter().map(|release| Self::new(route, control_state, release)).collect()
     }
 
+    /// Returns `None` if the configured plugin serves.
+    pub fn serving(control_state: &ControlState, role: Role) -> Option<&Release> {
+        control_state.live_for(role).find(|release| !is_refused(control_state, &release.id))
+    }
+
     fn new(route: &'a Route, control_state: &'a ControlState, release: &'a Release) -> Self {
         let id = &release.id;
         let ending = control_state.ending(&release.id);
         let now = now();
-        let serves = |role: &Role| control_state.live_for(*role).next().is_some_and(|live| live.id == *id);
+        let serves = |role: &Role| Self::serving(control_state, *role).is_some_and(|live| live.id == *id);
         let served = Vec::from_iter(release.roles.iter().copied().filter(serves));
         let state = match release.stage {
             _ if ending.is_some() => "ended",
+            _ if is_refused(control_state, id) => "refused",
             Stage::Live { .. } if served.is_empty() => "standby",
             stage => stage.name(),
         };
@@ -73,4 +79,10 @@ impl<'a> ReleaseSummary<'a> {
             shadow: control_state.comparison(now).filter(|_| state == "shadow"),
         }
     }
+}
+
+/// Whether instances run, and none of them runs the release.
+fn is_refused(control_state: &ControlState, id: &str) -> bool {
+    let mut reports = control_state.live_reports(now()).peekable();
+    reports.peek().is_some() && reports.all(|report| report.refusals.contains_key(id) && !report.releases.has(id))
 }

@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use super::lag::{self, PartitionLag, RouteLag};
-use crate::clock::now;
+use super::health::Health;
+use super::lag::{PartitionLag, RouteLag};
 use crate::config::Route;
 use crate::control::{
     ActivePlugin, ActiveReleases, ControlState, InstanceReport, LimitsReport, OperatorCommand, Problem,
     ShadowComparison,
 };
-use crate::kafka::Cluster;
 use crate::record::Millis;
-use crate::setup::ClusterSnapshot;
 
 #[derive(Serialize)]
 pub struct RouteStatus<'a> {
     pub route: &'a str,
     pub group: &'a str,
+    pub health: Health,
     /// `None` if a source is missing, or Kafka does not answer.
     pub lag: Option<i64>,
+    /// This says why Kafka has not told the lag.
+    pub lag_problem: Option<String>,
     /// This much of the lag is behind open transactions.
     pub lag_behind_transactions: Option<i64>,
     /// `None` if that is not known for some partition.
@@ -37,9 +37,6 @@ pub struct RouteStatus<'a> {
     pub problem: Option<String>,
     /// These are seen in Kafka, whether or not an instance runs.
     pub troubles: Vec<Problem>,
-    /// This has the lag of every partition, assigned or not.
-    #[serde(skip)]
-    pub lags: Vec<PartitionLag>,
 }
 
 #[derive(Serialize)]
@@ -48,7 +45,7 @@ pub struct InstanceStatus<'a> {
     pub version: &'a str,
     pub started_at: Millis,
     pub reported_at: Millis,
-    pub lag: i64,
+    pub lag: Option<i64>,
     pub partitions: Vec<PartitionLag>,
     pub plugins: &'a [ActivePlugin],
     pub releases: &'a ActiveReleases,
@@ -58,6 +55,10 @@ pub struct InstanceStatus<'a> {
     pub needs_restart: &'a [String],
     pub waiting: Option<Waiting>,
     pub limits: Option<LimitsReport>,
+    #[serde(skip)]
+    pub(super) calls_fail_with: Option<&'a str>,
+    #[serde(skip)]
+    pub(super) records_are_parked_with: Option<&'a str>,
 }
 
 /// The records that have failed and will be retried, with those behind them.
@@ -95,31 +96,20 @@ impl Waiting {
 }
 
 impl<'a> RouteStatus<'a> {
-    /// Asks Kafka, and blocks. `problem` is why the route has no control topic.
-    pub fn fetch(
-        cluster: &Cluster,
-        snapshot: &ClusterSnapshot,
-        route: &'a Route,
-        state: &'a ControlState,
-        problem: Option<String>,
-    ) -> Result<Self> {
-        let lag = lag::of(cluster, snapshot, route)?;
-        let members = cluster.members(route.group())?.len();
-        Ok(Self::new(route, state, Some(lag), members, problem))
-    }
-
-    /// With no `lag`, Kafka has not answered.
+    /// `problem` is why the route has no control topic. The instances are those that reported as of `known_at`.
     pub fn new(
         route: &'a Route,
         state: &'a ControlState,
-        lag: Option<RouteLag>,
-        members: usize,
+        lag: Result<RouteLag, String>,
         problem: Option<String>,
+        known_at: Millis,
     ) -> Self {
+        let (lag_problem, lag) = (lag.as_ref().err().cloned(), lag.ok());
+        let members = lag.as_ref().map_or(0, |lag| lag.members);
         let has = |report: &InstanceReport, at: &PartitionLag| {
             report.partitions.get(&at.topic).is_some_and(|it| it.contains(&at.partition))
         };
-        let reports = Vec::from_iter(state.live_reports(now()));
+        let reports = Vec::from_iter(state.live_reports(known_at));
         let whole = lag.as_ref().filter(|lag| !lag.lacks_source);
         let (total_lag, lag_behind_transactions) =
             whole.map(|lag| (total(&lag.partitions), lag.behind_transactions)).unzip();
@@ -140,7 +130,7 @@ impl<'a> RouteStatus<'a> {
                 version: &report.nixie,
                 started_at: report.started_at,
                 reported_at: report.at,
-                lag: total(&partitions),
+                lag: lag_problem.is_none().then(|| total(&partitions)),
                 partitions,
                 plugins: &report.plugins,
                 releases: &report.releases,
@@ -150,11 +140,14 @@ impl<'a> RouteStatus<'a> {
                 needs_restart: &report.needs_restart,
                 waiting: Waiting::of_report(report),
                 limits: report.limits,
+                calls_fail_with: report.calls_fail_with.as_deref(),
+                records_are_parked_with: report.records_are_parked_with.as_deref(),
             }
         };
-        Self {
+        let status = Self {
             route: &route.name,
             group: route.group(),
+            health: Health::default(),
             lag: total_lag,
             lag_behind_transactions,
             waiting,
@@ -162,11 +155,12 @@ impl<'a> RouteStatus<'a> {
             instances: reports.iter().map(instance).collect(),
             unassigned: lags.iter().filter(|lag| !reports.iter().any(|report| has(report, lag))).cloned().collect(),
             silent_members: members.saturating_sub(reports.len()),
-            shadow: state.comparison(now()),
+            shadow: state.comparison(known_at),
             problem,
             troubles,
-            lags,
-        }
+            lag_problem,
+        };
+        Self { health: Health::of(route, &status), ..status }
     }
 }
 

@@ -1,10 +1,10 @@
 //! Topics and groups, for starting up and for commands. These calls block, each for a bounded time.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
@@ -12,8 +12,7 @@ use rdkafka::metadata::Metadata;
 
 use super::client_builder::ConsumerClient;
 use super::error_reporter::{self, ErrorReporter};
-use super::raw::{self, GroupDescription};
-use super::{Embedded, Settings};
+use super::{Embedded, Settings, raw};
 use crate::record::{Millis, TopicId};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,9 +21,7 @@ pub(super) const RETRY_BACKOFF: Duration = Duration::from_millis(50);
 const METADATA_PROPAGATION: Duration = Duration::from_secs(2);
 /// More than one broker is asked, since one that has just died is still listed.
 const BROKERS_ASKED: usize = 3;
-
-/// The first release had a second member for the retry topics, whose `client.id` ended in this.
-const RETRIES_MEMBER_SUFFIX: &str = ".retries";
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 type DescribedConfigs = BTreeMap<String, Result<TopicConfig, Denied>>;
 
@@ -34,6 +31,8 @@ pub struct Cluster {
     pub(super) client: ConsumerClient,
     /// This client sees past open transactions. It is kept, since a new client now and then takes most of a second to connect.
     pub(super) uncommitted: OnceLock<ConsumerClient>,
+    /// This replaces `client` for questions about groups, once that has lost a coordinator.
+    pub(super) group_client: Mutex<Option<Arc<ConsumerClient>>>,
     pub(super) admin: Admin,
 }
 
@@ -71,10 +70,6 @@ pub struct TopicConfig {
 #[derive(Debug, Clone, Copy)]
 pub struct Denied;
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot describe the group `{0}`; grant Read on the group `{0}`")]
-pub struct GroupDenied(String);
-
 impl TopicConfig {
     /// The embedded broker describes no configs. It compacts nothing, and keeps some megabytes of each partition.
     pub const EMBEDDED: Self = Self {
@@ -100,7 +95,7 @@ impl Cluster {
 
     fn with(settings: Settings, admin: Admin) -> Result<Self> {
         let client = settings.admin().build(ErrorReporter::quiet())?;
-        Ok(Self { client, uncommitted: OnceLock::new(), settings, admin })
+        Ok(Self { client, uncommitted: OnceLock::new(), group_client: Mutex::default(), settings, admin })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -182,32 +177,9 @@ impl Cluster {
         Some(answers.topic_ids(REQUEST_TIMEOUT)?.pop()?.1)
     }
 
-    /// The client ids of a group's live members, one for each instance of nixie.
-    pub fn members(&self, group: &str) -> Result<Vec<String>> {
-        Ok(self
-            .describe_group(group)?
-            .client_ids
-            .into_iter()
-            .filter(|id| !id.ends_with(RETRIES_MEMBER_SUFFIX))
-            .collect())
-    }
-
-    pub fn has_members_of_first_release(&self, group: &str) -> Result<bool> {
-        let own = self.settings.client_id();
-        Ok(self.describe_group(group)?.client_ids.iter().any(|id| id.ends_with(RETRIES_MEMBER_SUFFIX) && id != own))
-    }
-
-    pub fn describe_group(&self, group: &str) -> Result<GroupDescription> {
-        if self.is_embedded() {
-            // It cannot describe a group.
-            return Ok(GroupDescription::default());
-        }
-        match error_reporter::retrying(|| raw::describe_group(self.client.client(), group, REQUEST_TIMEOUT)) {
-            Ok(described) => Ok(described),
-            Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(GroupDescription::default()),
-            Err(RDKafkaErrorCode::GroupAuthorizationFailed) => Err(GroupDenied(group.into()).into()),
-            Err(code) => bail!("cannot describe the group `{group}`: {code}; {}", error_reporter::fix(code)),
-        }
+    /// Tells within 3 s whether some broker answers. It asks again, since one that hangs may be chosen.
+    pub fn answers(&self, any_topic: &str) -> bool {
+        (0..BROKERS_ASKED).any(|_| self.client.fetch_metadata(Some(any_topic), PING_TIMEOUT).is_ok())
     }
 
     fn metadata(&self, topic: &str) -> Result<Metadata> {

@@ -104,15 +104,7 @@ impl Commits<'_> {
     pub fn with_metadata(&self, topic: &str, partitions: usize) -> Result<Vec<Option<OffsetCommit>>> {
         let commits =
             error_reporter::retrying(|| committed(&self.client, (0..partitions as i32).map(|index| (topic, index))));
-        let failed = |code| {
-            anyhow!("cannot read the offsets of the group `{}`: {code}; {}", self.group, error_reporter::fix(code))
-        };
-        let mut commits = commits.map_err(failed)?;
-        commits.sort_by_key(|commit| commit.partition);
-        Ok(commits
-            .iter()
-            .map(|it| (it.offset >= 0).then(|| OffsetCommit::from_commit(it.offset, &it.metadata)))
-            .collect())
+        in_order(self.group, commits)
     }
 
     /// The broker refuses this while the group has members.
@@ -261,15 +253,6 @@ impl Cluster {
         };
         self.tail(group, topic).read(&Vec::from_iter((0..).zip(self.logs(topic)?).map(wanted)), each).map(drop)
     }
-
-    /// The groups that have a commit on the topic, among those that we may describe.
-    pub fn readers(&self, topic: &str) -> Result<Vec<String>> {
-        let failed = |code| anyhow!("cannot list the groups: {code}; {}", error_reporter::fix(code));
-        let groups =
-            error_reporter::retrying(|| raw::group_names(self.client.client(), REQUEST_TIMEOUT)).map_err(failed)?;
-        let partitions = list((0..self.partitions(topic)? as i32).map(|partition| (topic, partition)));
-        raw::groups_with_commits(self.client.client(), &groups, &partitions, REQUEST_TIMEOUT).map_err(failed)
-    }
 }
 
 /// Errors would pile up in the client's queue. A route's own clients report them.
@@ -294,14 +277,28 @@ fn list_offsets(
     Ok(raw::positions(&answer.map_err(|error| error_reporter::code(&error))?).into_iter().map(offset).collect())
 }
 
+pub(super) fn in_order(
+    group: &str,
+    commits: Result<Vec<PartitionOffset>, RDKafkaErrorCode>,
+) -> Result<Vec<Option<OffsetCommit>>> {
+    let failed =
+        |code| anyhow!("cannot read the offsets of the group `{group}`: {code}; {}", error_reporter::fix(code));
+    let mut commits = commits.map_err(failed)?;
+    commits.sort_by_key(|commit| commit.partition);
+    Ok(commits.iter().map(|it| (it.offset >= 0).then(|| OffsetCommit::from_commit(it.offset, &it.metadata))).collect())
+}
+
 pub(super) fn committed<'a>(
     client: &BaseConsumer<ErrorReporter>,
     partitions: impl Iterator<Item = (&'a str, i32)>,
 ) -> Result<Vec<PartitionOffset>, RDKafkaErrorCode> {
     let list =
         client.committed_offsets(list(partitions), REQUEST_TIMEOUT).map_err(|error| error_reporter::code(&error))?;
-    let commits = raw::positions(&list);
-    // An error must not pass for a partition with no commit.
+    without_errors(raw::positions(&list))
+}
+
+/// An error must not pass for a partition with no commit.
+pub(super) fn without_errors(commits: Vec<PartitionOffset>) -> Result<Vec<PartitionOffset>, RDKafkaErrorCode> {
     commits
         .iter()
         .find(|commit| commit.error != RDKafkaErrorCode::NoError)

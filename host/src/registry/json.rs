@@ -45,7 +45,7 @@ impl Json {
                 Self::Array(serde_json::from_str::<Vec<_>>(text)?.into_iter().map(child).collect::<Result<_, _>>()?)
             }
             b'{' => {
-                let fields = serde_json::Deserializer::from_str(text).deserialize_map(FieldsInOrder)?.into_iter();
+                let fields = fields_in_order(text)?.into_iter();
                 Self::Object(fields.map(|(name, raw)| Ok((name, child(raw)?))).collect::<serde_json::Result<_>>()?)
             }
             b'"' => Self::Text(serde_json::from_str(text)?),
@@ -169,6 +169,11 @@ pub fn earlier_items(new: &[Json], old: &[Json]) -> Vec<Option<usize>> {
     let in_place = Vec::from_iter(0..new.len());
     let earlier = if count_edited(&moved) < count_edited(&in_place) { moved } else { in_place };
     earlier.into_iter().map(Some).collect()
+}
+
+/// A name that comes twice is there twice.
+pub fn fields_in_order(object: &str) -> serde_json::Result<Vec<(String, &RawValue)>> {
+    serde_json::Deserializer::from_str(object).deserialize_map(FieldsInOrder)
 }
 
 struct FieldsInOrder;

@@ -19,11 +19,13 @@ mod tests;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 pub use error::{DecodeError, Outage};
 pub use frame::{Frame, Part, SchemaId};
+pub use json::{fields_in_order, without_bom};
 
 use crate::config::{Misconfigured, REGISTRY_URL, RegistryConfig};
 use crate::record::Content;
@@ -90,8 +92,10 @@ impl Registry {
     }
 }
 
+/// It blocks only for a schema that has yet to be fetched.
 fn wait<T>(work: impl Future<Output = T>) -> T {
-    block_in_place(|| Handle::current().block_on(work))
+    let mut work = std::pin::pin!(work);
+    work.as_mut().now_or_never().unwrap_or_else(|| block_in_place(|| Handle::current().block_on(work)))
 }
 
 /// Whether two texts are the same JSON, apart from their spaces and escapes.

@@ -1,4 +1,4 @@
-//! A failing record with all that is known of it, except its value and its headers.
+//! A failing record with all that is known of it, except its value and its headers. The route's `mask` applies.
 
 use std::borrow::Cow;
 
@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::RetryContext;
 use super::entries::{FailingEntry, KnownFrom};
+use crate::masking::Masker;
 use crate::record::{Class, Millis, Origin, Record};
 use crate::telemetry;
 
@@ -68,14 +69,21 @@ impl FailingRecord {
             let span = telemetry::context_of(traceparent.as_deref(), &record?.content, &context.tracing.headers)?;
             Some(span.trace_id().to_string())
         };
+        let mask = context.route(entry.partition).mask();
+        let masker = mask.zip(record).map(|(mask, record)| Masker::new(mask, &context.registry, &[&record.content]));
+        let key = |record: &Record| match &masker {
+            Some(masker) => masker.key(&record.content),
+            None => record.content.key().map(Vec::from),
+        };
+        let shown = |message: &String| masker.as_ref().map_or_else(|| message.clone(), |it| it.message(message));
         Self {
             problem: read.err().map(String::from),
             origin: record.map(|record| record.origin.clone()),
-            key: record.and_then(|record| record.content.key()).map(Vec::from),
+            key: record.and_then(key),
             redrives: record.map(Record::redrives),
             class: reported.map(|it| it.class).or(stored.map(|it| it.class())),
             error_type: reported.map(|it| &it.error_type).or(stored.map(|it| &it.failure.error_type)).cloned(),
-            message: stored.map(|it| it.failure.message.clone()),
+            message: stored.map(|it| shown(&it.failure.message)),
             processor: stored.map(|it| it.processor.to_string()),
             classifier: stored.and_then(|it| it.classifier.as_deref()).map(String::from),
             trace_id: reported.map(|it| it.trace_id.clone()).or_else(trace_of_record),

@@ -98,7 +98,11 @@ impl<'a> Selection<'a> {
             if let Some(problem) = &record.problem {
                 *self.unreadable.entry((route, problem.clone())).or_default() += 1;
             }
+            // The key's hash alone would confirm a guess at a masked key.
+            let is_guess =
+                record.problem.is_some() && !self.filter.keys.is_empty() && self.context.routes[route].mask().is_some();
             match self.filter.matches(&record) {
+                _ if is_guess => {}
                 Some(true) => self.matched.push_back(record),
                 Some(false) => {}
                 None => *self.undecided.entry(route).or_default() += 1,

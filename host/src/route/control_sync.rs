@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::RouteContext;
 use super::observers::Status;
+use super::recent_outcomes::RecentOutcomes;
 use crate::clock::now;
 use crate::config::Route;
 use crate::control::{
@@ -92,7 +93,7 @@ impl ControlSync {
         self.control.warn_on_failure(self.control.delete(ControlRecord::FLOOD_KEY));
     }
 
-    pub fn report(&mut self, status: &Status, machine: &Machine, version: &Version) {
+    pub fn report(&mut self, status: &Status, machine: &Machine, version: &Version, outcomes: &RecentOutcomes) {
         match self.report_in_flight.as_mut().map(FutureExt::now_or_never) {
             Some(None) => return,
             Some(Some(Err(cause))) if status.clock.monotonic - self.warned_at >= WARNING_INTERVAL => {
@@ -132,6 +133,8 @@ impl ControlSync {
                 concurrency: status.limits.concurrency,
                 rate: status.limits.rate.map(f64::round),
             }),
+            calls_fail_with: outcomes.calls_fail_with().filter(|_| status.waiting.failing > 0),
+            records_are_parked_with: outcomes.records_are_parked_with(),
             ..self.last_report.clone()
         };
         self.report_in_flight = None;

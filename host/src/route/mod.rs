@@ -5,10 +5,12 @@ mod caught_up;
 mod control_sync;
 mod dlt_backlog;
 mod driver;
+mod masked_skip;
 mod observers;
 mod overflow;
 mod problems;
 mod readers;
+mod recent_outcomes;
 mod source_monitor;
 mod writer;
 

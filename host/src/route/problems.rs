@@ -80,6 +80,13 @@ fn of_hold(route: &str, hold: HoldReason, is_paused: bool, details: &HoldDetails
     let HoldDetails { outage_error_type, other_error_type, deploy_hold_ends_at } = details;
     let resume = format!("`nixie resume {route}`");
     let (headline, cause) = match hold {
+        HoldReason::Breaker if is_paused => (
+            "breaker is open",
+            format!(
+                "calls failed as in an outage before the pause, the last with `{outage_error_type}`; a paused route \
+                 makes no probe, so it closes only after {resume}"
+            ),
+        ),
         HoldReason::Breaker => (
             "breaker is open",
             format!(

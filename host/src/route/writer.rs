@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::RouteContext;
 use super::overflow::Overflow;
+use super::{RouteContext, masked_skip};
 use crate::checkpoint::CopyLocation;
 use crate::clock::now;
 use crate::config::Route;
@@ -246,11 +246,9 @@ impl Writer {
                 own(&|topic| self.failed_record(record, evidence).letter(topic, dead_letter.format))
             }
             Write::Skip(evidence) => own(&|_| {
-                self.failed_record(record, evidence).skip_event(
-                    now(),
-                    self.principal.as_deref(),
-                    dead_letter.audit_values,
-                )
+                let failed = self.failed_record(record, evidence);
+                let event = failed.skip_event(now(), self.principal.as_deref(), dead_letter.audit_values);
+                self.route.mask().map(|mask| masked_skip::masked(&event, &record.content, mask)).unwrap_or(event)
             }),
         };
         outputs

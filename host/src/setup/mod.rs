@@ -29,22 +29,32 @@ pub struct ClusterSnapshot {
 
 impl ClusterSnapshot {
     pub async fn take(cluster: &Cluster, config: &Config) -> Result<Self> {
-        let mut snapshot = Self::default();
-        for route in config.routes.values() {
+        Self::of_routes(cluster, &Vec::from_iter(config.routes.values())).await
+    }
+
+    pub async fn of_routes(cluster: &Cluster, routes: &[&Route]) -> Result<Self> {
+        let mut snapshot = Self::with_retry_topics(cluster, routes)?;
+        for route in routes {
             for required in snapshot.required_topics(route) {
                 snapshot.fetch(cluster, &required.topic)?;
-            }
-            // Retry topics that were dropped from `delays` may still hold records.
-            for source in &route.topics {
-                for retry_tier in route.delays().len() + 1..=MAX_RETRY_TOPICS {
-                    if !snapshot.fetch(cluster, &route.retry_topic(source, retry_tier))? {
-                        break;
-                    }
-                }
             }
         }
         let existing = snapshot.topics.keys().map(String::as_str).filter(|topic| snapshot.facts(topic).is_some());
         snapshot.configs = cluster.configs_or_denials(&existing.collect::<Vec<_>>()).await?;
+        Ok(snapshot)
+    }
+
+    /// This snapshot serves only for `retry_topics`, and takes far fewer requests.
+    pub fn with_retry_topics(cluster: &Cluster, routes: &[&Route]) -> Result<Self> {
+        let mut snapshot = Self::default();
+        for (route, source) in routes.iter().flat_map(|route| route.topics.iter().map(move |source| (route, source))) {
+            // Retry topics that were dropped from `delays` may still hold records.
+            for retry_tier in route.delays().len() + 1..=MAX_RETRY_TOPICS {
+                if !snapshot.fetch(cluster, &route.retry_topic(source, retry_tier))? {
+                    break;
+                }
+            }
+        }
         Ok(snapshot)
     }
 

@@ -28,6 +28,7 @@ impl Demo {
             operator: "demo".into(),
             reason: Some("wrong member".into()),
             snapshot: None,
+            leaves_out_closed: false,
         };
         let cancel = &CancelToken::default();
         let mut prepared =

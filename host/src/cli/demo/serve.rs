@@ -50,7 +50,7 @@ pub async fn serve(
 async fn deploy_shadow(runtime: &Runtime, control: &ControlTopic) -> Result<()> {
     let source = ComponentSource::read(SHADOW)?;
     let component = Component::compile(runtime, &source)?;
-    let operator = RouteOperator { route: "inventory", control, name: "demo".into() };
+    let operator = RouteOperator::new("inventory", control, "demo".into(), None);
     let attribution = operator.attribution();
     let mut release =
         new_release(&component, &source, Some(Default::default()), Stage::Shadow { allow_http: false }, attribution);

@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::SelectionOptions;
-use crate::cli::output::{counted, excerpt, print, stream_json, table, time};
+use crate::cli::output::{counted, excerpt, print, short_label, stream_json, table, time};
 use crate::dlt::Scanner;
 use crate::dlt::audit::{AuditRow, each_event};
+use crate::dlt::stats::RedriveStats;
 use crate::letter::AuditEvent;
 use crate::letter::event::AuditStep;
 
@@ -31,7 +32,7 @@ pub struct Options {
 
 pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Result<()> {
     let mut scanner = Scanner::new(&selection.open_topics(config)?);
-    let filter = selection.filter(None);
+    let filter = selection.filter(None)?;
     let mut rows = Vec::new();
     let mut count = 0;
     each_event(&mut scanner, &filter, batch.as_deref(), |at, event| {
@@ -45,15 +46,23 @@ pub fn audit(config: &Path, Options { batch, json, selection }: &Options) -> Res
     })?;
     let more = count - rows.len();
     match (json, rows.is_empty()) {
-        (true, _) => Ok(()),
-        (_, true) => print("No event matches."),
-        _ if more == 0 => print(table(HEAD, rows)),
-        _ => print(format_args!(
-            "{}\n\nAnd {}; --limit or --json lists them.",
-            table(HEAD, rows),
-            counted(more, "more event")
-        )),
+        (true, _) => return Ok(()),
+        (_, true) => return print("No event matches."),
+        _ => print(table(HEAD, rows))?,
     }
+    if more > 0 {
+        print(format_args!("\nAnd {}; --limit or --json lists them.", counted(more, "more event")))?;
+    }
+    let Some(batch) = batch else { return Ok(()) };
+    RedriveStats::of_batch(&mut scanner, batch)?.map_or(
+        Ok(()),
+        |RedriveStats { redriven, parked_again, skipped, pending, .. }| {
+            let succeeded = redriven - parked_again - skipped - pending;
+            print(format_args!(
+                "\nOf {redriven} redriven, {succeeded} succeeded, {parked_again} came back, {skipped} were skipped and {pending} are pending."
+            ))
+        },
+    )
 }
 
 pub fn cells(event: &AuditEvent) -> [String; 7] {
@@ -65,6 +74,10 @@ pub fn cells(event: &AuditEvent) -> [String; 7] {
         (Some(AuditStep::Intent), _) if event.action.is_retry_command() => "requested".into(),
         (Some(AuditStep::Intent), _) => "uncertain".into(),
         (Some(AuditStep::Undone), _) => format!("not sent: {}", text(&event.cause)),
+        _ if let Some(release) = &event.release => {
+            let plugin = event.plugin.as_deref().map(short_label).unwrap_or_default();
+            format!("release {release} ({plugin})\n{}", text(&event.stage))
+        }
         (_, Some(new_id)) => format!("to {new_id}"),
         (None, _) => text(&event.error_type),
         _ => "done".into(),
@@ -76,6 +89,9 @@ pub fn cells(event: &AuditEvent) -> [String; 7] {
             digest(&event.value_sha256),
             text(&event.fix)
         )
+    });
+    let change = change.or_else(|| {
+        event.fix.is_some().then(|| format!("\nvalue by {}", text(&event.fix))).filter(|_| event.mask.is_some())
     });
     let origin = || {
         Some(format!(

@@ -38,7 +38,7 @@ pub async fn close(config: &Path, action: BatchAction, options: &DiscardOptions)
     let DiscardOptions { reason, execution, selection } = options;
     let context = selection.open(config)?;
     let verb = action.audit_action().name();
-    let request = execution.request(action, selection.filter(Some(LetterState::Open)), Some(reason.clone()));
+    let request = execution.request(action, selection.filter(Some(LetterState::Open))?, Some(reason.clone()));
     let prepared = block_in_place(|| PreparedBatch::prepare(&context, request, &CancelToken::default()))?;
     if execution.execute {
         return execution.run(&context, prepared).await;
@@ -52,7 +52,10 @@ pub async fn close(config: &Path, action: BatchAction, options: &DiscardOptions)
             print_json(&JsonLine { kind: "letter", fields })?;
         }
     } else if count > 0 {
-        print(table(["ID", "ERROR"], letters.take(SHOWN).map(|letter| [letter.at.to_string(), list::error(&letter)])))?;
+        print(table(
+            ["ID", "ERROR"],
+            letters.take(SHOWN).map(|letter| [letter.at.to_string(), letter.with_masked(list::error)]),
+        ))?;
         print(if count > SHOWN { format!(" and {} more\n", count - SHOWN) } else { String::new() })?;
     }
     execution.print_warnings(prepared.warnings(&CancelToken::default()))?;

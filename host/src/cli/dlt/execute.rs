@@ -47,7 +47,15 @@ pub struct JsonLine<T> {
 impl ExecutionOptions {
     pub fn request(&self, action: BatchAction, filter: Filter, reason: Option<String>) -> BatchRequest {
         let operator = self.operator.clone().unwrap_or_else(local_operator);
-        BatchRequest { action, filter, batch: self.batch.clone(), operator, reason, snapshot: None }
+        BatchRequest {
+            action,
+            filter,
+            batch: self.batch.clone(),
+            operator,
+            reason,
+            snapshot: None,
+            leaves_out_closed: false,
+        }
     }
 
     pub fn print_warnings(&self, warnings: Vec<Warning>) -> Result<()> {

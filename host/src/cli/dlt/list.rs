@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::SelectionOptions;
 use crate::cli::output::{counted, excerpt, print, quoted, stream_json, table, time};
-use crate::dlt::view::{Decoded, ExportLine, LetterRow};
+use crate::dlt::view::{Decoded, ExportLine, ShownLetter, with_shown};
 use crate::dlt::{DltContext, Letter, Original, OriginalFetcher, Scanner};
 use crate::letter::LetterState;
 
@@ -27,16 +27,16 @@ pub struct Options {
 
 pub fn list(config: &Path, Options { json, selection }: &Options) -> Result<()> {
     if *json {
-        return each_row(&selection.open(config)?, selection, OriginalFetcher::fetch, |row| {
-            stream_json(&row.with_payload())
+        return each_row(&selection.open(config)?, selection, OriginalFetcher::fetch, |shown| {
+            stream_json(&shown.row.with_payload())
         });
     }
-    let filter = selection.filter(Some(LetterState::Open));
+    let filter = selection.filter(Some(LetterState::Open))?;
     let mut rows = Vec::new();
     let mut more = 0;
     Scanner::new(&selection.open(config)?).each(&filter, |_, letter| {
         match rows.len() < filter.limit.map_or(DEFAULT_ROWS, |limit| limit.min(MAX_ROWS)) {
-            true => rows.push(cells(letter)),
+            true => rows.push(letter.with_masked(cells)),
             false => more += 1,
         }
         Ok(())
@@ -61,11 +61,9 @@ pub fn list(config: &Path, Options { json, selection }: &Options) -> Result<()> 
 
 pub fn export(config: &Path, selection: &SelectionOptions) -> Result<()> {
     let context = selection.open(config)?;
-    each_row(&context, selection, OriginalFetcher::fetch_whole, |row| {
-        match Decoded::of(&context.registry, row.record) {
-            Decoded { outage: Some(outage), .. } => Err(outage.into()),
-            decoded => stream_json(&ExportLine::new(row, decoded)),
-        }
+    each_row(&context, selection, OriginalFetcher::fetch_whole, |shown| match shown.decoded() {
+        Decoded { outage: Some(outage), .. } => Err(outage.into()),
+        decoded => stream_json(&ExportLine::new(&shown.row, decoded)),
     })
 }
 
@@ -73,12 +71,12 @@ fn each_row(
     context: &DltContext,
     selection: &SelectionOptions,
     fetch: fn(&mut OriginalFetcher, &Letter) -> Result<Original>,
-    each: impl Fn(&LetterRow) -> Result<()>,
+    each: impl Fn(&ShownLetter) -> Result<()>,
 ) -> Result<()> {
     let mut originals = OriginalFetcher::new(context);
-    let filter = selection.filter(Some(LetterState::Open));
+    let filter = selection.filter(Some(LetterState::Open))?;
     let mut scanner = Scanner::new(context);
-    scanner.each(&filter, |_, letter| Ok(each(&LetterRow::new(letter, &fetch(&mut originals, letter)?))?))?;
+    scanner.each(&filter, |_, letter| Ok(with_shown(letter, &fetch(&mut originals, letter)?, &each)?))?;
     Ok(scanner.require_complete()?)
 }
 
@@ -95,14 +93,14 @@ fn cells(letter @ Letter { metadata, .. }: &Letter) -> [String; 7] {
 }
 
 /// Returns the error on one line.
-pub fn error(Letter { metadata, .. }: &Letter) -> String {
+pub fn error(letter @ Letter { metadata, .. }: &Letter) -> String {
     // A Java class is known by its last part.
     let is_class = |name: &&str| name.starts_with(char::is_uppercase);
     let error_type =
         metadata.error_type.as_deref().map(|name| name.rsplit('.').next().filter(is_class).unwrap_or(name));
     let parts = match metadata.defect {
         Some(defect) => [Some("malformed"), Some(defect)],
-        None => [error_type, metadata.message.as_deref()],
+        None => [error_type, letter.cause()],
     };
     excerpt(&Vec::from_iter(parts.into_iter().flatten()).join(": "), ERROR_CHARS)
 }

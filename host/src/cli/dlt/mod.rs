@@ -35,7 +35,7 @@ pub enum Command {
     Stats(stats::Options),
     /// Write dead letters as JSON Lines, to edit for `redrive --from`
     Export(SelectionOptions),
-    /// List what was done to dead letters and failing records, by whom and why
+    /// List what was done to dead letters, failing records and routes, by whom and why
     Audit(audit::Options),
     /// Send dead letters back, with a fix if they need one; a dry run without --execute
     Redrive(redrive::Options),
@@ -81,7 +81,7 @@ impl Command {
 
 fn archive(config: &Path, ArchiveOptions { folder, json, selection }: &ArchiveOptions) -> Result<()> {
     let mut scanner = Scanner::new(&selection.open_topics(config)?);
-    let archived = dlt::archive::archive(&mut scanner, &selection.filter(None), folder)?;
+    let archived = dlt::archive::archive(&mut scanner, &selection.filter(None)?, folder)?;
     if archived.incomplete > 0 {
         tracing::warn!(
             letters = archived.incomplete,

@@ -10,7 +10,10 @@ use super::ProgressBars;
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::clock::now;
 use crate::config::{COMMAND_CONFIG, Config, Kafka, Route, Tracing};
-use crate::dlt::{DltContext, DltTopics, Filter, RecordId, TimeBound};
+use crate::dlt::batch::parse_reason;
+use crate::dlt::fix::EnvAccess;
+use crate::dlt::{Condition, DltContext, DltTopics, Filter, HeaderFilter, RecordId, Search, TimeBound};
+use crate::fleet::{RouteAudit, local_operator};
 use crate::kafka::{Cluster, Settings};
 use crate::letter::LetterState;
 use crate::record::{Class, is_topic_name};
@@ -34,6 +37,9 @@ pub struct ScopeOptions {
     /// Where the states of --topic's dead letters are kept [default: the config's, or TOPIC.audit]
     #[arg(long, value_name = "TOPIC", requires = "topic", value_parser = topic_name)]
     audit_topic: Option<String>,
+    /// Show and match what the route's `mask` hides; the reason goes into the audit
+    #[arg(long, value_name = "REASON", value_parser = parse_reason)]
+    pub reveal: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -60,6 +66,21 @@ pub struct SelectionOptions {
     /// A W3C or B3 trace id, or the value of a header in `tracing.headers`
     #[arg(long, value_name = "ID")]
     trace_id: Option<String>,
+    /// A header with exactly this value; it may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    header: Vec<HeaderFilter>,
+    /// A jq expression that is true of the value, such as '.member == 7'
+    #[arg(long = "where", value_name = "JQ")]
+    condition: Option<String>,
+    /// A key, a trace id, the value of any header, a dead letter's id, an origin or a batch
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    search: Option<Search>,
+    /// Exactly this cluster, by its `id` in `stats --json`
+    #[arg(long, value_name = "ID")]
+    cluster: Option<String>,
+    /// Those that have come back from this batch
+    #[arg(long, value_name = "BATCH")]
+    redriven_by: Option<String>,
     /// The consumer group that failed
     #[arg(long)]
     group: Option<String>,
@@ -104,19 +125,25 @@ pub fn record_id(text: &str) -> Result<RecordId, String> {
     text.parse().map_err(|error| format!("{error}, as `nixie dlt list` shows it"))
 }
 
-/// Returns the route's audit topic, if the route parks dead letters on `topic`.
-fn audit_topic_beside(route: &Route, topic: &str) -> Option<String> {
-    let is_its = |source: &&String| route.dead_letter_topic(source) == topic || route.quarantine_topic(source) == topic;
-    route.topics.iter().find(is_its).map(|source| route.audit_topic(source))
-}
-
 fn all_routes(config: &Config) -> Vec<Arc<Route>> {
     config.routes.values().cloned().map(Arc::new).collect()
 }
 
 impl ScopeOptions {
     pub fn open(&self, config: &Path) -> Result<DltContext> {
-        Ok(self.open_with_config(config)?.0.with_progress(ProgressBars))
+        self.open_for(config, None)
+    }
+
+    /// A reveal is audited before anything is read. `id` is the one dead letter that will be shown.
+    pub fn open_for(&self, config: &Path, id: Option<&RecordId>) -> Result<DltContext> {
+        let mut context = self.open_with_config(config)?.0.with_progress(ProgressBars);
+        if let Some(reason) = &self.reveal {
+            for route in context.topics.masking_routes() {
+                RouteAudit::new(&context.cluster, route).record_reveal(&local_operator(), reason, id)?;
+            }
+            context.reveals = true;
+        }
+        Ok(context)
     }
 
     /// `--brokers` reads no config.
@@ -150,7 +177,10 @@ impl ScopeOptions {
             }
             None => load(config).map(|it| (Some(it.0), it.1)).context("--topic needs --brokers or a config")?,
         };
-        let configured = config.iter().flat_map(|it| it.routes.values()).find_map(|it| audit_topic_beside(it, topic));
+        let configured = config
+            .iter()
+            .flat_map(|it| it.routes.values())
+            .find_map(|it| Some(it.audit_topic(it.source_parked_on(topic)?)));
         let audit_topic = self.audit_topic.clone().or(configured).unwrap_or_else(|| format!("{topic}.audit"));
         let tracing = config.as_ref().map_or_else(Tracing::default, |config| config.tracing.clone());
         let cluster = Arc::new(Cluster::new(settings)?);
@@ -181,7 +211,9 @@ impl SelectionOptions {
         self.scope.open(config)
     }
 
-    pub fn filter(&self, default_state: Option<LetterState>) -> Filter {
+    pub fn filter(&self, default_state: Option<LetterState>) -> Result<Filter> {
+        let condition = self.condition.as_deref().map(|text| Condition::new(text, EnvAccess::Inherited)).transpose();
+        let condition = condition.map_err(|error| Misconfigured(anyhow!("--where: {error}")))?;
         let state = self.state.map_or(default_state, |wanted| match wanted {
             StateFlag::Open => Some(LetterState::Open),
             StateFlag::Uncertain => Some(LetterState::Uncertain),
@@ -191,7 +223,7 @@ impl SelectionOptions {
             StateFlag::Skipped => Some(LetterState::Skipped),
             StateFlag::All => None,
         });
-        Filter {
+        Ok(Filter {
             ids: self.id.iter().cloned().collect(),
             classes: self.class.iter().map(|class| class.to_ascii_lowercase()).collect(),
             error_types: self.error_type.clone(),
@@ -206,7 +238,12 @@ impl SelectionOptions {
             now: now(),
             state,
             limit: self.limit,
+            headers: self.header.clone(),
+            condition: condition.map(Arc::new),
+            search: self.search.clone(),
+            cluster: self.cluster.clone(),
+            redriven_by: self.redriven_by.clone(),
             ..Filter::default()
-        }
+        })
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::audit;
 use super::selection::{ScopeOptions, record_id};
 use crate::cli::output::{print, print_json, quoted, table, time};
-use crate::dlt::view::{LetterDetail, LetterRow, with_detail};
+use crate::dlt::view::{LetterDetail, LetterRow, Visibility, with_detail};
 use crate::dlt::{Letter, RecordId, Scanner};
 use crate::letter::LetterState;
 
@@ -24,8 +24,8 @@ pub struct Options {
 }
 
 pub fn show(config: &Path, Options { id, json, scope }: &Options) -> Result<()> {
-    let mut scanner = Scanner::new(&scope.open(config)?);
-    with_detail(&mut scanner, id, |letter, row, detail| {
+    let mut scanner = Scanner::new(&scope.open_for(config, Some(id))?);
+    with_detail(&mut scanner, id, Visibility::Usual, |letter, row, detail| {
         Ok(if *json { print_json(detail) } else { print_text(letter, row, detail) }?)
     })?;
     Ok(())
@@ -58,6 +58,7 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
         ("Classifier", text(&metadata.classifier)),
         ("Trace", detail.trace_url.clone().or(row.trace_id.clone())),
         ("Format", Some(row.format.into())),
+        ("Masked", row.masked.then(|| "--reveal REASON shows all, and is audited".into())),
         ("Schema", decoded.schema_id.clone()),
         ("Not decoded", decoded.schema_problem.clone()),
         ("Key", Some(bytes(decoded.key_json.as_deref().map(str::as_bytes).or(row.record.key())))),
@@ -70,7 +71,7 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
         print(format_args!("\nHeaders:\n{}", indented(&headers.join("\n"))))?;
     }
     if !detail.history.is_empty() {
-        print(format_args!("\n{}", table(audit::HEAD, detail.history.iter().map(audit::cells))))?;
+        print(format_args!("\n{}", table(audit::HEAD, detail.history.iter().map(|past| audit::cells(&past.event)))))?;
     }
     if let Some(stack) = &detail.stack {
         print(format_args!("\nStack:\n{}", indented(&stack.replace('\t', "  "))))?;

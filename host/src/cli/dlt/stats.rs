@@ -32,7 +32,7 @@ pub struct Options {
 
 pub fn stats(config: &Path, Options { by, json, selection }: &Options) -> Result<()> {
     let mut scanner = Scanner::new(&selection.open(config)?);
-    let stats = LetterStats::collect(&mut scanner, &selection.filter(Some(LetterState::Open)), by, BARS)?;
+    let stats = LetterStats::collect(&mut scanner, &selection.filter(Some(LetterState::Open))?, by, BARS)?;
     if *json {
         return print_json(&stats);
     }
@@ -56,7 +56,7 @@ pub fn stats(config: &Path, Options { by, json, selection }: &Options) -> Result
             span(max)
         ))?;
     }
-    if let Some(RedriveStats { redriven, parked_again, pending, success_rate }) = stats.redrives {
+    if let Some(RedriveStats { redriven, parked_again, pending, success_rate, .. }) = stats.redrives {
         let rate = success_rate.map_or("not known yet".into(), |rate| format!("{:.1}%", rate * 100.0));
         let pending = if pending > 0 { format!(", and {pending} are pending") } else { String::new() };
         print(format_args!(

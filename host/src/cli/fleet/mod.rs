@@ -17,7 +17,7 @@ use super::{choose_route, load};
 
 use crate::config::Route;
 use crate::control::ControlState;
-use crate::fleet::{self, ControlTopic, OperatorError, RouteOperator};
+use crate::fleet::{self, CommandReason, ControlTopic, OperatorError, RouteOperator};
 use crate::kafka::Cluster;
 
 /// A fleet is all instances of one route.
@@ -42,8 +42,8 @@ impl Fleet {
     }
 
     /// Acts in the name of this process's user.
-    pub fn operator(&self) -> RouteOperator<'_> {
-        RouteOperator { route: &self.route.name, control: &self.control, name: fleet::local_operator() }
+    pub fn operator(&self, reason: Option<CommandReason>) -> RouteOperator<'_> {
+        RouteOperator::new(&self.route.name, &self.control, fleet::local_operator(), reason)
     }
 }
 

@@ -7,18 +7,12 @@ use serde_json::json;
 
 use super::{Fleet, Wait, advise};
 use crate::cli::output::{counted, print, print_json};
-use crate::clock::now;
-use crate::control::InstanceReport;
-use crate::delivery::HoldReason;
-use crate::fleet::{CommandReason, CommandReceipt};
+use crate::fleet::{CommandReason, CommandReceipt, has_deploy_hold};
 
 #[derive(clap::Args)]
 pub struct PauseOptions {
     #[command(flatten)]
     common: CommonOptions,
-    /// Why, for those who read `nixie status`
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<CommandReason>,
 }
 
 #[derive(clap::Args)]
@@ -38,6 +32,9 @@ struct CommonOptions {
     /// This is the route as a flag, which is how the other commands take it.
     #[arg(long = "route", hide = true, conflicts_with = "route")]
     flagged: Option<String>,
+    /// Why, for the audit and for those who read `nixie status`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<CommandReason>,
     #[command(flatten)]
     wait: Wait,
     /// Print the result as JSON
@@ -45,9 +42,9 @@ struct CommonOptions {
     json: bool,
 }
 
-pub async fn pause(config: &Path, PauseOptions { common, reason }: PauseOptions) -> Result<()> {
+pub async fn pause(config: &Path, PauseOptions { common }: PauseOptions) -> Result<()> {
     let fleet = common.connect(config).await?;
-    let receipt = fleet.operator().pause(reason).await.map_err(advise)?;
+    let receipt = fleet.operator(common.reason.clone()).pause().await.map_err(advise)?;
     let headline = format!("`{0}` is paused until `nixie resume {0}`, also across restarts.", fleet.route.name);
     common.report(&fleet, receipt, true, &headline).await
 }
@@ -57,10 +54,8 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     let route = &fleet.route.name;
     let before = fleet.state();
     let park = park.unwrap_or(0) as usize;
-    let receipt = fleet.operator().resume(None, park).await.map_err(advise)?;
-    let is_deploy_held =
-        |report: &InstanceReport| report.holds.iter().any(|hold| hold == HoldReason::BrokenDeploy.name());
-    let has_deploy_hold = before.live_reports(now()).any(is_deploy_held);
+    let receipt = fleet.operator(common.reason.clone()).resume(park).await.map_err(advise)?;
+    let has_deploy_hold = has_deploy_hold(&before);
     let headline = match (park, before.pause().is_some() || before.flood().is_some()) {
         (0, _) if has_deploy_hold && before.pause().is_some() => format!(
             "`{route}` is resumed. The hold for its broken deploy goes on; another `resume` has the records dead-lettered."

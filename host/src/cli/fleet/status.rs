@@ -12,10 +12,9 @@ use crate::config::{Config, Route};
 use crate::control::{
     ActivePlugin, ControlState, LimitsReport, OperatorCommand, Problem, Release, ReleaseEnd, ShadowComparison,
 };
-use crate::fleet::{self, InstanceStatus, PartitionLag, RouteStatus, Waiting};
+use crate::fleet::{self, InstanceStatus, Level, PartitionLag, Reason, RouteLag, RouteStatus, Waiting};
 use crate::kafka::{Cluster, Settings};
 use crate::record::Millis;
-use crate::setup::ClusterSnapshot;
 
 const MAX_THREADS: usize = 64;
 const RECENT: Millis = 3_600_000;
@@ -36,21 +35,18 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         None => config.routes.values().collect(),
     };
     let cluster = Arc::new(Cluster::new(settings)?);
-    let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
     let controls = fleet::connect(&cluster, &routes).await?;
     let states = Vec::from_iter(controls.iter().map(|(name, control)| {
         let state = control.as_ref().map(|it| it.state.borrow().clone()).unwrap_or_default();
         (&config.routes[name], state, control.as_ref().err().map(ToString::to_string))
     }));
-    // Most of a route's time goes to waiting for a new connection.
+    // Most of a route's time goes to waiting for answers.
     let threads = rayon::ThreadPoolBuilder::new().num_threads(states.len().min(MAX_THREADS)).build()?;
-    let statuses: Vec<_> = threads.install(|| {
-        let each = states.par_iter().with_max_len(1);
-        each.map(|(route, state, problem)| RouteStatus::fetch(&cluster, &snapshot, route, state, problem.clone()))
-            .collect()
-    });
-    for (index, (status, (route, state, _))) in statuses.into_iter().zip(&states).enumerate() {
-        let status = status?;
+    let lags: Vec<_> = threads
+        .install(|| states.par_iter().with_max_len(1).map(|(route, ..)| RouteLag::fetch(&cluster, route)).collect());
+    for (index, (lag, (route, state, problem))) in lags.iter().zip(&states).enumerate() {
+        let lag = lag.as_ref().cloned().map_err(|error| format!("{error:#}"));
+        let status = RouteStatus::new(route, state, lag, problem.clone(), now());
         if options.json {
             print_json(&status)?;
             continue;
@@ -60,7 +56,7 @@ pub async fn status((config, settings): (Config, Settings), options: Options) ->
         }
         print_status(route, &status, state)?;
     }
-    Ok(())
+    lags.into_iter().try_for_each(|lag| lag.map(drop))
 }
 
 fn print_status(config: &Route, status: &RouteStatus, state: &ControlState) -> Result<()> {
@@ -72,11 +68,15 @@ fn print_status(config: &Route, status: &RouteStatus, state: &ControlState) -> R
         (Some(lag), _) => lag.to_string(),
     };
     print(format_args!("Route {route}, group {group}: {}, lag {lag}", counted(instances.len(), "instance")))?;
-    status.troubles.iter().try_for_each(|trouble| print(format_args!("Trouble: {}", describe_trouble(trouble))))?;
-    describe_waiting(status.waiting).filter(|_| !lacks_source).map_or(Ok(()), print)?;
-    if let Some(problem) = &status.problem {
-        print(format_args!("No instance can report: {problem}"))?;
-    }
+    print(format_args!("Health: {} ({})", status.health.level.name(), status.health.summary))?;
+    // Each instance's troubles are printed below.
+    let is_own =
+        |problem| !instances.iter().any(|it| it.troubles.contains(problem)) || status.troubles.contains(problem);
+    let reasons = status.health.reasons.iter().filter(|it| it.level < Level::Warning && is_own(&it.problem));
+    reasons
+        .map(|Reason { problem, .. }| problem)
+        .try_for_each(|trouble| print(format_args!("Trouble: {}", describe_trouble(trouble))))?;
+    describe_waiting(status.waiting).filter(|_| status.lag.is_some()).map_or(Ok(()), print)?;
     if let Some(OperatorCommand { attribution, reason, .. }) = status.paused {
         let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         print(format_args!("Paused {} ago by {}{reason}", age(attribution.at), attribution.by))?;
@@ -149,7 +149,7 @@ fn row(route: &Route, instance: &InstanceStatus, lacks_source: bool) -> [String;
         instance.id.into(),
         age(instance.started_at),
         states.join("\n"),
-        instance.lag.to_string(),
+        instance.lag.map_or("unknown".into(), |lag| lag.to_string()),
         by_topic(&instance.partitions),
         Vec::from_iter(instance.plugins.iter().map(plugin)).join("\n"),
     ]

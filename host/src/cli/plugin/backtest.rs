@@ -17,6 +17,7 @@ use crate::delivery::Policy;
 use crate::dlt::{DltContext, DltTopics, Filter, Matcher, OriginalFetcher, Scanner};
 use crate::kafka::Cluster;
 use crate::letter::RestoredFailure;
+use crate::masking::Masker;
 use crate::record::{Origin, Role};
 use crate::registry::Registry;
 
@@ -74,12 +75,13 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
 
     let policy = route.policy();
     let (sender, mut letters) = mpsc::channel(16);
-    let context =
-        DltContext::new(&cluster, DltTopics::of_routes(&[route]), &config.tracing).with_progress(ProgressBars);
+    let context = DltContext::new(&cluster, DltTopics::of_routes(std::slice::from_ref(&route)), &config.tracing)
+        .with_progress(ProgressBars);
     let reading = tokio::task::spawn_blocking(move || read(&context, options.limit, &sender));
     let mut results = BacktestResults::default();
     while let Some((id, letter)) = letters.recv().await {
-        results.replay(&runner, &policy, &id, letter).await?;
+        let masker = route.mask().map(|mask| Masker::new(mask, &runtime.registry, &[&letter.record.content]));
+        results.replay(&runner, &policy, &id, letter, masker).await?;
     }
     reading.await??;
 
@@ -99,7 +101,7 @@ fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, Restore
     let mut foreign = 0;
     let mut matcher = Matcher::new(&all);
     let _ = scanner.scan(&bounds, |letter| {
-        if matcher.accept(letter) {
+        if matcher.accept(letter)? {
             match originals.fetch(letter)?.map(|original| letter.metadata.restore(original)) {
                 Ok(Some(restored)) => drop(letters.blocking_send((letter.at.clone(), restored))),
                 Ok(None) => foreign += 1,
@@ -124,6 +126,7 @@ impl BacktestResults {
         policy: &Policy,
         id: &Origin,
         letter: RestoredFailure,
+        masker: Option<Masker<'_>>,
     ) -> Result<()> {
         let RestoredFailure { record, attempts, classified: old } = letter;
         let failure = (!runner.has(Role::Processor)).then(|| old.failure.clone());
@@ -142,7 +145,8 @@ impl BacktestResults {
         row.letters += 1;
         if row.examples.len() < EXAMPLES {
             let failure = new.map_or(old.failure, |new| new.classifier_failure.unwrap_or(new.failure));
-            row.examples.push(Example { id: id.to_string(), error_type: failure.error_type, message: failure.message });
+            let message = masker.map(|masker| masker.message(&failure.message)).unwrap_or(failure.message);
+            row.examples.push(Example { id: id.to_string(), error_type: failure.error_type, message });
         }
         Ok(())
     }

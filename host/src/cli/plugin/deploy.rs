@@ -12,7 +12,9 @@ use crate::registry::Registry;
 
 use crate::config::ConfigDuration;
 use crate::control::{ControlState, InstanceReport, Release, Stage};
-use crate::fleet::{Activation, RollbackTarget, Rollout, new_release, parse_percent, require_not_withdrawn};
+use crate::fleet::{
+    Activation, CommandReason, RollbackTarget, Rollout, new_release, parse_percent, require_not_withdrawn,
+};
 use crate::record::Role;
 use crate::releases::PluginOverrides;
 
@@ -70,6 +72,9 @@ struct CommonOptions {
     /// Whose plugin; not needed if the config has one route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
+    /// Why, for the audit
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<CommandReason>,
     #[command(flatten)]
     wait: Wait,
     /// Print the result as JSON
@@ -87,7 +92,7 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
     let overrides = PluginOverrides::for_stage(stage(), settings.clone());
     let component =
         candidate.start(&*super::runtime(Registry::default())?, &fleet.route, &source, &overrides).await?.component;
-    let operator = fleet.operator();
+    let operator = fleet.operator(common.reason.clone());
     let mut release = new_release(&component, &source, settings, stage(), operator.attribution());
     // A pipeline that deploys on every run must not push the versions to roll back to off the list.
     if let Some(identical) =
@@ -103,7 +108,8 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
 
 pub async fn promote(config: &Path, PromoteOptions { release, rollout, common }: PromoteOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
-    let activation = fleet.operator().promote(release.as_deref(), rollout.rollout()).await.map_err(advise)?;
+    let activation =
+        fleet.operator(common.reason.clone()).promote(release.as_deref(), rollout.rollout()).await.map_err(advise)?;
     report_activation(&fleet, activation, &common).await
 }
 
@@ -111,7 +117,7 @@ pub async fn rollback(config: &Path, RollbackOptions { release, configured, comm
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
     let unnamed = if configured { RollbackTarget::All } else { RollbackTarget::Newest };
     let target = release.as_deref().map_or(unnamed, RollbackTarget::Release);
-    let withdrawn = fleet.operator().rollback(target).await.map_err(advise)?;
+    let withdrawn = fleet.operator(common.reason.clone()).rollback(target).await.map_err(advise)?;
     let state = fleet.state();
     if !common.json {
         withdrawn.iter().try_for_each(|release| print(format_args!("Release {} is withdrawn.", title(release))))?;

@@ -36,7 +36,7 @@ pub async fn list((config, settings): (Config, Settings), options: Options) -> R
             continue;
         }
         let configured = route.plugins().map(|(role, table)| {
-            let state = if control_state.live_for(role).next().is_some() { "standby" } else { "live" };
+            let state = if ReleaseSummary::serving(&control_state, role).is_some() { "standby" } else { "live" };
             ["configured", state, role.name(), &table.plugin, "", "", "", ""].map(String::from)
         });
         let head = ["RELEASE", "STATE", "ROLES", "PLUGIN", "INSTANCES", "AGE", "BY", "NOTE"];

@@ -125,10 +125,7 @@ fn print_outcome_as_json(context: &RetryContext, outcome: &CommandOutcome) -> Re
         });
         print_json(&JsonLine { kind: "record", fields })?;
     }
-    let errors = Vec::from_iter(outcome.errors.iter().map(|error| format!("{error:#}")));
-    let mut fields = json!({ "dry_run": false, "records": outcome.records.len(), "errors": errors });
-    for result in CommandResult::ALL {
-        fields[result.name()] = outcome.count(result).into();
-    }
+    let mut fields = outcome.summary();
+    fields["dry_run"] = false.into();
     print_json(&JsonLine { kind: "summary", fields })
 }

@@ -5,9 +5,10 @@ mod stores;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use regex::bytes::Regex;
 
 use super::Kafka;
 
@@ -41,6 +42,8 @@ const KNOWN_HANDLERS: [&str; 4] =
     ["OAuthBearerLoginCallbackHandler", "JaasClientOauthLoginCallbackHandler", "IAMClientCallbackHandler", MSK_HANDLER];
 const MSK_HANDLER: &str = "IAMOAuthBearerLoginCallbackHandler";
 
+static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\r\n?|\n").expect("it is valid"));
+
 type Properties = BTreeMap<String, String>;
 
 impl Kafka {
@@ -57,7 +60,9 @@ impl Kafka {
             properties.append(&mut self.properties);
             self.properties = properties;
             if self.brokers.is_empty() {
-                self.brokers = brokers.unwrap_or_default();
+                let missing =
+                    || format!("{} has no `bootstrap.servers`; add it, or set `kafka.brokers`", path.display());
+                self.brokers = brokers.with_context(missing)?;
             }
         }
         ensure!(
@@ -71,8 +76,7 @@ impl Kafka {
 /// The library reads escapes in a comment, which Java does not, and drops a last line that ends in a backslash.
 fn read(bytes: &[u8]) -> Result<Properties> {
     let (mut text, mut is_continued) = (Vec::new(), false);
-    for line in bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|byte| *byte == b'\n') {
-        let line = line.strip_suffix(b"\r").unwrap_or(line);
+    for line in LINE_BREAK.split(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)) {
         if is_continued || !matches!(line.trim_ascii_start().first(), Some(b'#' | b'!')) {
             is_continued = line.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
             text.extend(line);
@@ -156,7 +160,7 @@ mod tests {
 
     #[test]
     fn javas_syntax_is_read_and_what_is_not_about_security_is_passed_over() {
-        assert_eq!(translated("sasl.password=a\\\n  #b\\"), "sasl.password=a#b");
+        assert_eq!(translated("# old Mac\rsasl.password=a\\\n  #b\\"), "sasl.password=a#b");
         let text = "\u{feff}! in C:\\users\\\r\nbootstrap.servers : a:1, b:2 \r\n\r\nacks=1\r\nsasl.mechanism PLAIN\r\n\
                     sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \\\r\n\
                       username='k\\u00e9y' password=\"a b\\\\\";=\";\r\nssl.endpoint.identification.algorithm=\r\n";

@@ -36,7 +36,8 @@ pub enum Prediction {
 pub struct RedrivePreview<'a> {
     pub letter: Letter<'a>,
     pub outgoing: &'a OutgoingRecord,
-    /// These are the old and the new value as JSON, if they name a schema.
+    /// These are the old and the new value as they are shown, and then as JSON if they name a schema.
+    pub values: [Option<Vec<u8>>; 2],
     pub decoded: [Option<String>; 2],
     pub prediction: Prediction,
 }
@@ -84,14 +85,25 @@ impl DryRunner {
         for (selected, outgoing) in batch.plan.outgoing() {
             cancel.check()?;
             let letter = selected.letter(&batch.states);
-            let prediction = self.predict(&letter, outgoing, &options.target);
+            let mut prediction = self.predict(&letter, outgoing, &options.target);
             match prediction {
                 Prediction::Succeeds => summary.would_succeed += 1,
                 Prediction::Fails { .. } => summary.would_fail += 1,
                 Prediction::Unknown { .. } => summary.unknown += 1,
             }
-            let decoded = [&outgoing.original, outgoing.content()].map(&mut decode);
-            each(&RedrivePreview { letter, outgoing, decoded, prediction })?;
+            let records = [&outgoing.original, outgoing.content()];
+            let mut decoded = records.map(&mut decode);
+            let mut values = records.map(|record| record.value().map(Vec::from));
+            if let Some(masker) = letter.masker(&records) {
+                values = records.map(|record| masker.stored_value(record).map(|value| value.plain));
+                for json in decoded.iter_mut().flatten() {
+                    *json = String::from_utf8_lossy(&masker.value(json.as_bytes()).plain).into();
+                }
+                if let Prediction::Fails { message, .. } = &mut prediction {
+                    *message = masker.message(message);
+                }
+            }
+            each(&RedrivePreview { letter, outgoing, values, decoded, prediction })?;
         }
         Ok(summary)
     }
@@ -141,7 +153,7 @@ impl DryRunSummary {
 
 impl RedrivePreview<'_> {
     pub fn json(&self) -> Value {
-        let Self { letter, outgoing, decoded, prediction } = self;
+        let Self { letter, outgoing, values, decoded, prediction } = self;
         let mut fields = json!({
             "id": letter.at.to_string(),
             "topic": outgoing.topic,
@@ -149,8 +161,8 @@ impl RedrivePreview<'_> {
             "changed": outgoing.fixed.is_some(),
             "prediction": prediction,
         });
-        for (name, content) in [("before", &outgoing.original), ("after", outgoing.content())] {
-            let (name, value) = export::field(name, content.value());
+        for (name, value) in ["before", "after"].into_iter().zip(values) {
+            let (name, value) = export::field(name, value.as_deref());
             fields[name] = value;
         }
         for (name, json) in ["before_json", "after_json"].into_iter().zip(decoded) {

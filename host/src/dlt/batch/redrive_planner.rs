@@ -9,7 +9,7 @@ use super::already_sent::mark_already_sent;
 use super::plan::{BatchPlan, OutgoingRecord, PlannedLetter};
 use super::selector::SelectedLetter;
 use super::{MAX_BATCH_BYTES, RedriveOptions, RedriveTarget};
-use crate::dlt::fix::{FIX_TIMEOUT, FixError};
+use crate::dlt::fix::{FIX_TIMEOUT, FixError, JqError};
 use crate::dlt::{CancelToken, DltError, LeftOutReason, Letter, LetterStates, OriginalFetcher, RecordId, Result};
 use crate::kafka::usual_partitions;
 use crate::letter::redrive;
@@ -57,7 +57,8 @@ impl<'a> RedrivePlanner<'a> {
             self.cancel.check()?;
             progress.advance(1);
             let id = RecordId::from(&selected.at);
-            let mut outgoing = match self.unfixed_record(&selected.letter(self.states))? {
+            let letter = selected.letter(self.states);
+            let mut outgoing = match self.unfixed_record(&letter)? {
                 Ok(outgoing) => outgoing,
                 Err(reason) => {
                     self.plan.left_out.push((id, reason));
@@ -65,11 +66,16 @@ impl<'a> RedrivePlanner<'a> {
                 }
             };
             let began = Instant::now();
-            match self.options.fix.apply(&id, &outgoing.original, &self.states.context.registry) {
+            let masker = letter.masker_for_storage(&[&outgoing.original]);
+            match self.options.fix.apply(&id, &outgoing.original, &self.states.context.registry, masker.as_ref()) {
                 Ok(fixed) => outgoing.fixed = fixed,
                 Err(FixError::Schema(DecodeError::Outage(outage))) => return Err(anyhow::Error::from(outage).into()),
                 Err(error) => {
-                    failures.push((id, error));
+                    let quotes_value =
+                        matches!(error, FixError::Jq(JqError::Failed { .. }) | FixError::Pipe(_) | FixError::Schema(_));
+                    let masker = masker.filter(|_| quotes_value && !letter.is_revealed);
+                    let masked = masker.map(|masker| FixError::Masked(masker.message(&error.to_string())));
+                    failures.push((id, masked.unwrap_or(error)));
                     // After a timeout the next value would wait as long.
                     if failures.len() >= MAX_NAMED_FAILURES || began.elapsed() >= FIX_TIMEOUT {
                         break;

@@ -20,6 +20,8 @@ pub struct BatchRequest {
     pub operator: String,
     pub reason: Option<String>,
     pub snapshot: Option<DryRunSnapshot>,
+    /// A dead letter that is named by its id and is closed is left out, and does not stop the others.
+    pub leaves_out_closed: bool,
 }
 
 pub enum BatchAction {
@@ -132,8 +134,13 @@ fn fingerprint(filter: &Filter, terms: &str) -> String {
     let moments = [since, until].map(|moment| moment.map(|moment| moment.time(0)));
     let ids = [ids, origins].map(|ids| Vec::from_iter(ids.iter().map(RecordId::to_string)));
     let all = json!([terms, ids, classes, error_types, message, keys, trace_id, group, plugin, moments]);
-    match [&filter.route, &filter.topic, &filter.search] {
-        [None, None, None] => short_hash(&all.to_string()),
+    let all = match [filter.route.as_ref(), filter.topic.as_ref(), filter.search.as_ref().map(|it| &it.text)] {
+        [None, None, None] => all,
+        more => json!([all, more]),
+    };
+    let condition = filter.condition.as_ref().map(|it| &it.expression);
+    match (&filter.headers[..], [condition, filter.cluster.as_ref(), filter.redriven_by.as_ref()]) {
+        ([], [None, None, None]) => short_hash(&all.to_string()),
         more => short_hash(&json!([all, more]).to_string()),
     }
 }
@@ -146,5 +153,5 @@ pub(super) fn short_hash(text: &str) -> String {
 fn a_stored_batch_keeps_its_fingerprint() {
     let filter = Filter { classes: vec!["corrupt".into()], ..Filter::default() };
     assert_eq!(fingerprint(&filter, "discard "), "36e6710800ea4554");
-    assert_ne!(fingerprint(&Filter { search: Some("a".into()), ..filter }, "discard "), "36e6710800ea4554");
+    assert_ne!(fingerprint(&Filter { search: "a".parse().ok(), ..filter }, "discard "), "36e6710800ea4554");
 }

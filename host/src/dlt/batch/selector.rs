@@ -44,6 +44,8 @@ pub struct SelectedLetter {
 pub struct BatchSelection {
     pub(super) start: BatchStart,
     digest: String,
+    /// These were named, and somebody has dealt with them.
+    pub(super) closed: Vec<RecordId>,
     /// Earlier runs of the batch have dealt with this many dead letters.
     pub done_before: usize,
     /// These match, but are uncertain, and the filter does not ask for that state.
@@ -112,7 +114,13 @@ pub(super) fn select(scanner: &mut Scanner, request: &BatchRequest) -> Result<(V
         }
         others => others?,
     };
-    let Unselected { done_before, uncertain, mut uncertain_keys } = others;
+    let Unselected { closed, done_before, uncertain, mut uncertain_keys } = others;
+    if let Some((id, state)) =
+        closed.first().cloned().filter(|_| !request.leaves_out_closed || lowest.letters.is_empty())
+    {
+        return Err(DltError::AlreadyClosed { id, state });
+    }
+    let closed = closed.into_iter().map(|(id, _)| id).collect();
 
     let letters = Vec::from_iter(lowest.letters.into_values().map(|(_, selected)| selected));
     let lines = letters.iter().map(|it| format!("{} {:?}\n", it.at, it.last_event_offset));
@@ -125,7 +133,7 @@ pub(super) fn select(scanner: &mut Scanner, request: &BatchRequest) -> Result<(V
     uncertain_keys.sort_by(|one, other| other.2.cmp(&one.2));
     uncertain_keys.retain(|(identity_hash, ..)| !lowest.identity_hashes.contains(identity_hash));
     let uncertain_keys = uncertain_keys.into_iter().map(|(_, key_hash, position)| (key_hash, position)).collect();
-    Ok((letters, BatchSelection { start, digest, done_before, uncertain, uncertain_keys }))
+    Ok((letters, BatchSelection { start, digest, closed, done_before, uncertain, uncertain_keys }))
 }
 
 /// One scan of the dead letters that a request may take.
@@ -138,6 +146,7 @@ struct Pass<'a> {
 
 #[derive(Default)]
 struct Unselected {
+    closed: Vec<(RecordId, LetterState)>,
     done_before: usize,
     uncertain: Vec<RecordId>,
     /// Each uncertain dead letter has its identity's hash, its key's hash and its source position here.
@@ -162,12 +171,12 @@ impl Pass<'_> {
                 others.uncertain_keys.push((letter.identity_hash, key_hash, letter.source_position()));
             }
             if is_uncertain && !wants_uncertain {
-                others.uncertain.extend(any_state.accept(letter).then(|| letter.at.into()));
+                others.uncertain.extend(any_state.accept(letter)?.then(|| letter.at.into()));
             } else if is_of_batch && !is_uncertain {
-                others.done_before += usize::from(any_state.accept(letter));
+                others.done_before += usize::from(any_state.accept(letter)?);
             } else if is_named && !wants_uncertain && !filter.matches_state(letter.state) {
-                return Err(DltError::AlreadyClosed { id: letter.at.into(), state: letter.state });
-            } else if wanted.accept(letter) {
+                others.closed.push((letter.at.into(), letter.state));
+            } else if wanted.accept(letter)? {
                 if letter.metadata.is_waiting {
                     return Err(DltError::WaitingRecord { id: letter.at.into() });
                 }

@@ -28,6 +28,8 @@ pub enum Risk {
     Uncertain,
     #[error("left out, since {0}")]
     LeftOut(LeftOutReason),
+    #[error("left out, since somebody has dealt with it already")]
+    ClosedMeanwhile,
     #[error("it is closed already, and this overrules what was decided")]
     Closed,
     #[error("it has been redriven already, so its work may be done twice")]
@@ -66,7 +68,7 @@ impl Risk {
     fn code(&self) -> &'static str {
         match self {
             Self::Uncertain => "uncertain",
-            Self::LeftOut(_) => "left-out",
+            Self::LeftOut(_) | Self::ClosedMeanwhile => "left-out",
             Self::Closed => "closed",
             Self::Repeated => "repeated",
             Self::AlreadySent => "arrived",
@@ -99,6 +101,7 @@ impl Warning {
 
 pub(super) fn of_omissions(selection: &BatchSelection, plan: &BatchPlan) -> Vec<Warning> {
     let mut warnings = Vec::from_iter(Warning::about(Risk::Uncertain, selection.uncertain.iter().cloned()));
+    warnings.extend(Warning::about(Risk::ClosedMeanwhile, selection.closed.iter().cloned()));
     let without_headers = plan.outgoing().filter(|(_, outgoing)| outgoing.lacks_headers);
     warnings.extend(Warning::about(Risk::HeadersLost, without_headers.map(|(it, _)| (&it.at).into())));
     let mut left_out = Vec::from_iter(&plan.left_out);

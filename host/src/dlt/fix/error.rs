@@ -22,6 +22,14 @@ pub enum FixError {
     KeyEdited,
     #[error("the file changes its headers, and only the value can be fixed; restore them")]
     HeadersEdited,
+    #[error(
+        "the new value has a `[masked:…]` that stands for nothing there; keep each one as it was shown, with its quotes, \
+         or replace it whole"
+    )]
+    StrayMarker,
+    /// This is another error, without what it has quoted of a masked value.
+    #[error("{0}")]
+    Masked(String),
     #[error(transparent)]
     Io(#[from] std::io::Error),
 }

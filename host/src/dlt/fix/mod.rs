@@ -14,7 +14,9 @@ pub use error::{FixError, JqError, PipeError};
 pub use worker::{EnvAccess, Jq, WORKER_COMMAND, work};
 
 use super::RecordId;
+use edit::Unmasker;
 
+use crate::masking::{Masker, has_marker, has_masked_text};
 use crate::record::{Content, sha256};
 use crate::registry::{Frame, Part, Registry};
 
@@ -55,11 +57,20 @@ impl Fix {
     }
 
     /// Returns `None` if the value stays as it is. An expression or a command leaves a tombstone alone.
-    pub fn apply(&self, id: &RecordId, original: &Content, registry: &Registry) -> Result<Option<Content>, FixError> {
+    ///
+    /// Those two get the true value. A person has edited a masked one, whose hidden parts are put back.
+    pub fn apply(
+        &self,
+        id: &RecordId,
+        original: &Content,
+        registry: &Registry,
+        masker: Option<&Masker>,
+    ) -> Result<Option<Content>, FixError> {
+        let unmasked = Unmasker { masker, original, registry };
         let value = match (self, original.value()) {
-            (Self::From(edits), _) => edits[id].value_for(original, registry)?,
-            (Self::Json(json), _) => Some(encode(json.as_bytes(), original, registry)?),
-            (Self::Value(value), _) => Some(value.clone()),
+            (Self::From(edits), _) => edits[id].unmasked(&unmasked).value_for(original, registry)?,
+            (Self::Json(json), _) => Some(encode(unmasked.json(json).as_bytes(), original, registry)?),
+            (Self::Value(value), _) => Some(unmasked.value(value)),
             (Self::None, _) | (_, None) => return Ok(None),
             (Self::Pipe(command), Some(value)) => Some(pipe::pipe(command, value)?),
             (Self::Jq(jq), Some(value)) => Some(match registry.decode_blocking(original, Part::Value)? {
@@ -67,6 +78,11 @@ impl Fix {
                 None => jq.apply(value)?,
             }),
         };
+        let has_mask =
+            |value: Option<&[u8]>| value.is_some_and(if masker.is_some() { has_masked_text } else { has_marker });
+        if has_mask(value.as_deref()) && !has_mask(original.value()) {
+            return Err(FixError::StrayMarker);
+        }
         Ok((value.as_deref() != original.value())
             .then(|| Content::new(original.key(), value.as_deref(), original.headers())))
     }

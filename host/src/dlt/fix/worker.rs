@@ -53,7 +53,7 @@ impl Jq {
         Ok(Self { expression: expression.into(), worker: Mutex::new(Some(worker)), env_access })
     }
 
-    pub(super) fn apply(&self, value: &[u8]) -> Result<Vec<u8>> {
+    pub fn apply(&self, value: &[u8]) -> Result<Vec<u8>> {
         let mut slot = self.worker.lock().unwrap_or_else(PoisonError::into_inner);
         let mut worker = slot.take().map_or_else(|| WorkerProcess::start(&self.expression, self.env_access), Ok)?;
         let answer = worker.ask(value)?;

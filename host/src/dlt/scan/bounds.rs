@@ -73,6 +73,14 @@ impl ScanBounds {
         });
     }
 
+    pub(super) fn end_first_partitions_at<'t>(&mut self, ends: impl Iterator<Item = (&'t str, i64)>) {
+        for (topic, end) in ends {
+            if let Some(log) = self.0.get_mut(topic).and_then(|logs| logs.first_mut()) {
+                log.end = log.end.min(end);
+            }
+        }
+    }
+
     /// Keeps the newest records of each partition, and counts the others.
     pub fn keep_last(&mut self, records: i64) -> i64 {
         let before = self.records();

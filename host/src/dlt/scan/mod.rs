@@ -5,13 +5,14 @@ mod cache;
 mod gaps;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
 pub use bounds::{EndOffsets, ScanBounds};
 
 use super::audit::AuditEntry;
 use super::letter::LetterKind;
-use super::{DltContext, DltError, Filter, Letter, LetterStates, Matcher, Result, archive};
+use super::{DltContext, DltError, Filter, Letter, LetterStates, Matcher, RecordId, Result, archive};
 use crate::letter::{AuditAction, AuditEvent, LetterState};
 use crate::record::{Content, Origin};
 use cache::RecordCache;
@@ -95,7 +96,7 @@ impl Scanner {
         bounds.keep_around(filter.ids.iter());
         let mut matcher = Matcher::new(filter);
         let mut visit = |letter: &Letter| {
-            if matcher.accept(letter) {
+            if matcher.accept(letter)? {
                 each(self, letter)?;
             }
             Ok(matcher.flow())
@@ -104,6 +105,23 @@ impl Scanner {
             return Ok(());
         }
         self.scan_skips_for(filter, visit)
+    }
+
+    /// Replaces a filter's limit with the ids of the dead letters that an action would take under it.
+    pub fn resolve_limit(&mut self, filter: Filter) -> Result<Filter> {
+        let Some(limit) = filter.limit else { return Ok(filter) };
+        let unlimited = Filter { limit: None, ..filter };
+        let mut lowest = BTreeSet::<(RecordId, RecordId)>::new();
+        self.each(&unlimited, |_, letter| {
+            if letter.state != LetterState::Uncertain || unlimited.state == Some(LetterState::Uncertain) {
+                lowest.insert((letter.source_position(), letter.at.into()));
+            }
+            if lowest.len() > limit {
+                lowest.pop_last();
+            }
+            Ok(())
+        })?;
+        Ok(Filter { limit: Some(lowest.len()), ids: lowest.into_iter().map(|(_, id)| id).collect(), ..unlimited })
     }
 
     /// Calls `each` for every copy of every dead letter within the bounds.
@@ -166,8 +184,11 @@ impl Scanner {
         })
     }
 
+    /// It ends where the states end, or an intent and its later result would both seem to be the last event.
     pub(super) fn scan_audit(&self, each: impl FnMut(AuditEntry) -> Result<ControlFlow<()>>) -> Result<()> {
-        self.scan_audit_within(&self.audit_bounds()?, each)
+        let mut bounds = self.audit_bounds()?;
+        bounds.end_first_partitions_at(self.states.logs.iter().map(|log| (log.topic(), log.next_offset())));
+        self.scan_audit_within(&bounds, each)
     }
 
     fn scan_audit_within(

@@ -5,6 +5,7 @@ mod histogram;
 mod redrives;
 mod subjects;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
@@ -16,7 +17,7 @@ pub use dimension::Dimension;
 pub use histogram::Bar;
 pub use redrives::RedriveStats;
 
-use super::mask::mask;
+use super::cluster::{cluster_id, cluster_of};
 use super::{Filter, Letter, Matcher, Result, Scanner};
 use crate::letter::LetterState;
 use crate::record::Millis;
@@ -53,6 +54,8 @@ pub struct StatsGroup {
 
 #[derive(Serialize)]
 pub struct MessageCluster {
+    /// The filter `cluster` takes this. `(other)` has none.
+    pub id: Option<String>,
     pub message: String,
     pub letters: usize,
     pub sample_id: String,
@@ -72,7 +75,7 @@ struct StatsCounter {
     groups: HashMap<String, GroupCounter, RandomState>,
     clusters: usize,
     waits: Vec<u32>,
-    masked: String,
+    cluster: String,
 }
 
 struct GroupCounter {
@@ -89,8 +92,13 @@ impl LetterStats {
         let mut redrives = RedriveCounter::default();
         let mut histogram = Histogram::new(max_bars);
         let mut count = |letter: &Letter| {
-            if matcher.accept(letter) {
-                counter.add(letter, by);
+            if matcher.accept(letter)? {
+                match by {
+                    Dimension::ErrorType | Dimension::Key | Dimension::Header(_) => {
+                        letter.with_masked(|letter| counter.add(letter, by));
+                    }
+                    _ => counter.add(letter, by),
+                }
                 if let Some(time) = letter.parked_at() {
                     histogram.add(time);
                 }
@@ -124,13 +132,14 @@ impl StatsCounter {
         let group = slot(&mut self.groups, value, has_room, |_| new());
         group.letters += 1;
         if *by == Dimension::ErrorType {
-            let message = letter.metadata.defect.or(letter.metadata.message.as_deref()).unwrap_or_default();
-            mask(message, &mut self.masked);
-            let cluster = slot(&mut group.clusters, &self.masked, self.clusters < MAX_CLUSTERS, |masked| {
+            let message = letter.cause().unwrap_or_default();
+            cluster_of(message, &mut self.cluster);
+            let cluster = slot(&mut group.clusters, &self.cluster, self.clusters < MAX_CLUSTERS, |cluster| {
                 self.clusters += 1;
                 let sample_id = letter.at.to_string();
                 let sample_message = capped(message).into();
-                MessageCluster { message: masked.into(), letters: 0, sample_id, sample_message }
+                let id = (cluster == self.cluster && has_room).then(|| cluster_id(value, cluster));
+                MessageCluster { id, message: cluster.into(), letters: 0, sample_id, sample_message }
             });
             cluster.letters += 1;
         }
@@ -161,6 +170,11 @@ impl StatsCounter {
             redrives,
         }
     }
+}
+
+/// Returns the group that a dead letter is in, when they are counted by error type.
+pub(super) fn error_group<'a>(letter: &'a Letter) -> Cow<'a, str> {
+    Dimension::ErrorType.value(letter).map_or(NONE.into(), |value| capped(&value).to_owned().into())
 }
 
 /// It allocates only for a new key.

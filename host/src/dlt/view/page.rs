@@ -77,7 +77,11 @@ pub fn page_of_events(
 }
 
 impl LetterSummary {
-    pub fn new(letter @ Letter { metadata, .. }: &Letter) -> Self {
+    pub fn new(letter: &Letter) -> Self {
+        letter.with_masked(Self::of_shown)
+    }
+
+    fn of_shown(letter @ Letter { metadata, .. }: &Letter) -> Self {
         let capped = |text: Option<&str>| text.map(|text| text[..text.floor_char_boundary(TEXT_BYTES)].to_owned());
         let key = metadata.key.as_deref().map(|key| &key[..key.len().min(TEXT_BYTES)]);
         Self {
@@ -90,7 +94,7 @@ impl LetterSummary {
             redrives: metadata.redrives,
             original_key: key.map(|key| String::from_utf8_lossy(key).into()),
             error_type: capped(metadata.error_type.as_deref()),
-            error_message: capped(metadata.defect.or(metadata.message.as_deref())),
+            error_message: capped(letter.cause()),
         }
     }
 }

@@ -35,6 +35,9 @@ pub struct LetterRow<'a> {
     retry_count: Option<u32>,
     consumer_group: Option<&'a str>,
     first_fail_ts: Option<Millis>,
+    /// The route's `mask` applies to what is shown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub masked: bool,
     #[serde(skip)]
     pub record: &'a Content,
 }
@@ -47,7 +50,8 @@ pub struct WithPayload<'a> {
 }
 
 impl<'a> LetterRow<'a> {
-    pub fn new(letter @ Letter { metadata, .. }: &'a Letter, original: &'a Original) -> Self {
+    /// It masks nothing. What is for people goes through `with_shown`.
+    pub(in crate::dlt) fn new(letter @ Letter { metadata, .. }: &'a Letter, original: &'a Original) -> Self {
         let record = original.as_ref().unwrap_or(letter.stored);
         Self {
             id: letter.at.to_string(),
@@ -72,6 +76,7 @@ impl<'a> LetterRow<'a> {
             retry_count: metadata.attempts,
             consumer_group: metadata.group.as_deref(),
             first_fail_ts: metadata.first_failure_at,
+            masked: false,
             record,
         }
     }

@@ -1,7 +1,7 @@
 //! Consumer groups under either protocol: which there are, who is in them, and what they read.
 
 use std::ffi::CString;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
@@ -71,36 +71,33 @@ pub fn group_names(client: &Client<impl ClientContext>, wait: Duration) -> Resul
     }
 }
 
-/// A group whose commits may not be read is left out.
-pub fn groups_with_commits(
+/// Unlike a consumer, which serves one group, any client can ask this.
+pub fn group_offsets(
     client: &Client<impl ClientContext>,
-    groups: &[String],
+    group: &str,
     partitions: &TopicPartitionList,
     wait: Duration,
-) -> Result<Vec<String>, RDKafkaErrorCode> {
-    let (answers, deadline, mut found) = (Queue::new(client), Instant::now() + wait, Vec::new());
-    for group in groups {
-        let name = CString::new(group.as_str()).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
-        // SAFETY: the question copies the name and the list, and the call copies the question. The rest is as
-        // in `describe_group`.
-        unsafe {
-            let mut question = bindings::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), partitions.ptr());
-            let queue = answers.queue.as_ptr();
-            bindings::rd_kafka_ListConsumerGroupOffsets(answers.client, &mut question, 1, std::ptr::null(), queue);
-            bindings::rd_kafka_ListConsumerGroupOffsets_destroy(question);
-            let event = answers.poll(deadline.saturating_duration_since(Instant::now()));
-            let event = event.ok_or(RDKafkaErrorCode::OperationTimedOut)?;
-            if ok(bindings::rd_kafka_event_error(event.0.as_ptr())).is_err() {
-                continue;
-            }
-            let (result, mut count) = (bindings::rd_kafka_event_ListConsumerGroupOffsets_result(event.0.as_ptr()), 0);
-            let answer = bindings::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
-            let mut commits = (0..count)
-                .flat_map(|at| PartitionOffset::read_all(bindings::rd_kafka_group_result_partitions(*answer.add(at))));
-            found.extend(commits.any(|commit| commit.offset >= 0).then(|| group.clone()));
+) -> Result<Vec<PartitionOffset>, RDKafkaErrorCode> {
+    let name = CString::new(group).map_err(|_| RDKafkaErrorCode::InvalidGroupId)?;
+    let answers = Queue::new(client);
+    // SAFETY: the question copies the name and the list, and the call copies the question. The rest is as
+    // in `describe_group`.
+    unsafe {
+        let mut question = bindings::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), partitions.ptr());
+        let queue = answers.queue.as_ptr();
+        bindings::rd_kafka_ListConsumerGroupOffsets(answers.client, &mut question, 1, std::ptr::null(), queue);
+        bindings::rd_kafka_ListConsumerGroupOffsets_destroy(question);
+        let event = answers.poll(wait).ok_or(RDKafkaErrorCode::OperationTimedOut)?;
+        ok(bindings::rd_kafka_event_error(event.0.as_ptr()))?;
+        let (result, mut count) = (bindings::rd_kafka_event_ListConsumerGroupOffsets_result(event.0.as_ptr()), 0);
+        let groups = bindings::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+        let mut commits = Vec::new();
+        for group in (0..count).map(|index| *groups.add(index)) {
+            ok(bindings::rd_kafka_error_code(bindings::rd_kafka_group_result_error(group)))?;
+            commits.extend(PartitionOffset::read_all(bindings::rd_kafka_group_result_partitions(group)));
         }
+        Ok(commits)
     }
-    Ok(found)
 }
 
 pub(super) fn ok(code: bindings::rd_kafka_resp_err_t) -> Result<(), RDKafkaErrorCode> {

@@ -19,7 +19,7 @@ use rdkafka::message::{BorrowedHeaders, OwnedHeaders};
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
 pub use create_topic::{NewTopic, create_topic};
-pub use group::{GroupDescription, describe_group, group_names, groups_with_commits};
+pub use group::{GroupDescription, describe_group, group_names, group_offsets};
 pub use message::Message;
 pub use queue::{Queue, QueueEvent};
 pub use token::{BearerToken, Client, Native, TokenHolders};

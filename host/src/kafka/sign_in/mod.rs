@@ -46,6 +46,10 @@ impl SignIn {
         } else if is("sasl.mechanism", "OAUTHBEARER") && !is("enable.sasl.oauthbearer.unsecure.jwt", "true") {
             TokenSource::Oidc(Oidc::take_from(properties)?.into())
         } else {
+            anyhow::ensure!(
+                !properties.contains_key("sasl.oauthbearer.client.id"),
+                r#"`sasl.oauthbearer.client.id` has no effect; set the property "sasl.mechanism" = "OAUTHBEARER""#
+            );
             return Ok(None);
         };
         anyhow::ensure!(

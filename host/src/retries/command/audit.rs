@@ -3,8 +3,10 @@
 use super::CommandRequest;
 use crate::checkpoint::RetryAction;
 use crate::clock::now;
+use crate::config::Mask;
 use crate::letter::event::{AuditStep, VERSION};
 use crate::letter::{AuditAction, AuditEvent};
+use crate::masking::masked_remark;
 use crate::record::Content;
 use crate::retries::{FailingRecord, RetryContext};
 
@@ -28,7 +30,7 @@ pub fn event(
         at: now(),
         operator: Some(request.operator.clone()),
         principal: context.cluster.settings().principal().map(String::from),
-        reason: Some(request.reason.clone()),
+        reason: Some(masked_remark(route.mask(), &request.reason)),
         // Nothing else names a record that could not be read.
         id: origin.is_none().then(|| entry.location.to_string()),
         cause: refusal.map(String::from),
@@ -49,6 +51,7 @@ pub fn event(
         classifier: record.classifier.clone(),
         traceparent: record.traceparent.clone(),
         trace_ids: record.trace_id.iter().cloned().collect(),
+        mask: route.mask().map(Mask::fingerprint),
         ..AuditEvent::default()
     };
     event.retry_command_record(route.dead_letter.audit_values)

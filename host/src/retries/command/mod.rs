@@ -8,6 +8,7 @@ mod sender;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
 use super::{FailingRecord, RetryContext, RoutePartition, Selection};
 use crate::checkpoint::{RetryAction, RetryTarget};
@@ -67,6 +68,16 @@ impl CommandOutcome {
         self.records.iter().filter(|record| record.result == result).count()
     }
 
+    /// This is the summary in JSON, for the command and the API.
+    pub fn summary(&self) -> Value {
+        let errors = Vec::from_iter(self.errors.iter().map(|error| format!("{error:#}")));
+        let mut fields = json!({ "records": self.records.len(), "errors": errors });
+        for result in CommandResult::ALL {
+            fields[result.name()] = self.count(result).into();
+        }
+        fields
+    }
+
     pub fn is_complete(&self) -> bool {
         self.errors.is_empty() && self.count(CommandResult::Pending) + self.count(CommandResult::Unconfirmed) == 0
     }
@@ -103,7 +114,7 @@ pub fn require_topics(context: &RetryContext, records: &[FailingRecord]) -> Resu
             match context.snapshot.lookup(&topic) {
                 TopicLookup::Topic(_) => {}
                 TopicLookup::Nothing => {
-                    bail!("the {purpose} topic `{topic}` does not exist; `nixie topics --create` makes it{then}")
+                    bail!("the {purpose} topic `{topic}` does not exist; create it as `nixie topics` lists it{then}")
                 }
                 TopicLookup::Forbidden => bail!("cannot write to `{topic}`; grant Write on the topic `{topic}`"),
             }

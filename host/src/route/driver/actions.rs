@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Driver;
-use crate::delivery::Action;
+use crate::delivery::{Action, Write, WriteResult};
 use crate::kafka::CommitEvent;
 use crate::record::{Millis, OffsetCommits};
 use crate::route::calls::{FinishedBatch, FinishedCall, FinishedClassification, FinishedTask};
@@ -102,6 +102,13 @@ impl Driver {
         let job = &finished.job;
         let topic = || self.writer.topic(job.partition, &finished.write);
         self.observers.iter_mut().for_each(|observer| observer.write_finished(&finished, &topic));
+        match (&*finished.write, &finished.result) {
+            (Write::Park(_, evidence), WriteResult::Acknowledged) => {
+                self.recent_outcomes.parked(self.clock.monotonic, &evidence.classified.failure.error_type);
+            }
+            (Write::Skip(_), WriteResult::Acknowledged) => self.recent_outcomes.skipped(),
+            _ => {}
+        }
         // A late answer must not bring back what observers keep for a partition.
         if !self.machine.is_assigned(job.partition) {
             let event = CommitEvent::Released(vec![job.partition]);
@@ -150,6 +157,9 @@ impl Driver {
                 &mut last.other_error_type
             };
             kept.clone_from(&classified.failure.error_type);
+            self.recent_outcomes.call_failed(&classified.failure.error_type);
+        } else {
+            self.recent_outcomes.call_succeeded();
         }
         self.machine.call_finished(call.job.handle, call.result);
     }

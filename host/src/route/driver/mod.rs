@@ -23,6 +23,7 @@ use super::dlt_backlog::BacklogTask;
 use super::observers::{self, Observer};
 use super::problems::HoldDetails;
 use super::readers::Readers;
+use super::recent_outcomes::RecentOutcomes;
 use super::source_monitor::SourceMonitor;
 use super::writer::{FinishedCheckpoint, FinishedWrite, Writer};
 use crate::clock;
@@ -70,6 +71,7 @@ pub struct Driver {
     backlog: BacklogTask,
     source_monitor: SourceMonitor,
     hold_details: HoldDetails,
+    recent_outcomes: RecentOutcomes,
     report_status_at: MonotonicTime,
     heartbeat: Heartbeat,
     /// The partitions that `out_of_range` holds.
@@ -130,6 +132,7 @@ impl Driver {
             backlog: BacklogTask::new(route, &context.cluster, &context.telemetry),
             source_monitor: SourceMonitor::new(&context.cluster, route),
             hold_details: HoldDetails::default(),
+            recent_outcomes: RecentOutcomes::default(),
             report_status_at: MonotonicTime::LONG_AGO,
             heartbeat: heartbeat("task"),
             gaps: BTreeMap::new(),

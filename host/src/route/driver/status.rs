@@ -52,8 +52,9 @@ impl Driver {
             plugins: &self.version.plugins,
         };
         self.observers.iter_mut().for_each(|observer| observer.status(&status));
+        self.recent_outcomes.fade(self.clock.monotonic);
         if let Some(control) = &mut self.control {
-            control.report(&status, &self.machine, &self.version);
+            control.report(&status, &self.machine, &self.version, &self.recent_outcomes);
         }
         // One instance counts for all: the owner of the first source's first partition.
         self.backlog.set_running(self.machine.is_assigned(PartitionId { topic: 0, index: 0 }));

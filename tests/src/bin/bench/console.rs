@@ -1,8 +1,8 @@
-//! How long the console's requests take, with many letters.
+//! How long the console's requests take, with many letters and with many routes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use nixie_tests::{Api, Broker};
+use nixie_tests::{Api, Broker, Record, Rig, wait_until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -11,8 +11,50 @@ use crate::spread::report;
 use crate::usage::peak_megabytes;
 
 const LETTERS: i64 = 100_000;
+const ROUTES: usize = 40;
 
 pub fn run(broker: &Broker, runs: u8) {
+    with_many_letters(broker, runs);
+    with_many_routes(broker, runs);
+}
+
+fn with_many_routes(broker: &Broker, runs: u8) {
+    let rig = Rig::bare(&broker.address, "overview");
+    let route = |number| {
+        let topic = format!("overview-{number}");
+        rig.kafka.create(&topic, 3, &[]);
+        rig.kafka.produce(&topic, ["{}", "no JSON"].map(Record::new));
+        format!("[routes.{topic}]\ntopics = ['{topic}']\nprocessor.plugin = 'builtin:json'\n")
+    };
+    rig.configure_whole(&String::from_iter((0..ROUTES).map(route)));
+    let _nixie = rig.start();
+    let are_healthy = |routes: &[Value]| routes.iter().filter(|it| it["health"]["level"] == "ok").count() == ROUTES;
+    wait_until("every route", || are_healthy(&rig.ask(&["status"])));
+    let mut millis = [Vec::new(), Vec::new(), Vec::new()];
+    for _ in 0..runs {
+        let mut console = rig.spawn(&["console"]);
+        let api = Api::new(&console.console(), None);
+        let overview = || {
+            let answer: Value = serde_json::from_str(&api.send(Method::GET, "/api/v1/routes", None).1).unwrap();
+            answer["routes"].as_array().unwrap().clone()
+        };
+        let questions: [&dyn Fn() -> Vec<Value>; 3] = [&overview, &overview, &|| rig.ask(&["status"])];
+        for (ask, millis) in questions.into_iter().zip(&mut millis) {
+            // The page asks this often, and no reading is fresh for so long.
+            std::thread::sleep(Duration::from_secs(3));
+            let start = Instant::now();
+            let routes = ask();
+            millis.push(start.elapsed().as_secs_f64() * 1000.0);
+            assert!(are_healthy(&routes), "{routes:?}");
+        }
+        console.stop();
+    }
+    println!("\n{ROUTES} running routes");
+    let names = ["the first Overview, ms", "the next Overview, ms", "nixie status, ms"];
+    names.iter().zip(&millis).for_each(|(name, millis)| report(name, millis));
+}
+
+fn with_many_letters(broker: &Broker, runs: u8) {
     let rig = with_letters(&broker.address, "console", LETTERS);
     let search = format!("/letters?search={:032x}", LETTERS / 2);
     let order = json!({ "action": "redrive", "filter": {}, "to": "route", "jq": ".isbn = \"0\"" });

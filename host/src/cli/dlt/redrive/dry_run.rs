@@ -60,13 +60,13 @@ pub async fn print_dry_run(context: &DltContext, prepared: &PreparedBatch, execu
     }
 }
 
-fn print_letter(RedrivePreview { letter, outgoing, decoded, prediction }: &RedrivePreview) -> Result<()> {
+fn print_letter(RedrivePreview { letter, outgoing, values, decoded, prediction }: &RedrivePreview) -> Result<()> {
     let partition = outgoing.partition.map(|partition| format!(":{partition}")).unwrap_or_default();
     print(format_args!("{} -> {}{partition}: {}", letter.at, outgoing.topic, describe(prediction)))?;
     let [before, after] = match decoded {
         [Some(before), Some(after)] => [before, after].map(|json| Some(json.as_bytes())),
-        [None, Some(after)] => [outgoing.original.value(), Some(after.as_bytes())],
-        _ => [outgoing.original.value(), outgoing.content().value()],
+        [None, Some(after)] => [values[0].as_deref(), Some(after.as_bytes())],
+        _ => values.each_ref().map(Option::as_deref),
     };
     // The values are shown from shortly before their first difference.
     let same =

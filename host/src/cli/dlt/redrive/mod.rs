@@ -81,7 +81,7 @@ pub async fn redrive(config: &Path, options: &Options) -> Result<ExitCode> {
         _ => RedriveTarget::Source,
     };
     let fix = options.fix().map_err(Misconfigured)?;
-    let mut filter = selection.filter(Some(LetterState::Open));
+    let mut filter = selection.filter(Some(LetterState::Open))?;
     let mut lines = 0;
     if let Fix::From(edits) = &fix {
         lines = edits.len();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::span::RedriveSpan;
 use crate::clock::now;
+use crate::config::Mask;
 use crate::dlt::batch::plan::{OutgoingRecord, PlannedLetter};
 use crate::dlt::batch::{BatchRequest, RedriveTarget};
 use crate::dlt::{DltContext, DltTopics, Letter};
@@ -49,10 +50,14 @@ impl<'a> RecordBuilder<'a> {
             None => (AuditStep::Done, self.action.state()),
         };
         let with_values = self.topics.audits_values(letter);
+        let mask = letter.masking_route().and_then(|route| route.mask()).map(Mask::fingerprint);
         // An expression or a command may spell a value out.
         let hashed =
             |fix: &String| format!("{} sha256:{}", fix.split(' ').next().unwrap_or_default(), sha256(fix.as_bytes()));
-        let fix = self.fix_description.as_ref().map(|fix| if with_values { fix.clone() } else { hashed(fix) });
+        let fix = self
+            .fix_description
+            .as_ref()
+            .map(|fix| if with_values && mask.is_none() { fix.clone() } else { hashed(fix) });
         let is_kept = |id: &String| id.len() <= MAX_TRACE_ID_BYTES && Some(&**id) != metadata.traceparent.as_deref();
         let event = AuditEvent {
             version: VERSION,
@@ -69,14 +74,28 @@ impl<'a> RecordBuilder<'a> {
             state: Some(state),
             new_id: planned.outgoing.as_ref().and_then(|outgoing| Some(outgoing.already_at.as_ref()?.to_string())),
             fix,
-            trace_ids: letter.trace_ids().filter(is_kept).take(MAX_TRACE_IDS).collect(),
+            mask,
             ..AuditEvent::default()
         };
-        let (before, after) = match planned.outgoing.as_ref().filter(|_| self.action == AuditAction::Redrive) {
+        let redriven = planned.outgoing.as_ref().filter(|_| self.action == AuditAction::Redrive);
+        let (before, after) = match redriven {
             Some(outgoing) => (outgoing.original.value(), outgoing.content().value()),
             None => (metadata.value.as_deref(), metadata.value.as_deref()),
         };
-        event.about(metadata, with_values).with_change(before, after, with_values)
+        let describe = |letter: &Letter| {
+            let trace_ids = letter.trace_ids().filter(is_kept).take(MAX_TRACE_IDS).collect();
+            AuditEvent { trace_ids, ..event }.about(&letter.metadata, with_values).with_change(
+                before,
+                after,
+                with_values,
+            )
+        };
+        let records = Vec::from_iter(redriven.into_iter().flat_map(|it| [&it.original, it.content()]));
+        let Some(masker) = letter.masker_for_storage(&records) else { return describe(letter) };
+        let event = letter.with_masked_by(&masker, describe);
+        let sent = event.value_base64.as_ref().and_then(|_| masker.shown_value(records.last()?));
+        let reason = event.reason.as_deref().map(|reason| masker.remark(reason));
+        AuditEvent { reason, value_base64: sent.as_deref().map(AuditEvent::encoded_value), ..event }
     }
 
     /// A redriven record gets a header block and may get a span. A quarantined one is sent as it is stored.
