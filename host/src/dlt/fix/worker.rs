@@ -96,48 +96,56 @@ impl Drop for WorkerProcess {
     }
 }
 
-/// Runs the worker process. One thread computes, and this one enforces the limits.
+/// When the present request came, and the memory that the worker may use for it.
+type Limits = Mutex<Option<(Instant, usize)>>;
+
+/// Runs the worker process. One thread answers the requests, and this one enforces the limits.
 pub fn work() -> anyhow::Result<()> {
-    let (requests, inbox) = mpsc::channel::<Vec<u8>>();
-    let (outbox, replies) = mpsc::channel();
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let program = match jq::compile(&String::from_utf8_lossy(&inbox.recv().unwrap_or_default())) {
-            Ok(program) => program,
-            Err(error) => return outbox.send(Err(error)),
+    static LIMITS: Limits = Mutex::new(None);
+    let (sender, ended) = mpsc::channel();
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || sender.send(answer_requests(&LIMITS)))?;
+    loop {
+        let has_panicked = match ended.recv_timeout(POLL_INTERVAL) {
+            Ok(result) => return result,
+            Err(error) => error == RecvTimeoutError::Disconnected,
         };
-        outbox.send(Ok(Vec::new()))?;
-        inbox.iter().try_for_each(|value| outbox.send(jq::run(&program, &value).map(|new| new.unwrap_or(value))))
-    })?;
+        let limits = LIMITS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(error) = if has_panicked { Some(JqError::Panicked) } else { limits.and_then(exceeded) } {
+            // The lock is never given back, so that no late answer follows.
+            std::mem::forget(limits);
+            return Ok(send(&mut io::stdout(), FrameKind::FatalError, &serde_json::to_vec(&error)?)?);
+        }
+    }
+}
+
+fn answer_requests(limits: &Limits) -> anyhow::Result<()> {
+    let set_limits = |new| *limits.lock().unwrap_or_else(PoisonError::into_inner) = new;
     let mut input = io::stdin().lock();
-    let mut output = io::stdout().lock();
+    let mut program = None;
     let mut allowed = BASE_BYTES;
     while let Ok((_, request)) = receive(&mut input) {
         allowed = allowed.max(BASE_BYTES + request.len() * TIMES_VALUE);
-        requests.send(request)?;
-        match wait_within(&replies, allowed) {
-            Ok(Ok(value)) => send(&mut output, FrameKind::Bytes, &value)?,
-            Ok(Err(error)) => send(&mut output, FrameKind::Failure, &serde_json::to_vec(&error)?)?,
-            Err(error) => return Ok(send(&mut output, FrameKind::FatalError, &serde_json::to_vec(&error)?)?),
-        }
+        set_limits(Some((Instant::now(), allowed)));
+        let answer = match &program {
+            Some(program) => jq::run(program, &request).map(|new| new.unwrap_or(request)),
+            None => jq::compile(&String::from_utf8_lossy(&request)).map(|it| program = Some(it)).map(|()| Vec::new()),
+        };
+        set_limits(None);
+        let (kind, bytes) = match answer {
+            Ok(value) if value.len() as u64 <= MAX_VALUE_BYTES => (FrameKind::Bytes, value),
+            Ok(_) => (FrameKind::FatalError, serde_json::to_vec(&JqError::ResultTooLarge)?),
+            Err(error) => (FrameKind::Failure, serde_json::to_vec(&error)?),
+        };
+        send(&mut io::stdout(), kind, &bytes)?;
     }
     Ok(())
 }
 
-fn wait_within(replies: &mpsc::Receiver<Result<Vec<u8>>>, allowed_bytes: usize) -> Result<Result<Vec<u8>>> {
-    let began = Instant::now();
-    loop {
-        match replies.recv_timeout(POLL_INTERVAL) {
-            Ok(Ok(value)) if value.len() as u64 > MAX_VALUE_BYTES => return Err(JqError::ResultTooLarge),
-            Ok(answer) => return Ok(answer),
-            Err(RecvTimeoutError::Disconnected) => return Err(JqError::Panicked),
-            Err(RecvTimeoutError::Timeout) => {}
-        }
-        if began.elapsed() >= FIX_TIMEOUT {
-            return Err(JqError::Timeout);
-        }
-        if resident_bytes().map_err(|error| JqError::Failed { cause: error.to_string() })? >= allowed_bytes {
-            return Err(JqError::OutOfMemory { limit_mib: allowed_bytes >> 20 });
-        }
+fn exceeded((began, allowed_bytes): (Instant, usize)) -> Option<JqError> {
+    match resident_bytes() {
+        _ if began.elapsed() >= FIX_TIMEOUT => Some(JqError::Timeout),
+        Ok(bytes) => (bytes >= allowed_bytes).then_some(JqError::OutOfMemory { limit_mib: allowed_bytes >> 20 }),
+        Err(error) => Some(JqError::Failed { cause: error.to_string() }),
     }
 }
 
