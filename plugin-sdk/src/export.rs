@@ -80,6 +80,15 @@ macro_rules! __role {
                         $crate::guest::process(message, _PROCESS)
                     }
                 }
+                impl $crate::guest::BatchProcessor for NixieProcessor {
+                    fn process_batch(
+                        message: &types::Message,
+                        values: ::std::vec::Vec<u8>,
+                        offsets: ::std::vec::Vec<u32>,
+                    ) {
+                        $crate::guest::process_batch(message, &values, &offsets, _PROCESS)
+                    }
+                }
                 $crate::guest::processor::export_processor!(NixieProcessor with_types_in $crate::guest::processor);
             };
         };

@@ -28,9 +28,11 @@ pub struct Origin {
 
 type Decoded = Result<Option<Vec<u8>>, Failure>;
 
-/// One attempt at one Kafka record. Each part is copied into the plugin only when asked for.
+/// One attempt at one Kafka record. Most parts are copied into the plugin only when asked for.
 pub struct Message<'call> {
     pub(crate) record: platform::Record<'call>,
+    /// A value that came with its batch needs no decoding.
+    pub(crate) batch_value: Option<&'call [u8]>,
     key: OnceCell<Option<Vec<u8>>>,
     value: OnceCell<Option<Vec<u8>>>,
     value_json: OnceCell<Decoded>,
@@ -43,6 +45,7 @@ impl<'call> Message<'call> {
     pub(crate) fn new(record: platform::Record<'call>) -> Self {
         Self {
             record,
+            batch_value: None,
             key: OnceCell::new(),
             value: OnceCell::new(),
             value_json: OnceCell::new(),
@@ -57,7 +60,7 @@ impl<'call> Message<'call> {
 
     /// `None` for a tombstone.
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.get_or_init(|| self.record.value()).as_deref()
+        self.batch_value.or_else(|| self.value.get_or_init(|| self.record.value()).as_deref())
     }
 
     /// The value as text, or a `corrupt` failure of type `DESERIALIZE`.
@@ -67,6 +70,9 @@ impl<'call> Message<'call> {
 
     /// The value, ready to be parsed as JSON: decoded if it names a schema in a Schema Registry, and otherwise as it is.
     pub fn value_json(&self) -> Result<Option<&[u8]>, Failure> {
+        if self.batch_value.is_some() {
+            return Ok(self.batch_value);
+        }
         self.value_json.get_or_init(|| self.record.value_json()).as_ref().map(Option::as_deref).map_err(Failure::clone)
     }
 

@@ -4,4 +4,4 @@ import processor
 
 Lifecycle = nixie_glue.Lifecycle
 Classifier = nixie_glue.classifying(classifier.classify)
-Processor = nixie_glue.processing(processor.process)
+Processor = BatchProcessor = nixie_glue.processing(processor.process)

@@ -8,6 +8,8 @@ Class = Literal["transient", "systemic", "rejected", "corrupt", "defect", "harml
 Settings = dict[str, Any]
 """The route's `settings`, or those of the release."""
 
+_DECODER = json.JSONDecoder()
+
 
 @dataclass
 class Header:
@@ -89,7 +91,12 @@ def read_json(message: Message, part: Literal["value", "key"] = "value") -> Any:
             raise Failure(cause.error_type, cause.message, "corrupt") from None
         raise
     try:
-        return json.loads((text or b"").decode())
+        # This is `json.loads`, which would spend a third of its time on the spaces around the value.
+        source = (text or b"").strip(b" \t\r\n").decode()
+        value, end = _DECODER.raw_decode(source)
+        if end < len(source):
+            raise json.JSONDecodeError("Extra data", source, end)
+        return value
     except (ValueError, RecursionError) as error:
         raise Failure("DESERIALIZE", str(error), "corrupt") from error
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 # componentize-py generates these two as it builds.
 from componentize_py_types import Err  # type: ignore[import-not-found]
-from wit_world.imports import types  # type: ignore[import-not-found]
+from wit_world.imports import batch, types  # type: ignore[import-not-found]
 
 from nixie import Failure, Message, Settings, Verdict
 
@@ -20,6 +20,25 @@ class Lifecycle:
         _settings.update(json.loads(settings_json))
 
 
+class _BatchMessage:
+    """Stands for each record of a batch in turn."""
+
+    def __init__(self, message: Message) -> None:
+        self._message = message
+        self.batch_value = b""
+
+    def value(self) -> bytes | None:
+        return self.batch_value or self._message.value()
+
+    def value_json(self) -> bytes | None:
+        return self.batch_value or self._message.value_json()
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._message, name)
+        setattr(self, name, method)
+        return method
+
+
 def processing(process: Callable[[Message, Settings], None]) -> type:
     class Processor:
         def process(self, message: Message) -> None:
@@ -29,6 +48,19 @@ def processing(process: Callable[[Message, Settings], None]) -> type:
                 raise Err(_to_wit(failure)) from None
             except Exception as error:  # noqa: BLE001
                 _panic(error)
+
+        def process_batch(
+            self, message: Message, values: bytes, offsets: list[int]
+        ) -> None:
+            present: Any = _BatchMessage(message)
+            while (index := batch.next()) >= 0:
+                present.batch_value = values[offsets[index] : offsets[index + 1]]
+                try:
+                    process(present, _settings)
+                except Failure as failure:
+                    batch.fail(_to_wit(failure))
+                except Exception as error:  # noqa: BLE001
+                    _panic(error)
 
     return Processor
 

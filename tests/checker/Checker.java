@@ -17,7 +17,7 @@ public final class Checker {
     report.count("records", source.size());
     var journal = Path.of(arguments[1]);
     var overflow = new Overflow(topics);
-    for (String group : List.of("ladder", "strict")) {
+    for (String group : List.of("ladder", "strict", "batched")) {
       var fates = new Fates(group, source, report);
       fates.read(topics, overflow);
       var order = new Order(fates, source, report);

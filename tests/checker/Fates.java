@@ -50,7 +50,19 @@ final class Fates {
     }
   }
 
-  static Set<Place> expected(String fate) {
+  /** The group that runs batches calls no service, and has no output for every second good record. */
+  private Set<Place> expected(Source.Original original) {
+    var places = EnumSet.copyOf(expectedWithService(original.fate()));
+    if (group.equals("batched")) {
+      places.remove(Place.SERVICE);
+      if (original.fate().equals("good") && original.number() % 2 == 1) {
+        places.remove(Place.OUTPUT);
+      }
+    }
+    return places;
+  }
+
+  private static Set<Place> expectedWithService(String fate) {
     return switch (fate) {
       case "corrupt" -> Set.of(Place.QUARANTINE);
       case "trap", "stubborn" -> Set.of(Place.DLT);
@@ -95,8 +107,8 @@ final class Fates {
   }
 
   /** It must reach the service in its key's order, wherever it has waited. A redriven record need not. */
-  static boolean keepsItsTurn(Source.Original original) {
-    return expected(original.fate()) == DELIVERED;
+  boolean keepsItsTurn(Source.Original original) {
+    return expectedWithService(original.fate()) == DELIVERED && !expected(original).isEmpty();
   }
 
   /** Returns the record whose copy was at that place of a retry topic at that time, or null. */
@@ -108,7 +120,11 @@ final class Fates {
   void account(int cleanRecords) {
     for (int number = 0; number < source.size(); number++) {
       var original = source.get(number);
-      var expected = expected(original.fate());
+      var expected = expected(original);
+      if (expected.isEmpty()) {
+        // It leaves no trace, so a commit may pass it at any time.
+        endedAt[number] = 0;
+      }
       for (var place : FINAL) {
         int found = copies.get(place)[number];
         if (found == 0 && expected.contains(place)) {

@@ -28,13 +28,13 @@ final class Order {
     this.fates = fates;
     this.source = source;
     this.report = report;
-    boolean hasRetryTopics = fates.group.equals("ladder");
+    boolean hasRetryTopics = !fates.group.equals("strict");
     violation = hasRetryTopics ? Report.Violation.ORDER_WITH_RETRY_TOPICS : Report.Violation.ORDER_IN_PLACE;
     turns = new int[source.size()];
     Arrays.fill(turns, NO_TURN);
     for (var originals : source.byKey.values()) {
       int turn = 0;
-      for (var original : originals.stream().filter(Fates::keepsItsTurn).toList()) {
+      for (var original : originals.stream().filter(fates::keepsItsTurn).toList()) {
         turns[original.number()] = turn++;
       }
     }

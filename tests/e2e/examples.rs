@@ -26,19 +26,45 @@ fn serves_in_both_roles(name: &str, component: &[u8]) {
     assert_eq!([&rig.expect("retry.2", 1)[0], &rig.expect("DLT", 2)[1]].map(Record::text), ["404 member", "404 book"]);
 }
 
+/// Among the values are a tombstone and an empty one, which a batch does not bring along.
+fn runs_a_backlog_in_batches(name: &str, component: &[u8]) {
+    let rig = Rig::new(&format!("{name}-backlog"), 1);
+    rig.write("plugin.wasm", component);
+    rig.configure("processor = { plugin = 'plugin.wasm', settings.output = 'valid' }\noutputs.valid = '{name}.out'");
+    let record = |number: usize| match number % 500 {
+        100 => Record::new(r#"{"copies": 0}"#),
+        200 => Record::new("not json"),
+        300 => Record::new(""),
+        400 => Record { value: None, ..Record::new("") },
+        _ => Record::new(format!(r#"{{"copies": {}}}"#, number + 1)),
+    };
+    let mut nixie = start_and_process(&rig, record(0).text().as_ref());
+    rig.produce((1..20_000).map(record));
+    let is_valid = |number: &usize| !matches!(number % 500, 100 | 200 | 300 | 400);
+    let expected = sorted_numbers((0..20_000).filter(is_valid).map(|number| (number + 1).to_string()));
+    let copies = rig.expect("out", expected.len()).into_iter().map(|it| it.json()["copies"].to_string());
+    assert_eq!(sorted_numbers(copies), expected);
+    assert_eq!(summary(&rig.expect("DLT", 40), &[ERROR_TYPE]), [r#"{"copies": 0}: loan.empty"#; 40]);
+    assert!(rig.expect("quarantine", 120).iter().all(|letter| letter.header(ERROR_TYPE) == "DESERIALIZE"));
+    nixie.wait_for_metric("nixie_batched_records_total", &[], |count| count > 0.0);
+}
+
 #[test]
 fn the_rust_example_serves_a_route() {
     serves_in_both_roles("example-rust", &bytes("example-rust-both"));
+    runs_a_backlog_in_batches("example-rust", &bytes("example-rust-both"));
 }
 
 #[test]
 fn the_typescript_example_serves_a_route() {
     serves_in_both_roles("example-ts", &bytes("example-ts-both"));
+    runs_a_backlog_in_batches("example-ts", &bytes("example-ts-both"));
 }
 
 #[test]
 fn the_python_example_serves_a_route() {
     serves_in_both_roles("example-python", &bytes("example-python-both"));
+    runs_a_backlog_in_batches("example-python", &bytes("example-python-both"));
 }
 
 #[test]
@@ -62,6 +88,7 @@ fn a_typescript_fetch_that_fails_is_caught_and_does_not_trap() {
 #[test]
 fn the_frozen_example_still_serves_a_route() {
     serves_in_both_roles("frozen-example", &fixture("v1-example.wasm"));
+    runs_a_backlog_in_batches("frozen-example", &fixture("v1-example.wasm"));
 }
 
 #[test]

@@ -35,6 +35,7 @@ mod masking;
 mod metrics;
 mod outages;
 mod pause_resume;
+mod plugin_batches;
 mod plugin_isolation;
 mod plugin_tools;
 mod redrives;
@@ -88,6 +89,15 @@ fn try_http(rig: &Rig, origin: &str, lines: &str, values: &str) -> Vec<serde_jso
     rig.write("http.wasm", bytes("http"));
     let command = format!("plugin try http.wasm --raw --json --allow-http --route {}", rig.name);
     rig.run_on(values, &words(&command), 0).json_lines()
+}
+
+/// Records that are fetched while a partition is being taken over run singly, so this waits until that is over.
+fn start_and_process(rig: &Rig, value: &str) -> nixie_tests::Nixie {
+    let mut nixie = rig.start();
+    let partitions = rig.kafka.partitions(&rig.name);
+    rig.produce((0..partitions).map(|partition| Record::new(value).on(partition)));
+    nixie.expect_metric("nixie_records_total", &[("outcome", "processed")], partitions as u32);
+    nixie
 }
 
 /// A rig for commands that need no Kafka.

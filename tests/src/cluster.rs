@@ -10,16 +10,23 @@ use crate::server::Server;
 use crate::{Client, free_addresses, wait_for, wait_until};
 
 const IDS: [i32; 3] = [1, 2, 3];
+const REPLICATION: &str = "default.replication.factor=3\nmin.insync.replicas=2\noffsets.topic.replication.factor=3";
 
 pub struct Cluster {
     pub addresses: String,
     kafka: Client,
+    jvm_flags: &'static [&'static str],
     servers: [Mutex<Option<Server>>; 3],
     nodes: [(FormattedNode, TempDir); 3],
 }
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::with_jvm(&QUICK_START, include_str!("../kafka/cluster.properties"))
+    }
+
+    /// `properties` are added to each node's.
+    pub fn with_jvm(jvm_flags: &'static [&'static str], properties: &str) -> Self {
         let addresses = free_addresses::<3>();
         let controllers = free_addresses::<3>();
         let voters = IDS.map(|id| format!("{id}@{}", controllers[index(id)])).join(",");
@@ -27,13 +34,18 @@ impl Cluster {
             let folder = TempDir::with_prefix("nixie-node-").unwrap();
             let node =
                 Node { address: &addresses[index(id)], controller: &controllers[index(id)], folder: folder.path() };
-            let shared = include_str!("../kafka/cluster.properties");
-            (node.format(&format!("{shared}\nnode.id={id}\ncontroller.quorum.voters={voters}"), &[]), folder)
+            (
+                node.format(
+                    &format!("{REPLICATION}\n{properties}\nnode.id={id}\ncontroller.quorum.voters={voters}"),
+                    &[],
+                ),
+                folder,
+            )
         };
         let nodes =
             std::thread::scope(|scope| IDS.map(|id| scope.spawn(move || format(id))).map(|it| it.join().unwrap()));
         let addresses = addresses.join(",");
-        let cluster = Self { kafka: Client::new(&addresses), addresses, servers: Default::default(), nodes };
+        let cluster = Self { kafka: Client::new(&addresses), addresses, jvm_flags, servers: Default::default(), nodes };
         cluster.revive(&IDS);
         // The first question about a group creates the offsets topic.
         cluster.kafka.commits("warm-up", "none", 1);
@@ -47,7 +59,7 @@ impl Cluster {
 
     pub fn revive(&self, ids: &[i32]) {
         for id in ids {
-            let server = self.nodes[index(*id)].0.start(Server::new_folder(), &QUICK_START);
+            let server = self.nodes[index(*id)].0.start(Server::new_folder(), self.jvm_flags);
             *self.servers[index(*id)].lock().unwrap() = Some(server);
         }
         ids.iter().for_each(|id| self.with_server(*id, wait_until_started));

@@ -120,13 +120,15 @@ impl Nixie {
     /// Waits until the sum of the series that have these labels is as wanted. There must be one at least.
     #[track_caller]
     pub fn wait_for_metric(&mut self, name: &str, labels: Labels, is_wanted: impl Fn(f64) -> bool) {
+        wait_until(&format!("{name}{labels:?}"), || self.metric(name, labels).is_some_and(&is_wanted));
+    }
+
+    /// Returns the sum of the series that have these labels, if there is one.
+    pub fn metric(&mut self, name: &str, labels: Labels) -> Option<f64> {
         let has_labels = |line: &&str| labels.iter().all(|(name, value)| line.contains(&format!("{name}=\"{value}\"")));
-        wait_until(&format!("{name}{labels:?}"), || {
-            let (_, page) = self.get("/metrics");
-            let lines = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name)).filter(has_labels);
-            let values = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
-            values.reduce(|sum, value| sum + value).is_some_and(&is_wanted)
-        });
+        let (_, page) = self.get("/metrics");
+        let lines = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name)).filter(has_labels);
+        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).reduce(|sum, value| sum + value)
     }
 
     #[track_caller]

@@ -16,7 +16,7 @@ impl Machine {
         if self.scheduler.has_refused_outputs() {
             return Some(self.now());
         }
-        if self.write_bytes >= self.policy.max_pending / 2 {
+        if self.are_writes_behind() {
             return None;
         }
         let allowed_at = match (self.scheduler.ready_count(), self.scheduler.suspect_count()) {
@@ -30,7 +30,17 @@ impl Machine {
     #[inline]
     fn may_call_plugins(&self) -> bool {
         let limit = if self.breaker.is_open() { 1 } else { self.concurrency.limit() };
-        self.calls_in_flight < limit && !self.is_paused && !self.stall.is_holding() && !self.flood.is_holding()
+        self.calls_in_flight < limit && !self.are_calls_held()
+    }
+
+    #[inline]
+    pub(super) fn are_calls_held(&self) -> bool {
+        self.is_paused || self.stall.is_holding() || self.flood.is_holding()
+    }
+
+    #[inline]
+    pub(super) fn are_writes_behind(&self) -> bool {
+        self.write_bytes >= self.policy.max_pending / 2
     }
 
     #[inline]
@@ -48,34 +58,37 @@ impl Machine {
         None
     }
 
-    pub(super) fn take_ready(&mut self) -> Option<Job> {
-        let began_at = self.now();
+    fn take_ready(&mut self) -> Option<Job> {
         loop {
             let slot = if self.breaker.is_open() {
                 self.scheduler.pop_probe(&mut self.random)?
             } else {
-                self.scheduler.pop_in_turn(self.breaker.next_suspect_call_at() <= began_at)?
+                self.scheduler.pop_in_turn(self.breaker.next_suspect_call_at() <= self.now())?
             };
-            let pending = &mut self.records[slot];
-            let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");
-            if partition.is_draining {
-                continue;
+            if !self.record_and_partition(slot).1.is_draining {
+                return Some(self.begin_call(slot));
             }
-            partition.in_flight += 1;
-            let mut follows_success = false;
-            if let Some(progress) = &pending.progress {
-                follows_success = progress.has_failed() && self.breaker.has_worked_since(progress.calls_before_failure);
-                if progress.is_suspect() {
-                    self.breaker.suspect_called(began_at);
-                }
-            }
-            self.calls_begun += 1;
-            pending.state = RecordState::Calling(Call { began_at, number: self.calls_begun, follows_success });
-            let since = began_at + -self.policy.in_progress_timeout;
-            let may_be_in_progress =
-                self.stall.has_stalled_since(since) || was_unanswered_after(pending, partition, since);
-            return Some(Job { may_be_in_progress, ..pending.job(slot, pending.attempts().saturating_add(1)) });
         }
+    }
+
+    #[inline]
+    pub(super) fn begin_call(&mut self, slot: Slot) -> Job {
+        let began_at = self.now();
+        let pending = &mut self.records[slot];
+        let partition = self.partitions.get_mut(pending.partition).expect("records go with their partition");
+        partition.in_flight += 1;
+        let mut follows_success = false;
+        if let Some(progress) = &pending.progress {
+            follows_success = progress.has_failed() && self.breaker.has_worked_since(progress.calls_before_failure);
+            if progress.is_suspect() {
+                self.breaker.suspect_called(began_at);
+            }
+        }
+        self.calls_begun += 1;
+        pending.state = RecordState::Calling(Call { began_at, number: self.calls_begun, follows_success });
+        let since = began_at + -self.policy.in_progress_timeout;
+        let may_be_in_progress = self.stall.has_stalled_since(since) || was_unanswered_after(pending, partition, since);
+        Job { may_be_in_progress, ..pending.job(slot, pending.attempts().saturating_add(1)) }
     }
 
     /// Must follow every [`Action::Call`], once, also if its partition has gone.

@@ -66,6 +66,12 @@ impl KeyQueue {
 }
 
 impl KeyQueues {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    #[inline]
     pub fn find(&self, key: u64) -> Option<KeyQueueId> {
         self.ids.get(&key).copied()
     }

@@ -51,6 +51,7 @@ pub use action::{
     Action, CheckpointHandle, CopiesRead, CopyRequest, Job, RecordHandle, RefusedOutput, Write, WriteResult,
 };
 pub use backoff::Backoff;
+pub use call_batch::{CallBatch, MIN_BATCH};
 pub use commits::COMMIT_INTERVAL;
 pub use copy_reads::MissingCopy;
 pub use flood_guard::FloodLimit;

@@ -53,6 +53,11 @@ impl OffsetTracker {
         while self.inherited.pop_front_if(|range| range.end <= next).is_some() {}
     }
 
+    #[inline]
+    pub fn has_inherited(&self) -> bool {
+        !self.inherited.is_empty()
+    }
+
     /// The log is not the one that the previous owner read.
     pub fn forget_inherited(&mut self) {
         self.inherited.clear();

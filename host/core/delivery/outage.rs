@@ -7,7 +7,7 @@ use super::deploy_guard::DeployGuard;
 use super::pending_record::{Call, PendingRecord, RecordState, Slot};
 use super::retry_progress::RetryProgress;
 use super::waiting_index::{Entry, EntryId};
-use crate::record::{Class, ClassifiedFailure, MonotonicTime, Overload, PartitionId};
+use crate::record::{Class, ClassifiedFailure, Millis, MonotonicTime, Overload, PartitionId};
 
 /// A run of failures is this long only if `breaker.failures` is set very high.
 const MAX_REMEMBERED_FAILURES: usize = 10_000;
@@ -31,17 +31,29 @@ pub(super) struct FailedInRun(Vec<(PartitionId, EntryId)>);
 impl Machine {
     #[inline]
     pub(super) fn note_success(&mut self, slot: Slot, call: Call) {
-        let now = self.now();
         let progress = self.records[slot].progress.as_deref();
+        let was_suspect = progress.is_some_and(RetryProgress::is_suspect);
         self.rate.count(progress.is_none(), true, false);
         if progress.is_none_or(|progress| !progress.has_failed() || progress.counted_for_deploy_at.is_some()) {
             self.deploy.count_other_result(call.number);
         }
-        if let Some(ended) = self.breaker.succeeded(now, call.number) {
-            let was_suspect = progress.is_some_and(RetryProgress::is_suspect);
+        self.note_answer(call.number, self.now() - call.began_at, was_suspect);
+    }
+
+    /// Counts the success of a record that has no history, and so needs no slot.
+    #[inline]
+    pub(super) fn note_first_success(&mut self, call_number: u64) {
+        self.rate.count(true, true, false);
+        self.deploy.count_other_result(call_number);
+        self.note_answer(call_number, 0, false);
+    }
+
+    #[inline]
+    fn note_answer(&mut self, call_number: u64, latency: Millis, was_suspect: bool) {
+        if let Some(ended) = self.breaker.succeeded(self.now(), call_number) {
             self.run_of_failures_ended(ended, was_suspect);
         }
-        self.concurrency.answered(now - call.began_at);
+        self.concurrency.answered(latency);
     }
 
     /// Counts a failure everywhere, and notes in the record's progress whether its key has become suspect.

@@ -88,6 +88,15 @@ impl Scheduler {
         }
     }
 
+    /// Takes the record out of its queue, if it is the one that was pushed last.
+    pub fn take_newest_untried(&mut self, partition: PartitionId, slot: Slot) -> bool {
+        let Untried { turns, by_offset } = &mut self.untried;
+        let is_taken = turns.back() == Some(&partition)
+            && by_offset.get_or_default(partition).pop_back_if(|(_, newest)| *newest == slot).is_some();
+        turns.truncate(turns.len() - usize::from(is_taken));
+        is_taken
+    }
+
     /// This leaves out the suspects, which may have to wait.
     #[inline]
     pub fn ready_count(&self) -> usize {

@@ -111,6 +111,11 @@ impl WaitingIndex {
         self.entries.range(range).map(|(id, entry)| (*id, entry))
     }
 
+    #[inline]
+    pub fn has_key(&self, key: u64) -> bool {
+        !self.is_empty() && self.of_key(key, Position::FIRST).next().is_some()
+    }
+
     /// Returns the key's first entry that has not had its turn.
     #[inline]
     pub fn next_of(&self, key: u64) -> Option<(EntryId, &Entry)> {

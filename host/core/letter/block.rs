@@ -137,6 +137,7 @@ pub struct ParsedBlock<'a> {
     pub fields: Vec<Header<'a>>,
 }
 
+#[inline]
 pub fn is_marker(header: &Header) -> bool {
     header.name == MARKER.as_bytes()
 }

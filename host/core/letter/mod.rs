@@ -23,7 +23,7 @@ use serde::Deserialize;
 pub use event::{AuditAction, AuditEvent, LetterState};
 pub use evidence::FailedRecord;
 pub use metadata::{LetterMetadata, PayloadLocation};
-pub use read::{ReadContext, read};
+pub use read::{ReadContext, may_have_block, read};
 pub use restore::RestoredFailure;
 
 use crate::record::{Content, Millis, Record};

@@ -41,6 +41,12 @@ pub fn read(here: Origin, content: Content, context: &ReadContext) -> Option<Rec
     Some(Record::fresh(here, content))
 }
 
+/// With `false`, [`read`] would give the record as it is.
+#[inline]
+pub fn may_have_block(content: &Content<&[u8]>) -> bool {
+    content.headers().any(|header| block::is_marker(&header))
+}
+
 fn with_retry_state(here: &Origin, content: &Content, found: &ParsedBlock, context: &ReadContext) -> Option<Record> {
     let is_topic_name = |name: &&str| name.len() <= MAX_NAME_BYTES && name.bytes().all(|byte| byte.is_ascii_graphic());
     let log_append = found.text(block::TIMESTAMP_TYPE) == Some(block::LOG_APPEND_TIME);

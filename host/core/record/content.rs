@@ -1,6 +1,7 @@
 //! A record's key, value and headers, in one allocation.
 
 use std::fmt;
+use std::ops::Deref;
 
 use integer_encoding::VarInt;
 
@@ -23,9 +24,9 @@ impl Header<'_> {
 
 /// The headers stay as Kafka encodes them, so they are exact and cost nothing until they are read.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Content {
+pub struct Content<Bytes = Box<[u8]>> {
     /// These are the key, the value and then the headers.
-    bytes: Box<[u8]>,
+    bytes: Bytes,
     key_length: Option<usize>,
     value_length: Option<usize>,
 }
@@ -52,7 +53,21 @@ impl Content {
         let key = take_field(&mut encoded)?;
         Some(Self::with_encoded_headers(key, value, encoded))
     }
+}
 
+impl<'a> Content<&'a [u8]> {
+    #[inline]
+    pub(super) fn in_place(bytes: &'a [u8], key_length: Option<usize>, value_length: Option<usize>) -> Self {
+        Self { bytes, key_length, value_length }
+    }
+
+    #[inline]
+    pub fn copied(&self) -> Content {
+        Content { bytes: self.bytes.into(), key_length: self.key_length, value_length: self.value_length }
+    }
+}
+
+impl<Bytes: Deref<Target = [u8]>> Content<Bytes> {
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         Some(&self.bytes[..self.key_length?])
@@ -72,6 +87,7 @@ impl Content {
     }
 
     /// The value of the last header of that name.
+    #[inline]
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers().filter(|header| header.name == name.as_bytes()).last()?.value
     }
@@ -115,7 +131,7 @@ fn put_field(encoded: &mut Vec<u8>, field: Option<&[u8]>) {
 }
 
 /// The outer `None` is the end; the inner one is a null field.
-#[inline]
+#[inline(always)]
 fn take_field<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     // Nearly every length is one byte, in zigzag form.
     let (length, used) = match *rest.first()? {

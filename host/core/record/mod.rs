@@ -3,6 +3,7 @@
 mod commit;
 mod content;
 mod failure;
+mod fetched_batch;
 mod partition_map;
 mod record_trace;
 mod time;
@@ -16,6 +17,7 @@ use sha2::{Digest, Sha256};
 pub use commit::{Chain, CheckpointPointer, OffsetCommit, OffsetCommits};
 pub use content::{Content, Header};
 pub use failure::{Class, ClassifiedFailure, Evidence, Failure, FinalAction, Overload, ParkTarget, Role, Verdict};
+pub use fetched_batch::{Fetched, FetchedBatch, FetchedRecord};
 pub use partition_map::PartitionMap;
 pub use record_trace::{AttemptSpanIds, AttemptSummary, HttpRequestSpan, PreviousHop, RecordTrace, RecordedAttempt};
 pub use time::{ClockReading, Millis, MonotonicTime};

@@ -1,6 +1,7 @@
 //! The context in a record's headers: W3C, else B3, else a plain id. What is not valid is passed over.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 
 use opentelemetry::Context;
 use opentelemetry::propagation::TextMapPropagator;
@@ -12,7 +13,7 @@ use super::Content;
 /// What W3C asks a system to carry of `tracestate`. A longer value of any of these headers is not read.
 const MAX_BYTES: usize = 512;
 
-pub fn context(content: &Content, plain_headers: &[String]) -> Option<SpanContext> {
+pub fn context(content: &Content<impl Deref<Target = [u8]>>, plain_headers: &[String]) -> Option<SpanContext> {
     let text = |name: &str| {
         let value = header(content, name).filter(|value| value.len() <= MAX_BYTES)?;
         str::from_utf8(value).ok().map(str::trim)
@@ -49,7 +50,7 @@ pub fn w3c(traceparent: &str, tracestate: Option<&str>) -> Option<SpanContext> {
 }
 
 /// `false` is certain. It parses nothing, since it is asked of every record.
-pub fn may_be_sampled(content: &Content) -> bool {
+pub fn may_be_sampled(content: &Content<impl Deref<Target = [u8]>>) -> bool {
     content.headers().any(|header| {
         let is = |name: &str| header.name.eq_ignore_ascii_case(name.as_bytes());
         let is_unsampled = |value: &[u8]| value.starts_with(b"00-") && value.ends_with(b"0");
@@ -62,7 +63,7 @@ pub fn may_be_sampled(content: &Content) -> bool {
 
 /// The last of that name, in any letter case: these names come from HTTP. Spring's header mapper has written them as
 /// JSON strings, so quotes are dropped.
-pub fn header<'a>(content: &'a Content, name: &str) -> Option<&'a [u8]> {
+pub fn header<'a>(content: &'a Content<impl Deref<Target = [u8]>>, name: &str) -> Option<&'a [u8]> {
     let value = content.headers().filter(|header| header.name.eq_ignore_ascii_case(name.as_bytes())).last()?.value?;
     Some(unquoted(value))
 }

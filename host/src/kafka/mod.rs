@@ -19,7 +19,7 @@ mod tail;
 mod topic_creation;
 
 pub use cluster::{Cluster, Denied, TopicConfig, TopicLookup, TopicMetadata};
-pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Fetched, FetchedBatch, Subscription};
+pub use consumer::{CommitEvent, Consumer, ConsumerEvent, Subscription};
 pub use copy_reader::CopyReader;
 pub use embedded::Embedded;
 pub use follow::Followed;

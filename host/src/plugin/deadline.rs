@@ -31,12 +31,15 @@ struct TimerState {
     ticker: Ticker,
     /// Whether the call is pausing for the host, and not for I/O of its own.
     has_yielded: AtomicBool,
+    has_paused: AtomicBool,
+    has_waited: AtomicBool,
     queued_micros: AtomicU64,
 }
 
 impl CallTimer {
     pub fn new(ticker: Ticker) -> Self {
-        Self(Arc::new(TimerState { ticker, has_yielded: AtomicBool::new(false), queued_micros: AtomicU64::new(0) }))
+        let [has_yielded, has_paused, has_waited] = Default::default();
+        Self(Arc::new(TimerState { ticker, has_yielded, has_paused, has_waited, queued_micros: AtomicU64::new(0) }))
     }
 
     pub fn attach<T>(&self, store: &mut Store<T>, cpu_permits: CpuPermits) {
@@ -68,6 +71,17 @@ impl CallTimer {
         Duration::from_micros(self.0.queued_micros.load(Relaxed))
     }
 
+    /// Whether the current call has given up its thread, for any reason.
+    #[inline]
+    pub fn has_paused(&self) -> bool {
+        self.0.has_paused.load(Relaxed)
+    }
+
+    /// Whether the current call has waited for I/O or a timer of its own.
+    pub fn has_waited(&self) -> bool {
+        self.0.has_waited.load(Relaxed)
+    }
+
     /// Runs the call until its deadline, after which the store must be dropped. A call that never pauses sets no timer.
     ///
     /// The error names whatever took most of the time: a call that waits for a dead service,
@@ -82,6 +96,8 @@ impl CallTimer {
         let mut pause = None::<(Instant, bool)>;
         let mut waited = Duration::ZERO;
         self.0.queued_micros.store(0, Relaxed);
+        self.0.has_paused.store(false, Relaxed);
+        self.0.has_waited.store(false, Relaxed);
         poll_fn(|context| {
             match pause.take() {
                 Some((since, true)) => {
@@ -95,6 +111,8 @@ impl CallTimer {
                 return Poll::Ready(result);
             }
             let (now, has_yielded) = *pause.insert((Instant::now(), self.0.has_yielded.swap(false, Relaxed)));
+            self.0.has_paused.store(true, Relaxed);
+            self.0.has_waited.fetch_or(!has_yielded, Relaxed);
             let deadline = deadline + self.queued();
             let mut is_timer_set = || timer.insert(Box::pin(sleep_until(deadline))).as_mut().poll(context).is_pending();
             if now < deadline && (has_yielded || is_timer_set()) {

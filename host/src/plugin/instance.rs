@@ -4,12 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use wasmtime::component::{Component, ComponentExportIndex, Resource, TypedFunc};
-use wasmtime::{Result, Store, format_err};
+use wasmtime::{Result, Store, ensure, format_err};
 
+use super::batch::{BatchResults, BatchState};
+use super::bindings::batch::Host as _;
 use super::bindings::{self, Failure, Message, Verdict};
-use super::deadline::CallTimer;
+use super::deadline::{CallTimer, DeadlineExceeded};
 use super::http::{CallRequests, RequestSummary};
 use super::outcome::{self, Outcome};
 use super::runtime::Compiled;
@@ -20,8 +22,11 @@ use crate::record::{Output, Record, Role};
 const MIN_START_TIMEOUT: Duration = Duration::from_secs(1);
 /// Two ticks give a call at least one whole tick, so a quick call never yields.
 const FIRST_YIELD_TICKS: u64 = 2;
+/// A batch's values take at most this part of the plugin's `memory`.
+const VALUES_SHARE_OF_MEMORY: usize = 32;
 
 type Process = TypedFunc<(Resource<Message>,), (Result<(), Failure>,)>;
+type ProcessBatch = TypedFunc<(Resource<Message>, Vec<u8>, Vec<u32>), ()>;
 type Classify = TypedFunc<(Resource<Message>, Failure), (Option<Verdict>,)>;
 type Configure = TypedFunc<(String,), (Result<(), String>,)>;
 
@@ -32,6 +37,7 @@ pub struct SettingsRefused(String);
 #[derive(Clone)]
 pub struct Exports {
     pub process: Option<ComponentExportIndex>,
+    pub process_batch: Option<ComponentExportIndex>,
     pub classify: Option<ComponentExportIndex>,
     pub configure: Option<ComponentExportIndex>,
 }
@@ -43,6 +49,7 @@ impl Exports {
         };
         Self {
             process: find(bindings::PROCESS),
+            process_batch: find(bindings::PROCESS_BATCH),
             classify: find(bindings::CLASSIFY),
             configure: find(bindings::CONFIGURE),
         }
@@ -78,6 +85,7 @@ pub struct Instance {
     store: Store<InstanceState>,
     call_timer: CallTimer,
     process: Option<Process>,
+    process_batch: Option<ProcessBatch>,
     classify: Option<Classify>,
 }
 
@@ -102,16 +110,20 @@ impl Instance {
             let configure: Option<Configure> =
                 exports.configure.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
             let process = exports.process.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
+            let process_batch =
+                exports.process_batch.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
             let classify = exports.classify.map(|index| instance.get_typed_func(&mut store, index)).transpose()?;
             if let Some(configure) = configure {
                 let (answer,) = configure.call_async(&mut store, (settings.into(),)).await?;
                 answer.map_err(|reason| SettingsRefused(outcome::cap(reason, 2048)))?;
             }
-            Ok((process, classify))
+            Ok((process, process_batch, classify))
         };
         let started = call_timer.within(deadline, timeout, pin!(start)).await;
         match started {
-            Ok((process, classify)) => Ok(Box::new(Self { store, call_timer, process, classify })),
+            Ok((process, process_batch, classify)) => {
+                Ok(Box::new(Self { store, call_timer, process, process_batch, classify }))
+            }
             Err(error) => Err(with_panic(error, &store)),
         }
     }
@@ -133,6 +145,48 @@ impl Instance {
         let outputs = state.call.outputs.take().unwrap_or_default();
         let undeclared = state.call.undeclared_output.take();
         Ok(answer.and_then(|()| undeclared.map_or(Ok(outputs), |name| Err(outcome::undeclared_output(&name).into()))))
+    }
+
+    /// After an error no result counts, since a record's late work may have been cut off.
+    pub async fn process_batch(&mut self, batch: BatchState, time_limit: Duration) -> Result<BatchResults> {
+        let deadline = Instant::now() + time_limit;
+        self.store.set_epoch_deadline(FIRST_YIELD_TICKS);
+        let call = &mut self.store.data_mut().call;
+        let values = self.process_batch.map(|it| (it, batch.values(call.grants.memory / VALUES_SHARE_OF_MEMORY)));
+        call.batch = Some(batch);
+        call.outputs = Some(Vec::new());
+        call.attempt = 1;
+        call.requests = None;
+        call.deadline = deadline;
+
+        let (store, process) = (&mut self.store, self.process);
+        let run = async {
+            if let Some((process_batch, (values, offsets))) = values {
+                return process_batch.call_async(store, (Resource::new_borrow(0), values, offsets)).await;
+            }
+            // Without the export, only the host's own work is shared.
+            let process = process.ok_or_else(|| format_err!("the plugin has no processor"))?;
+            while store.data_mut().next()? >= 0 {
+                if let (Err(failure),) = process.call_async(&mut *store, (Resource::new_borrow(0),)).await? {
+                    store.data_mut().fail(failure)?;
+                }
+            }
+            Ok(())
+        };
+        // The route waits meanwhile, so the time in a queue for a core counts too.
+        let ended = timeout_at(deadline, self.call_timer.within(deadline, time_limit, pin!(run))).await;
+
+        let call = &mut self.store.data_mut().call;
+        call.outputs = None;
+        let batch = call.batch.take().expect("it was set above");
+        ended.unwrap_or_else(|_| Err(DeadlineExceeded::Computing(time_limit).into()))?;
+        ensure!(!batch.is_unfinished(), "the plugin has returned in the middle of a record");
+        Ok(batch.results)
+    }
+
+    /// Whether the last call has waited for I/O or a timer.
+    pub fn has_waited(&self) -> bool {
+        self.call_timer.has_waited()
     }
 
     /// Tells how the last call's HTTP requests have ended.

@@ -1,5 +1,7 @@
 //! A component with its settings and grants, and its pool of instances.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+use super::batch::{BatchResult, BatchResults, BatchState};
 use super::cpu_permits::CpuPermits;
 use super::fault_stats::FaultStats;
 use super::http::{DeniedHttp, HttpClient};
@@ -18,12 +21,22 @@ use super::pool::InstancePool;
 use super::state::Grants;
 use super::{Component, Runtime, outcome, secrets};
 use crate::config::{HttpOrigin, PluginConfig, Route};
+use crate::delivery::CallBatch;
 use crate::oauth::TokenError;
-use crate::record::{Failure, Output, Verdict, sha256};
+use crate::record::{Failure, FetchedBatch, Output, Verdict, sha256};
 use crate::telemetry::Throttle;
 
 /// An instance is freed when it has been idle for one whole interval, since its memory never shrinks.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+/// A batch that takes longer is broken off. It usually takes a few milliseconds.
+const MAX_BATCH_TIME: Duration = Duration::from_millis(100);
+
+pub struct FinishedBatch {
+    pub results: BatchResults,
+    /// No record has trapped, overrun or waited.
+    pub was_smooth: bool,
+    pub took: Duration,
+}
 
 pub struct Plugin {
     /// The label has the form `name@sha256:…`.
@@ -36,6 +49,7 @@ pub struct Plugin {
     settings: String,
     /// Instances are made on demand, so there are never more than the calls that were in flight at once.
     idle: InstancePool,
+    is_adding_instance: AtomicBool,
 }
 
 /// Each plugin has its own instances, so it equals only itself.
@@ -87,9 +101,10 @@ impl Plugin {
             fault_stats: FaultStats::default(),
             settings: serde_json::to_string(&config.settings)?,
             idle: InstancePool::default(),
+            is_adding_instance: AtomicBool::new(false),
         };
         match plugin.instantiate().await {
-            Ok(instance) => plugin.idle.put(instance),
+            Ok(instance) => plugin.idle.put(instance, 1),
             Err(error) if error.is::<SettingsRefused>() => bail!("{}; correct its `settings`", plugin.cause(&error)),
             Err(error) => bail!("it does not start: {}; fix the plugin, or raise its limit", plugin.cause(&error)),
         }
@@ -115,6 +130,7 @@ impl Plugin {
             fault_stats: FaultStats::default(),
             settings: self.settings.clone(),
             idle: InstancePool::default(),
+            is_adding_instance: AtomicBool::new(false),
         })
     }
 
@@ -163,6 +179,56 @@ impl Plugin {
         }
     }
 
+    /// Returns how many of so many batches could start now. A start may take long, so more instances are made aside.
+    pub fn instances_for_batches(self: &Arc<Self>, wanted: usize) -> usize {
+        let idle = self.idle.idle_count();
+        if idle < wanted && !self.is_adding_instance.swap(true, Relaxed) {
+            let plugin = self.clone();
+            tokio::spawn(async move {
+                // A single call will meet the same error, and report it.
+                if let Ok(instance) = plugin.instantiate().await {
+                    plugin.idle.put(instance, 0);
+                }
+                plugin.is_adding_instance.store(false, Relaxed);
+            });
+        }
+        idle.min(wanted)
+    }
+
+    /// A batch that traps or overruns has no results. Its records run singly, and only those calls count.
+    pub async fn process_batch(self: Arc<Self>, fetched: Arc<FetchedBatch>, batch: CallBatch) -> FinishedBatch {
+        let began = Instant::now();
+        let no_results = |was_smooth| FinishedBatch { results: Vec::new(), was_smooth, took: Duration::ZERO };
+        let Some(mut instance) = self.idle.take() else { return no_results(true) };
+        let time_limit = self.grants.timeout.min(MAX_BATCH_TIME);
+        let mut results = match instance.process_batch(BatchState::new(fetched, batch), time_limit).await {
+            Ok(results) => results,
+            Err(error) => {
+                self.log_broken_batch(&error);
+                return no_results(false);
+            }
+        };
+        for (_, result) in &mut results {
+            if let BatchResult::Called(called) = result
+                && let Ok([first, ..]) = called.result.as_deref_mut()
+            {
+                first.label = Some(self.label.clone());
+            }
+        }
+        let was_smooth = !instance.has_waited();
+        self.idle.put(instance, results.len());
+        FinishedBatch { results, was_smooth, took: began.elapsed() }
+    }
+
+    /// The error's message may quote a record, so only its type is logged.
+    fn log_broken_batch(&self, error: &wasmtime::Error) {
+        let PluginLog { route, plugin, throttle } = &*self.grants.log;
+        if let Some(admitted) = throttle.admit() {
+            let (cause, suppressed) = (outcome::from_error(error).error_type, admitted.suppressed);
+            tracing::info!(route, plugin, cause, suppressed, "a batch was broken off, so its records run singly");
+        }
+    }
+
     /// The error is the classifier's own failure.
     pub(super) async fn classify(&self, mut args: CallArgs<'_>, failure: &Failure) -> Outcome<Option<Verdict>> {
         let mut used = self.idle.take();
@@ -184,7 +250,7 @@ impl Plugin {
     fn put_back<T>(&self, instance: Box<Instance>, is_fresh: bool, result: wasmtime::Result<T>) -> Outcome<Option<T>> {
         match result {
             Ok(answer) => {
-                self.idle.put(instance);
+                self.idle.put(instance, 1);
                 Ok(Some(answer))
             }
             Err(error) if !is_fresh && error.is::<OutOfMemory>() => Ok(None),

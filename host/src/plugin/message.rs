@@ -16,7 +16,7 @@ const OUTPUT_OVERHEAD_BYTES: usize = 512;
 
 impl InstanceState {
     fn record(&self) -> Result<&Record> {
-        self.call.record.as_deref().ok_or_else(|| format_err!("a message was used outside its call"))
+        Ok(self.call.present_record().ok_or_else(|| format_err!("a message was used outside its call"))?)
     }
 
     /// What is no fault of the record ends the call, so that no plugin can take it for one, or go on without the value.

@@ -38,13 +38,17 @@ impl InstancePool {
         })
     }
 
-    pub fn put(&self, instance: Box<Instance>) {
-        let mut shard = self.shard(own_shard());
-        shard.idle.push(instance);
-        shard.completed_calls += 1;
+    pub fn idle_count(&self) -> usize {
+        (0..SHARDS).map(|index| self.shard(index).idle.len()).sum()
     }
 
-    /// Returns how often an instance has been put back, which it is after each call that did not trap.
+    pub fn put(&self, instance: Box<Instance>, completed_calls: usize) {
+        let mut shard = self.shard(own_shard());
+        shard.idle.push(instance);
+        shard.completed_calls += completed_calls as u64;
+    }
+
+    /// Counts the calls that did not trap. Each record of a batch is one.
     pub fn completed_calls(&self) -> u64 {
         (0..SHARDS).map(|index| self.shard(index).completed_calls).sum()
     }

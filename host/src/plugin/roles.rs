@@ -67,6 +67,12 @@ impl Plugins {
         sha256(serde_json::json!(serving).to_string().as_bytes())[..16].into()
     }
 
+    /// Returns the processor, if nobody could tell its batches from single calls. Its index in its chain is 0.
+    #[inline]
+    pub fn batch_processor(&self) -> Option<&Arc<Plugin>> {
+        self.processor.for_all_records().filter(|plugin| plugin.grants.http.is_none() && self.shadow.is_none())
+    }
+
     /// Summarizes an attempt that succeeded.
     pub fn summary(&self, version_index: usize, attempt: u32) -> AttemptSummary {
         AttemptSummary { attempt, processor: self.processor_label(version_index), classifier: None, failure: None }
@@ -117,7 +123,7 @@ impl Plugins {
         self.classify_failure_of(self.processor.index_for(record), record, attempt, failure).await
     }
 
-    async fn classify_failure_of(
+    pub async fn classify_failure_of(
         &self,
         version_index: usize,
         record: &Arc<Record>,

@@ -43,6 +43,7 @@ impl Runtime {
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         request_head::bound(&mut linker)?;
         bindings::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        bindings::batch::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
 
         let ticker = Ticker::start(&engine)?;
         Ok(Arc::new(Self { telemetry: telemetry.clone(), registry, ticker, linker, compiled: Mutex::default() }))

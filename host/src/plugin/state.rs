@@ -8,6 +8,7 @@ use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use super::batch::BatchState;
 use super::cpu_permits::CpuPermits;
 use super::deadline::CallTimer;
 use super::http::{CallRequests, DeniedHttp, HttpClient};
@@ -55,8 +56,9 @@ pub struct CallState {
     pub grants: Arc<Grants>,
     pub deadline: Instant,
     pub call_timer: CallTimer,
-    /// There is no record during `configure`.
+    /// A single call has a record, and `configure` has neither a record nor a batch.
     pub record: Option<Arc<Record>>,
+    pub batch: Option<BatchState>,
     pub attempt: u32,
     /// Whether the log streams have the record's trace id yet.
     pub logs_have_trace_id: bool,
@@ -65,6 +67,13 @@ pub struct CallState {
     pub undeclared_output: Option<String>,
     /// This is made at the call's first HTTP request.
     pub requests: Option<CallRequests>,
+}
+
+impl CallState {
+    /// The record that the plugin is working on.
+    pub fn present_record(&self) -> Option<&Arc<Record>> {
+        self.record.as_ref().or_else(|| self.batch.as_ref()?.record())
+    }
 }
 
 impl InstanceState {
@@ -94,6 +103,7 @@ impl InstanceState {
                 grants,
                 deadline,
                 record: None,
+                batch: None,
                 attempt: 0,
                 logs_have_trace_id: false,
                 outputs: None,
@@ -108,7 +118,7 @@ impl WasiView for InstanceState {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         // Every WASI function passes here first, so a call that uses none pays nothing for this.
         if !std::mem::replace(&mut self.call.logs_have_trace_id, true) {
-            let trace_id = self.call.record.as_ref().map(|record| self.call.grants.telemetry.tracer.trace_id(record));
+            let trace_id = self.call.present_record().map(|record| self.call.grants.telemetry.tracer.trace_id(record));
             self.stdout.set_trace_id(trace_id);
             self.stderr.set_trace_id(trace_id);
         }

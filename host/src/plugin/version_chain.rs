@@ -56,6 +56,12 @@ impl VersionChain {
         self.new_versions.iter().find_map(|version| Some((&version.plugin, version.share?)))
     }
 
+    /// Returns the first version, if it takes every record.
+    pub(super) fn for_all_records(&self) -> Option<&Arc<Plugin>> {
+        self.at(0)
+            .filter(|plugin| self.new_versions.is_empty() || (!self.is_canary(0) && plugin.rollback_reason().is_none()))
+    }
+
     pub(super) fn at(&self, version_index: usize) -> Option<&Arc<Plugin>> {
         self.new_versions.get(version_index).map(|version| &version.plugin).or(self.stable.as_ref())
     }

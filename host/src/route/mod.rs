@@ -1,5 +1,6 @@
 //! The driver of a route: it feeds `delivery` events, and carries out its actions.
 
+mod batch_sizer;
 mod calls;
 mod caught_up;
 mod control_sync;

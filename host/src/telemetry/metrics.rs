@@ -77,6 +77,7 @@ type GaugeStore = Arc<Mutex<BTreeMap<String, Vec<GaugeValue>>>>;
 pub struct Metrics {
     pub records: Counter<u64>,
     pub redriven: Counter<u64>,
+    pub batched: Counter<u64>,
     pub failures: Counter<u64>,
     pub time_to_park: Histogram<f64>,
     pub plugin_call: Histogram<f64>,
@@ -121,6 +122,7 @@ impl Metrics {
         };
         Ok(Self {
             records: counter("nixie.records", "Records that were settled, by how"),
+            batched: counter("nixie.batched_records", "First attempts that were made in a batch"),
             redriven: counter("nixie.redriven_records", "Redriven records that have ended, by how"),
             failures: counter("nixie.failures", "Failed attempts"),
             time_to_park: seconds("nixie.time_to_park", "From a record's first failure to its parking", &PARK_SECONDS),

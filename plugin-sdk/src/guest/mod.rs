@@ -10,7 +10,9 @@ use std::sync::Once;
 pub use classifier::exports::nixie::plugin::classifier::Guest as Classifier;
 pub(crate) use http::{now, send};
 pub use lifecycle::exports::nixie::plugin::lifecycle::Guest as Lifecycle;
+pub use processor::exports::nixie::plugin::batch_processor::Guest as BatchProcessor;
 pub use processor::exports::nixie::plugin::processor::Guest as Processor;
+use processor::nixie::plugin::batch;
 pub use processor::nixie::plugin::types;
 pub(crate) use record::Record;
 use wasip2::io::streams::{OutputStream, StreamError};
@@ -20,7 +22,7 @@ use crate::{Failure, Message, Verdict};
 // One world for each interface, so that a component exports only what its author wrote.
 pub mod processor {
     wit_bindgen::generate!({
-        world: "processor-plugin",
+        world: "batch-processor-plugin",
         pub_export_macro: true,
         export_macro_name: "export_processor",
     });
@@ -54,6 +56,24 @@ pub fn configure<S: serde::de::DeserializeOwned>(json: &str, settings: &OnceCell
 pub fn process(message: &types::Message, process: fn(&Message) -> Result<(), Failure>) -> Result<(), types::Failure> {
     report_panics();
     process(&Message::new(Record(message))).map_err(Into::into)
+}
+
+#[inline]
+pub fn process_batch(
+    message: &types::Message,
+    values: &[u8],
+    offsets: &[u32],
+    process: fn(&Message) -> Result<(), Failure>,
+) {
+    report_panics();
+    while let Ok(index) = usize::try_from(batch::next()) {
+        let value = &values[offsets[index] as usize..offsets[index + 1] as usize];
+        let mut message = Message::new(Record(message));
+        message.batch_value = Some(value).filter(|value| !value.is_empty());
+        if let Err(failure) = process(&message) {
+            batch::fail(&failure.into());
+        }
+    }
 }
 
 pub fn classify(

@@ -58,11 +58,13 @@ export interface Verdict {
   details?: Details;
 }
 
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
 /** The value or the key as JSON, or a `corrupt` failure of type `DESERIALIZE`. Avro and Protobuf are decoded first. */
 export function json(message: Message, part: "value" | "key" = "value"): unknown {
   try {
     const bytes = part === "key" ? message.keyJson() : message.valueJson();
-    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+    return JSON.parse(utf8.decode(bytes));
   } catch (error) {
     const cause = (error as { payload?: WitFailure }).payload?.message ?? String(error);
     throw new Failure("DESERIALIZE", cause, "corrupt");
@@ -114,18 +116,104 @@ export const lifecycle = {
   },
 };
 
-export function processor(process: (message: Message, settings: Settings) => void | Promise<void>) {
+interface WitBatch {
+  next(): number;
+  fail(failure: WitFailure): void;
+  abandon(): never;
+}
+
+/**
+ * One record of a batch. A promise that `process` did not await may use it after the next record has begun. The batch is
+ * then abandoned, since only a single call lets such a promise finish.
+ */
+class BatchMessage implements Message {
+  #message: Message | undefined;
+  #value: Uint8Array | undefined;
+  #batch: WitBatch;
+
+  constructor(batch: WitBatch, message: Message, value: Uint8Array) {
+    this.#batch = batch;
+    this.#message = message;
+    this.#value = value.length > 0 ? value : undefined;
+  }
+
+  end(): void {
+    this.#message = undefined;
+  }
+
+  get #host(): Message {
+    return this.#message ?? this.#batch.abandon();
+  }
+
+  key() {
+    return this.#host.key();
+  }
+  value() {
+    return this.#value?.slice() ?? this.#host.value();
+  }
+  valueJson() {
+    return this.#value?.slice() ?? this.#host.valueJson();
+  }
+  keyJson() {
+    return this.#host.keyJson();
+  }
+  header(name: string) {
+    return this.#host.header(name);
+  }
+  headers() {
+    return this.#host.headers();
+  }
+  origin() {
+    return this.#host.origin();
+  }
+  attempt() {
+    return this.#host.attempt();
+  }
+  redrives() {
+    return this.#host.redrives();
+  }
+  emit(output: string, key: Uint8Array | undefined, value: Uint8Array | undefined, headers: Header[]) {
+    this.#host.emit(output, key, value, headers);
+  }
+  forward(output: string) {
+    this.#host.forward(output);
+  }
+}
+
+type Process = (message: Message, settings: Settings) => void | Promise<void>;
+
+export function processor(process: Process) {
   return {
     async process(message: Message): Promise<void> {
       try {
         await process(message, settings);
       } catch (error) {
-        if (!(error instanceof Failure)) panic(error);
-        const { errorType, message, hint } = error;
-        throw { errorType, message, hint, ...annotations(error) } satisfies WitFailure;
+        throw toWit(error);
       }
     },
   };
+}
+
+export function batchProcessor(process: Process, batch: WitBatch) {
+  return {
+    async processBatch(message: Message, values: Uint8Array, offsets: Uint32Array): Promise<void> {
+      for (let index = batch.next(); index >= 0; index = batch.next()) {
+        const present = new BatchMessage(batch, message, values.subarray(offsets[index], offsets[index + 1]));
+        try {
+          await process(present, settings);
+        } catch (error) {
+          batch.fail(toWit(error));
+        }
+        present.end();
+      }
+    },
+  };
+}
+
+function toWit(error: unknown): WitFailure {
+  if (!(error instanceof Failure)) panic(error);
+  const { errorType, message, hint } = error;
+  return { errorType, message, hint, ...annotations(error) };
 }
 
 type Answer = Verdict | undefined;

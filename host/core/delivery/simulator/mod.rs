@@ -44,11 +44,12 @@ fn a_seed_gives_one_run_and_the_runs_meet_every_fault() {
     let faults = ["crash", "stop", "revoke", "loss", "stall", "fence", "late commit", "clock back", "clock forward"];
     let writes = ["failed write", "abandoned write", "refused output", "retry", "park", "skip", "commit metadata"];
     let control = ["flood hold", "erased flood hold", "swap", "pause", "resume"];
-    let others = ["outage call", "call batch", "paused partition"];
+    let others = ["outage call", "paused partition"];
+    let batches = ["settled in a batch", "failure in a batch", "dropped batch result", "batch cut short"];
     let copies = ["follower", "renewed copy", "refused copy", "copy read", "unindexed retry"];
     let checkpoints = ["checkpoint", "checkpoint of a fenced owner", "takeover", "takeover with no pointer", "reset"];
     let inbox = ["redrive", "retry now", "give up"];
-    for event in [&faults[..], &writes, &copies, &checkpoints, &inbox, &control, &others].concat() {
+    for event in [&faults[..], &writes, &copies, &checkpoints, &inbox, &control, &batches, &others].concat() {
         assert!(runs.iter().any(|counts| counts.contains_key(event)), "no run had a {event}");
     }
 }

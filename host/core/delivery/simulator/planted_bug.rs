@@ -24,6 +24,8 @@ pub enum Bug {
     LoadsNothingWithoutPointer,
     ClaimsOnlyWhenItWrites,
     ReadsInboxFromItsEnd,
+    RunsPastFailureInBatch,
+    SettlesWholeBatch,
 }
 
 /// Some run among the first must break the promise that `is_expected` names.
@@ -133,4 +135,14 @@ fn taking_over_with_no_claim_is_caught() {
 #[test]
 fn passing_over_the_redrives_from_before_a_takeover_is_caught() {
     assert_caught(Bug::ReadsInboxFromItsEnd, |it| matches!(it, Violation::CommittedUnsettled { .. }));
+}
+
+#[test]
+fn running_a_key_past_its_failure_in_a_batch_is_caught() {
+    assert_caught(Bug::RunsPastFailureInBatch, |it| matches!(it, Violation::OutOfOrderInBatch { .. }));
+}
+
+#[test]
+fn settling_the_records_that_a_batch_left_out_is_caught() {
+    assert_caught(Bug::SettlesWholeBatch, |it| matches!(it, Violation::CommittedUnsettled { .. }));
 }

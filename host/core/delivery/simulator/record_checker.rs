@@ -110,6 +110,15 @@ impl RecordChecker {
         require(is_alone && !passes_another && !goes_back, Violation::CallOutOfOrder { serial })
     }
 
+    /// A call in a batch takes effect only if the machine takes its result, but it must keep its key's order either way.
+    pub fn runs_in_batch(&self, serial: Serial, succeeded_in_batch: &BTreeSet<Serial>) -> Checked {
+        let Some(group) = self.order_group(serial) else { return Ok(()) };
+        let mut earlier = self.unfinished.range((group, 0)..(group, serial));
+        let is_alone = !self.in_flight.contains(&(group.partition, group.key));
+        let has_turn = earlier.all(|(_, earlier)| succeeded_in_batch.contains(earlier));
+        require(is_alone && has_turn, Violation::OutOfOrderInBatch { serial })
+    }
+
     pub fn call_ended(&mut self, serial: Serial) {
         if let Some(group) = self.order_group(serial) {
             self.in_flight.remove(&(group.partition, group.key));

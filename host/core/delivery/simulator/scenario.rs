@@ -30,6 +30,8 @@ pub struct Scenario {
     pub keys: u32,
     pub arrival_gap: Millis,
     pub fault_gap: Millis,
+    /// Records are rare and the only faults are late commits, so that nothing but a recommit repairs one.
+    pub is_quiet: bool,
     /// There is one unbroken outage, as the promise has it. It far outlasts the retry topics and `give_up_after`.
     pub outage: Range<Millis>,
     pub writes_fail: Range<Millis>,
@@ -43,6 +45,8 @@ pub struct Scenario {
     pub has_large_records: bool,
     /// An earlier release has left this many records on the retry topics.
     pub unindexed_retries: usize,
+    /// The processor has no HTTP.
+    pub runs_batches: bool,
     bad_share: f64,
 }
 
@@ -70,14 +74,16 @@ impl Scenario {
             let start = random.i64(0..FAULTS_END - longest);
             start..start + random.i64(0..longest)
         };
+        let is_quiet = seed % 20 == 10;
         Self {
+            is_quiet,
             outage: window(40_000),
             writes_fail: window(15_000),
             writes_are_slow: window(30_000),
             instances: random.usize(1..=3),
             partitions: random.i32(1..=4),
             keys: pick(&mut random, [1, 8, 500]),
-            arrival_gap: pick(&mut random, [60, 400, 6000]),
+            arrival_gap: if is_quiet { 15_000 } else { pick(&mut random, [60, 400, 6000]) },
             fault_gap: pick(&mut random, [500, 3000, 60_000]),
             metadata_bytes: pick(&mut random, [32, 4096]),
             retention: pick(&mut random, [8_000, Millis::MAX, Millis::MAX]),
@@ -87,6 +93,7 @@ impl Scenario {
             unindexed_retries: pick(&mut random, [0, 12])
                 * usize::from(!policy.delays.is_empty() && policy.give_up_after > 0),
             bad_share: pick(&mut random, [0.0, 0.05, 0.4]),
+            runs_batches: seed % 2 == 1,
             random,
             bug,
             policy,

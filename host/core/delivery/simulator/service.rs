@@ -2,7 +2,7 @@
 
 use super::broker::serial_of;
 use super::planted_bug::Bug;
-use super::record_checker::Outcome;
+use super::record_checker::{Outcome, Serial};
 use super::scenario::{RecordKind, pick};
 use super::violation::Violation;
 use super::world::Environment;
@@ -16,8 +16,6 @@ pub struct Call {
     pub ends_at: Millis,
     /// Only the classifier runs.
     pub is_classification: bool,
-    /// The other calls of its batch. They are handed back when it ends.
-    pub rest_of_batch: Option<Vec<Job>>,
     pub failure: Option<Class>,
     /// Its partition has gone since it began.
     pub is_stale: bool,
@@ -26,7 +24,11 @@ pub struct Call {
 }
 
 impl Environment {
-    pub fn begin_call(&mut self, job: Job, rest_of_batch: Option<Vec<Job>>) -> Result<Call, Violation> {
+    pub fn would_fail(&self, serial: Serial) -> bool {
+        self.scenario.outage.contains(&self.now) || matches!(self.checker.records[serial].kind, RecordKind::Bad(_))
+    }
+
+    pub fn begin_call(&mut self, job: Job) -> Result<Call, Violation> {
         let serial = serial_of(&job.record);
         let is_in_outage = self.scenario.outage.contains(&self.now);
         let mut longest = pick(&mut self.scenario.random, [5, 5, 5, 5, 50, 400]);
@@ -43,16 +45,7 @@ impl Environment {
         };
         self.checker.call_began(self.now, serial, failure.is_none())?;
         let ends_at = self.now + self.scenario.random.i64(1..=longest);
-        Ok(Call {
-            job,
-            ends_at,
-            is_classification: false,
-            rest_of_batch,
-            failure,
-            is_stale: false,
-            has_stalled: false,
-            is_in_outage,
-        })
+        Ok(Call { job, ends_at, is_classification: false, failure, is_stale: false, has_stalled: false, is_in_outage })
     }
 
     pub fn begin_classification(&mut self, job: Job) -> Call {
@@ -61,7 +54,6 @@ impl Environment {
             job,
             ends_at,
             is_classification: true,
-            rest_of_batch: None,
             failure: Some(Class::Defect),
             is_stale: false,
             has_stalled: false,

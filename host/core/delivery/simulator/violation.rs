@@ -16,6 +16,7 @@ pub enum Violation {
     LateCommitNotRepaired { partition: PartitionId },
     WrongOutcome { serial: Serial, kind: RecordKind, outcome: Outcome },
     CallOutOfOrder { serial: Serial },
+    OutOfOrderInBatch { serial: Serial },
     OutputOutOfOrder { serial: Serial },
     OlderRecordRanLast { serial: Serial },
     RanEarly { serial: Serial },

@@ -195,6 +195,7 @@ impl World {
         let kind = random.u8(..20);
         let instance = random.usize(..self.instances.len());
         match kind {
+            _ if self.env.scenario.is_quiet => self.fault_of_instance(instance)?,
             0 | 1 => self.env.step_wall_clock(),
             2 => {
                 self.env.count("swap");
@@ -229,6 +230,7 @@ impl World {
         let owned = Vec::from_iter(env.broker.source.keys().copied().filter(|id| instance.owns(*id)));
         let partition = env.scenario.random.choice(owned);
         let fault = pick(&mut env.scenario.random, ["crash", "stop", "stall", "revoke", "loss", "commit"]);
+        let fault = if env.scenario.is_quiet { "commit" } else { fault };
         match (fault, partition) {
             ("crash", _) => instance.crash(env)?,
             ("stop", _) => instance.stop(env),

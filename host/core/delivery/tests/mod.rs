@@ -1,5 +1,6 @@
 //! The machine's rules, one at a time. The simulator mixes them with faults.
 
+mod batches;
 mod durable_waiting;
 mod failure_policy;
 mod limit_changes;

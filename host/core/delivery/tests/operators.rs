@@ -35,7 +35,7 @@ fn a_pause_outlasts_a_retry_timer_a_rebalance_and_a_swap() {
     rig.revoke(false);
     rig.assign(SOURCE);
     rig.fetch(0, "ab");
-    assert!(rig.calls().is_empty() && rig.machine.start_call_batch(2).is_empty());
+    assert!(rig.calls().is_empty() && rig.machine.room_for_batches() == 0);
     rig.command(ControlRecord::Resume, 0);
     assert_eq!(offsets(&rig.calls()), [0, 1]);
 }

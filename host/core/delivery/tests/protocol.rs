@@ -127,27 +127,6 @@ fn a_refused_output_fails_its_attempt_and_is_classified_within_the_limits() {
 }
 
 #[test]
-fn a_call_batch_counts_as_one_call_and_what_it_hands_back_spends_no_attempt() {
-    let mut rig = Rig::new(|policy| policy.concurrency = 2);
-    rig.fetch(0, "abcdea");
-    let mut batch = rig.machine.start_call_batch(4);
-    let [beside] = &rig.calls()[..] else { panic!("one more call may start") };
-    assert!(batch.len() == 4 && rig.machine.start_call_batch(0).is_empty());
-
-    rig.machine.end_call_batch(2, batch.split_off(2));
-    batch.iter().chain([beside]).for_each(|job| rig.succeed(job));
-    let again: Vec<_> = rig.calls().iter().map(|job| (job.record.offset, job.attempt)).collect();
-    assert_eq!((again, rig.position()), (vec![(2, 1), (3, 1)], 2));
-}
-
-#[test]
-fn a_route_with_a_rate_limit_starts_no_call_batch() {
-    let mut rig = Rig::new(|policy| policy.rate_limit = Some(10.0));
-    rig.fetch(0, "abcd");
-    assert!(rig.machine.start_call_batch(4).is_empty());
-}
-
-#[test]
 fn a_release_abandons_writes_and_those_of_other_partitions_are_resent_in_order() {
     let mut rig = Rig::new(|_| {});
     rig.assign(OTHER);

@@ -49,6 +49,10 @@ impl Observer for RecordOutcomes {
         self.note(job, result.is_ok().then(|| "processed".into()));
     }
 
+    fn needs_each_record(&self) -> bool {
+        true
+    }
+
     fn write_finished(&mut self, FinishedWrite { job, write, result, .. }: &FinishedWrite, topic: &dyn Fn() -> String) {
         let (verb, evidence) = match (result, &**write) {
             (WriteResult::Copied(..), Write::Retry { evidence, .. }) => ("waits on", evidence),

@@ -91,7 +91,12 @@ fn typescript(project: &Path, out: &Path) -> Result<()> {
     let installed = |name| tool(project, project.join("node_modules/.bin").join(name));
     // jco strips the types, and does not check them.
     run(installed("tsc").arg("--noEmit"), GET_NPM_PACKAGES)?;
-    run(installed("jco").args(["componentize", "src/index.ts", "--wit", "wit", "--out"]).arg(out), GET_NPM_PACKAGES)
+    // The bundler would warn that it cannot find what nixie provides.
+    let config = out.with_file_name("bundle.mjs");
+    std::fs::write(&config, "export default { external: [/^nixie:/] };")?;
+    let mut jco = installed("jco");
+    jco.args(["componentize", "src/index.ts", "--wit", "wit", "--bundle-config"]).arg(config).arg("--out").arg(out);
+    run(&mut jco, GET_NPM_PACKAGES)
 }
 
 fn python(project: &Path, out: &Path) -> Result<()> {

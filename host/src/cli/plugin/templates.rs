@@ -92,6 +92,7 @@ fn own(language: Language) -> Vec<Template> {
             For(Processor) => "src/processor.ts",
             For(Processor) => "src/processor.test.ts",
             Whole => "src/nixie.ts",
+            For(Processor) => "src/imports.d.ts",
             ByLine => "wit/world.wit",
             Whole => "wit/deps/nixie/plugin.wit",
         },

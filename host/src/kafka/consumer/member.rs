@@ -13,12 +13,12 @@ use super::committer::Committer;
 use super::partition_state::PartitionState;
 use super::recreation::TopicIds;
 use super::start_offsets::refused_position;
-use super::{Command, CommitEvent, ConsumerEvent, FetchedBatch, Subscription};
+use super::{Command, CommitEvent, ConsumerEvent, Subscription};
 use crate::kafka::client_builder::ConsumerClient;
 use crate::kafka::error_reporter::{self, ErrorReporter};
 use crate::kafka::offsets;
 use crate::kafka::raw::{PartitionOffset, Queue, QueueEvent};
-use crate::record::{PartitionId, PartitionMap};
+use crate::record::{FetchedBatch, PartitionId, PartitionMap};
 use crate::telemetry::Heartbeat;
 
 /// Events, answers and commands wake the thread. Only the broker's `max.poll.interval.ms` needs this.
@@ -72,7 +72,7 @@ pub fn serve(
         next_lookup_at: Instant::now(),
         topic_ids: TopicIds::new(&client, subscription, link.has_topic_ids),
         queue: Queue::of_consumer(client.client()).waking_this_thread(),
-        batch: FetchedBatch::default(),
+        batch: FetchedBatch::new(subscription.topics.as_slice().into()),
         link,
         must_rejoin: false,
         is_closing: false,
@@ -136,7 +136,13 @@ impl Member<'_> {
         match event {
             QueueEvent::Record(message) => {
                 if let Some(id) = self.id_to_read(message.topic, message.partition) {
-                    self.batch.push(id, &message);
+                    self.batch.push(
+                        id,
+                        message.offset,
+                        message.timestamp,
+                        [message.key, message.value],
+                        message.headers,
+                    );
                 }
                 return Ok(!self.batch.is_full());
             }

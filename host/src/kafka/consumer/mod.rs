@@ -1,6 +1,5 @@
 //! A route's member of its consumer group. It polls on a thread of its own, which no wait of the route ever stops.
 
-mod batch;
 mod committer;
 mod member;
 mod partition_state;
@@ -14,14 +13,13 @@ use anyhow::{Context, Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use tokio::sync::mpsc;
 
-pub use batch::{Fetched, FetchedBatch};
 pub use committer::CommitEvent;
 
 use super::error_reporter::ErrorReporter;
 use super::{OffsetGap, Settings};
 use crate::config::{OutOfRange, Start};
 use crate::kafka::client_builder::ConsumerClient;
-use crate::record::{OffsetCommit, OffsetCommits, PartitionId, TopicId};
+use crate::record::{FetchedBatch, OffsetCommit, OffsetCommits, PartitionId, TopicId};
 use crate::telemetry::Heartbeat;
 
 const BATCHES_AHEAD: usize = 2;

@@ -6,18 +6,19 @@ use super::Driver;
 use crate::delivery::{Action, Write, WriteResult};
 use crate::kafka::CommitEvent;
 use crate::record::{Millis, OffsetCommits};
-use crate::route::calls::{FinishedBatch, FinishedCall, FinishedClassification, FinishedTask};
+use crate::route::calls::{FinishedCall, FinishedClassification, FinishedTask};
 use crate::route::writer::{FinishedCheckpoint, FinishedWrite};
 
 /// How long the task works before it looks at its events, and lets other routes run.
 const TURN: Millis = 2;
 const RECORDS_ADMITTED_TOGETHER: usize = 8;
-const CALLS_PER_BATCH: usize = 256;
 const SUCCESSES_PER_CLOCK_READING: u32 = 8;
 
 pub enum TurnEnd {
     Idle,
     TimeIsUp,
+    /// Nothing else is to be done, and the unread records may run in batches.
+    Batches,
     Close(OffsetCommits),
 }
 
@@ -70,19 +71,13 @@ impl Driver {
                 }
                 Action::Close(commits) => return Ok(TurnEnd::Close(commits)),
             }
-            let finished_batch = self.calls.try_finished_batch()?;
-            let now = self.read_clock();
             quick_successes = 0;
-            // The next batch starts first, so that its core does not idle.
-            self.start_call_batch();
-            if let Some(batch) = finished_batch {
-                self.task_finished(FinishedTask::Batch(batch));
-            }
-            if now >= ends_at {
+            if self.read_clock() >= ends_at {
                 return Ok(TurnEnd::TimeIsUp);
             }
         }
-        Ok(TurnEnd::Idle)
+        let may_batch = self.prefers_batches() && self.machine.room_for_batches() > 0;
+        Ok(if may_batch { TurnEnd::Batches } else { TurnEnd::Idle })
     }
 
     pub(super) fn task_finished(&mut self, finished: FinishedTask) {
@@ -90,10 +85,6 @@ impl Driver {
         match finished {
             FinishedTask::Call(call) => self.call_finished(call),
             FinishedTask::Classification(classification) => self.classification_finished(classification),
-            FinishedTask::Batch(FinishedBatch { began, finished, rest }) => {
-                self.machine.end_call_batch(began, rest);
-                finished.into_iter().for_each(|call| self.call_finished(call));
-            }
         }
     }
 
@@ -127,24 +118,21 @@ impl Driver {
     fn next_action(&mut self) -> Option<Action> {
         loop {
             let action = self.machine.next_action();
-            if action.is_some() || self.unread.is_empty() {
+            if action.is_some() || self.unread.is_empty() || self.prefers_batches() {
                 return action;
             }
             self.admit_records(RECORDS_ADMITTED_TOGETHER);
         }
     }
 
-    fn start_call_batch(&mut self) {
-        if self.calls.wants_batch() {
-            self.admit_records(CALLS_PER_BATCH);
-            let jobs = self.machine.start_call_batch(CALLS_PER_BATCH);
-            if !jobs.is_empty() {
-                self.calls.start_batch(&self.version.plugins, jobs);
-            }
-        }
+    fn call_finished(&mut self, call: FinishedCall) {
+        let (classifying, is_fault) =
+            call.result.as_ref().map_or_else(|it| (it.took, it.failure.is_fault()), |_| Default::default());
+        self.batch_sizer.single_call_finished(call.took.saturating_sub(classifying), is_fault);
+        self.attempt_finished(call);
     }
 
-    fn call_finished(&mut self, call: FinishedCall) {
+    pub(super) fn attempt_finished(&mut self, call: FinishedCall) {
         self.observers.iter_mut().for_each(|observer| observer.call_finished(&call));
         if let Some(shadow) = &call.plugins.shadow {
             shadow.offer(&call.job.record, call.job.attempt, &call.result);

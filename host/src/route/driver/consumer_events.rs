@@ -1,17 +1,19 @@
 //! Passes the consumer's events to the machine: records, rebalances and acknowledged commits.
 
+use std::sync::Arc;
+
 use super::Driver;
 use crate::clock;
-use crate::kafka::{CommitEvent, ConsumerEvent, Fetched, OffsetGap};
+use crate::kafka::{CommitEvent, ConsumerEvent, OffsetGap};
 use crate::letter::{self, ReadContext};
-use crate::record::{Origin, PartitionId};
+use crate::record::{Fetched, PartitionId};
 use crate::route::problems;
 
 impl Driver {
     pub(super) fn take_event(&mut self, event: ConsumerEvent) {
         self.took_event_at = self.read_clock();
         match event {
-            ConsumerEvent::Batch(batch) => self.unread = batch,
+            ConsumerEvent::Batch(batch) => (self.unread, self.fetched) = (0..batch.len(), Arc::new(batch)),
             ConsumerEvent::Assigned(starts) => {
                 self.log_rebalance("partitions assigned", starts.iter().map(|it| &it.id));
                 // What is told of an earlier assignment must not be taken for this one.
@@ -51,24 +53,24 @@ impl Driver {
         }
     }
 
-    /// Gives the machine up to `count` records of the last batch.
+    /// Gives the machine up to `count` of the unread records.
+    #[inline]
     pub(super) fn admit_records(&mut self, count: usize) {
-        for _ in 0..count {
-            let Some((id, fetched)) = self.unread.next() else { break };
-            self.admit(id, fetched);
+        for _ in 0..count.min(self.unread.len()) {
+            self.admit_next_record();
         }
     }
 
-    fn admit(&mut self, id: PartitionId, fetched: Fetched) {
-        let (offset, timestamp, content) = match fetched {
-            Fetched::Record { offset, timestamp, content } => (offset, timestamp, content),
-            Fetched::End { next } => return self.machine.reached_end(id, next),
+    fn admit_next_record(&mut self) {
+        let Some(index) = self.unread.next() else { return };
+        let fetched = match self.fetched.get(index) {
+            Fetched::Record(fetched) => fetched,
+            Fetched::End { partition, next } => return self.machine.reached_end(partition, next),
         };
-        let here = Origin { topic: self.sources[id.topic].clone(), partition: id.index, offset, timestamp };
         let context = ReadContext { group: self.route.group(), retry_tier: 0, delay: 0, now: self.clock.wall };
-        match letter::read(here, content, &context) {
-            Some(record) => self.machine.fetched(id, record),
-            None => self.machine.advance(id, offset + 1),
+        match letter::read(fetched.origin(), fetched.content.copied(), &context) {
+            Some(record) => self.machine.fetched(fetched.partition, record),
+            None => self.machine.advance(fetched.partition, fetched.offset + 1),
         }
     }
 

@@ -1,11 +1,13 @@
 //! The route's one task. It owns the machine, so nothing is locked. It does the I/O, and decides nothing.
 
 mod actions;
+mod batches;
 mod consumer_events;
 mod reads;
 mod status;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval_at, sleep_until, timeout};
 
 use super::RouteContext;
+use super::batch_sizer::BatchSizer;
 use super::calls::Calls;
 use super::control_sync::ControlSync;
 use super::dlt_backlog::BacklogTask;
@@ -30,11 +33,11 @@ use crate::clock;
 use crate::config::{OutOfRange, Route};
 use crate::delivery::{COMMIT_INTERVAL, MAX_WAITING, Machine, MachineOptions};
 use crate::fleet::ControlTopic;
-use crate::kafka::{Consumer, FetchedBatch, OffsetGap, Subscription};
-use crate::record::{ClockReading, Millis, MonotonicTime, OffsetCommits, PartitionId};
+use crate::kafka::{Consumer, OffsetGap, Subscription};
+use crate::record::{ClockReading, FetchedBatch, Millis, MonotonicTime, OffsetCommits, PartitionId};
 use crate::releases::Version;
 use crate::setup::Purpose;
-use crate::telemetry::Heartbeat;
+use crate::telemetry::{Heartbeat, Telemetry};
 use actions::TurnEnd;
 
 /// The longest that calls and writes in flight are waited for, at a revoke or a shutdown.
@@ -45,6 +48,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A route with enough ready records still takes a consumer event this often, so that polling never stops.
 const EVENT_INTERVAL: Millis = 50;
+/// Records that are let in to make way for an event run singly, and no batch starts before they have. So a route
+/// that runs batches waits longer, or it would never get back to them.
+const EVENT_INTERVAL_WITH_BATCHES: Millis = 1_000;
 
 /// Copies are not renewed more often than a retention of this length calls for.
 const MIN_RETENTION: Millis = 4_000;
@@ -56,14 +62,17 @@ pub struct Driver {
     /// The time that the machine was last told.
     clock: ClockReading,
     consumer: Consumer,
-    /// What is left of the last batch. No other consumer event is taken before it.
-    unread: FetchedBatch,
+    fetched: Arc<FetchedBatch>,
+    /// The part of `fetched` that the machine has not been given. No other consumer event is taken before it.
+    unread: Range<usize>,
     took_event_at: MonotonicTime,
     writer: Arc<Writer>,
     versions: watch::Receiver<Arc<Version>>,
     version: Arc<Version>,
     control: Option<ControlSync>,
     calls: Calls,
+    batch_sizer: BatchSizer,
+    telemetry: Arc<Telemetry>,
     writes: FuturesUnordered<BoxFuture<'static, FinishedWrite>>,
     checkpoints: FuturesUnordered<BoxFuture<'static, FinishedCheckpoint>>,
     readers: Readers,
@@ -118,13 +127,16 @@ impl Driver {
             machine,
             clock,
             consumer,
-            unread: FetchedBatch::default(),
+            fetched: Arc::default(),
+            unread: 0..0,
             took_event_at: MonotonicTime::LONG_AGO,
             writer,
             sources: names.sources,
             versions,
             version,
-            calls: Calls::new(),
+            calls: Calls::default(),
+            batch_sizer: BatchSizer::default(),
+            telemetry: context.telemetry.clone(),
             writes: FuturesUnordered::new(),
             checkpoints: FuturesUnordered::new(),
             readers: Readers::new(context, route),
@@ -149,9 +161,11 @@ impl Driver {
             let has_more_to_do = match self.carry_out_actions()? {
                 TurnEnd::Idle => false,
                 TurnEnd::TimeIsUp => true,
+                TurnEnd::Batches => self.run_batches().await.map(|()| true)?,
                 TurnEnd::Close(commits) => return self.close(commits).await,
             };
-            let event_due_at = self.took_event_at + EVENT_INTERVAL;
+            let interval = if self.runs_batches() { EVENT_INTERVAL_WITH_BATCHES } else { EVENT_INTERVAL };
+            let event_due_at = self.took_event_at + interval;
             let is_event_due = self.read_clock() >= event_due_at;
             if is_event_due {
                 self.admit_records(usize::MAX);
@@ -161,14 +175,14 @@ impl Driver {
                 tokio::task::yield_now().await;
             }
 
-            let defers_events = !is_event_due && self.machine.has_enough_ready_records();
+            let defers_events = !is_event_due && (!self.unread.is_empty() || self.machine.has_enough_ready_records());
             let deadline = self.machine.next_deadline();
             let wake_at = if defers_events { deadline.min(event_due_at) } else { deadline };
             // A timer would round the wait up to the next millisecond.
             let has_more_to_do = has_more_to_do || wake_at <= self.clock.monotonic;
             let wants_inbox = self.machine.wants_inbox();
             tokio::select! {
-                event = self.consumer.next(), if !defers_events && self.unread.is_empty() => {
+                event = self.consumer.next(), if !defers_events => {
                     self.take_event(event.ok_or_else(|| anyhow!("its consumer has ended; report this as a bug"))?);
                 }
                 Some(finished) = self.calls.next() => self.task_finished(finished?),
@@ -216,6 +230,7 @@ impl Driver {
     fn take_version(&mut self) {
         let old = std::mem::replace(&mut self.version, self.versions.borrow_and_update().clone());
         self.read_clock();
+        self.batch_sizer.reset();
         self.machine.change_limits(&self.version.configured.route.policy());
         let state = self.control.as_ref().map(ControlSync::state);
         self.machine.plugins_swapped(&self.version.fingerprint, state.as_deref());

@@ -10,7 +10,7 @@ use opentelemetry::metrics::BoundHistogram;
 use super::consecutive_parked::ConsecutiveParked;
 use super::failure_series::FailureSeries;
 use super::lag::Lag;
-use super::{FinishedCall, FinishedClassification, FinishedWrite, Observer, Status};
+use super::{FinishedCall, FinishedClassification, FinishedWrite, Observer, ProcessedRun, Status};
 use crate::clock;
 use crate::config::Route;
 use crate::delivery::{HoldReason, Job, RetryProblem, StuckReason, Write, WriteResult};
@@ -30,6 +30,7 @@ pub struct RouteMetrics {
     telemetry: Arc<Telemetry>,
     /// Successes on sources are added up here, and handed to the SDK a few times a second.
     sources: PartitionMap<PartitionCounts>,
+    batched: u64,
     failures: FailureSeries,
     processor_seconds: BoundHistogram<f64>,
     classifier_seconds: BoundHistogram<f64>,
@@ -57,6 +58,7 @@ impl RouteMetrics {
             retry_topics: route.topics.iter().map(|source| snapshot.retry_topics(route, source)).collect(),
             telemetry: telemetry.clone(),
             sources: PartitionMap::default(),
+            batched: 0,
             failures: FailureSeries::new(route, telemetry),
             processor_seconds: seconds("processor"),
             classifier_seconds: seconds("classifier"),
@@ -110,6 +112,7 @@ impl RouteMetrics {
     }
 
     fn hand_over_successes(&mut self) {
+        self.telemetry.metrics.batched.add(std::mem::take(&mut self.batched), &route_labels(&self.route, []));
         let mut by_topic = BTreeMap::<usize, u64>::new();
         for (id, counts) in self.sources.iter_mut().filter(|(_, counts)| counts.processed > 0) {
             *by_topic.entry(id.topic).or_default() += std::mem::take(&mut counts.processed);
@@ -209,6 +212,18 @@ impl Observer for RouteMetrics {
             Ok(_) => {}
             Err(classified) => self.failed(job, classified),
         }
+    }
+
+    fn processed_in_batch(&mut self, &ProcessedRun { partition, records, sequence, took }: &ProcessedRun) {
+        let seconds = took.as_secs_f64();
+        (0..records).for_each(|_| self.processor_seconds.record(seconds));
+        let counts = self.sources.get_or_default(partition);
+        counts.processed += records;
+        counts.runs.succeeded(sequence);
+    }
+
+    fn batches_finished(&mut self, attempts: u64) {
+        self.batched += attempts;
     }
 
     fn classification_finished(&mut self, FinishedClassification { job, classified, .. }: &FinishedClassification) {

@@ -10,6 +10,7 @@ mod spans;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::RouteContext;
 use super::calls::{FinishedCall, FinishedClassification};
@@ -26,6 +27,17 @@ use crate::record::{ClockReading, PartitionId};
 pub trait Observer: Send {
     fn call_finished(&mut self, _: &FinishedCall) {}
 
+    /// These records get no [`Self::call_finished`].
+    fn processed_in_batch(&mut self, _: &ProcessedRun) {}
+
+    /// So many attempts were made in batches, however they ended.
+    fn batches_finished(&mut self, _attempts: u64) {}
+
+    /// With `true`, the route runs no batches.
+    fn needs_each_record(&self) -> bool {
+        false
+    }
+
     /// An attempt that had succeeded has failed after all, because Kafka refused its output.
     fn classification_finished(&mut self, _: &FinishedClassification) {}
 
@@ -36,6 +48,17 @@ pub trait Observer: Send {
 
     /// This is called about once a second.
     fn status(&mut self, _: &Status) {}
+}
+
+/// Records of one partition that have succeeded in a batch, with no output.
+#[derive(Clone, Copy)]
+pub struct ProcessedRun {
+    pub partition: PartitionId,
+    pub records: u64,
+    /// The last record's [`Job::sequence`](crate::delivery::Job::sequence).
+    pub sequence: u64,
+    /// The mean time of a record.
+    pub took: Duration,
 }
 
 pub struct Status<'a> {

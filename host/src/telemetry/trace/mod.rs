@@ -19,7 +19,7 @@ pub use span_builder::SpanBuilder;
 use super::otlp::SpanQueue;
 use super::variables::OtelVariables;
 use crate::config::Tracing;
-use crate::record::{AttemptSpanIds, Content, Origin, Record, RecordTrace, trace_headers};
+use crate::record::{AttemptSpanIds, Content, FetchedRecord, Origin, Record, RecordTrace, trace_headers};
 use outgoing::Propagator;
 use sampling::Sampling;
 
@@ -58,6 +58,16 @@ impl Tracer {
             || self.sampling.takes_unsampled()
             || trace_headers::may_be_sampled(&record.content);
         is_in_doubt && self.record_trace(record).is_recorded
+    }
+
+    /// Tells the same of a record that has no block, before it is copied.
+    #[inline]
+    pub fn would_record(&self, record: &FetchedRecord) -> bool {
+        self.is_on()
+            && (self.sampling.takes_unsampled() || trace_headers::may_be_sampled(&record.content))
+            && self
+                .sampling
+                .takes(trace_headers::context(&record.content, &self.config.headers).as_ref(), &record.origin())
     }
 
     pub fn record_trace<'r>(&self, record: &'r Record) -> MutexGuard<'r, RecordTrace> {

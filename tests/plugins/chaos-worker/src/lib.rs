@@ -1,4 +1,6 @@
 //! Meets the fate that each record names. A good record is posted to the service, and forwarded.
+//!
+//! With no service, every second `good` record has no output either, so that a batch can settle it at once.
 
 use std::time::Duration;
 
@@ -6,7 +8,7 @@ use nixie_sdk::prelude::*;
 
 #[derive(serde::Deserialize)]
 struct Settings {
-    url: String,
+    url: Option<String>,
 }
 
 fn process(message: &Message, settings: &Settings) -> Result<(), Failure> {
@@ -24,7 +26,11 @@ fn process(message: &Message, settings: &Settings) -> Result<(), Failure> {
         ("late", 1, _) => Failure::transient(fate, number).with_retry_after(Duration::from_millis(300)),
         ("expired", 1, _) => Failure::systemic(fate, number),
         (.., redrives) => {
-            http::post(&settings.url).body(format!("{number} {redrives}")).send()?.error_for_status()?;
+            match &settings.url {
+                Some(url) => drop(http::post(url).body(format!("{number} {redrives}")).send()?.error_for_status()?),
+                None if fate == "good" && number.ends_with(['1', '3', '5', '7', '9']) => return Ok(()),
+                None => {}
+            }
             message.forward("out");
             return Ok(());
         }

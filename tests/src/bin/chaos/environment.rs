@@ -16,8 +16,9 @@ use crate::traffic::Traffic;
 pub const SOURCE: &str = "chaos";
 pub const DLT: &str = "chaos.DLT";
 pub const CONCURRENCY: usize = 16;
-/// Each is a group on the one source. Only the first has retry topics.
-pub const ROUTES: [&str; 2] = ["ladder", "strict"];
+/// Each is a group on the one source. The second has no retry topics. The third calls no service, and so runs batches.
+pub const ROUTES: [&str; 3] = ["ladder", "strict", "batched"];
+const OUTPUTS: [&str; 3] = ["chaos.ladder", "chaos.strict", "chaos.batched"];
 pub const RETRY_TOPICS: [&str; 2] = ["chaos.retry.1", "chaos.retry.2"];
 pub const CHECKPOINTS: &str = "ladder.checkpoints";
 pub const PARTITIONS: i32 = 6;
@@ -40,7 +41,7 @@ impl ChaosEnvironment {
         let cluster = Cluster::start();
         let logs = TempDir::with_prefix("nixie-chaos-").unwrap();
         let rig = Arc::new(Rig::bare(&cluster.addresses, SOURCE).with_variable("INSTANCE", "operator"));
-        for topic in [SOURCE, "chaos.ladder", "chaos.strict"] {
+        for topic in [SOURCE].into_iter().chain(OUTPUTS) {
             rig.kafka.create(topic, PARTITIONS, &[]);
         }
         let service = Dependency::start(logs.path().join("calls"));
@@ -52,12 +53,12 @@ impl ChaosEnvironment {
     }
 
     pub fn wait_until_in_sync(&self) {
-        self.cluster.wait_until_in_sync(&[SOURCE, DLT, RETRY_TOPICS[0], CHECKPOINTS, "chaos.ladder", "chaos.strict"]);
+        self.cluster.wait_until_in_sync(&[&[SOURCE, DLT, RETRY_TOPICS[0], CHECKPOINTS][..], &OUTPUTS].concat());
     }
 
     /// The command redrives the dead letters that then succeed.
     pub fn redrive_command(route: &'static str, state: &'static str) -> Vec<&'static str> {
-        let target = if route == ROUTES[0] { "route" } else { "source" };
+        let target = if route == ROUTES[1] { "source" } else { "route" };
         vec![
             "dlt",
             "redrive",
@@ -120,18 +121,21 @@ fn config(Arguments { protocol, static_members, .. }: &Arguments, service: &str)
     if *static_members {
         text += "'group.instance.id' = '${INSTANCE}'\n";
     }
-    for (route, delays) in ROUTES.into_iter().zip(["'300ms', '1s'", ""]) {
+    for (route, delays) in ROUTES.into_iter().zip(["'300ms', '1s'", "", "'300ms', '1s'"]) {
+        let http =
+            format!("processor.settings.url = '{service}/${{INSTANCE}}/{route}'\nprocessor.allow_http = ['{service}']");
+        let http = if route == ROUTES[2] { "" } else { &http };
         // `give_up_after` is shorter than every outage, so only the outage rules keep good records out of the DLT.
+        // With no `in_progress_timeout`, a 423 keeps its error type after a rebalance, and the rule for it applies.
         text += &format!(
             "[routes.{route}]\ntopics = ['{SOURCE}']\nconcurrency = {CONCURRENCY}\noutputs.out = '{SOURCE}.{route}'
-             processor.plugin = 'worker.wasm'\nprocessor.settings.url = '{service}/${{INSTANCE}}/{route}'
-             processor.allow_http = ['{service}']\nprocessor.timeout = '3s'
+             processor.plugin = 'worker.wasm'\n{http}\nprocessor.timeout = '3s'
              classifier.plugin = 'builtin:rules'
              classifier.settings.rules = [
                  {{ error_type = 'repeat', class = 'harmless' }},
                  {{ error_type = 'http.423', class = 'rejected', destination = 'hold' }},
              ]
-             retry = {{ backoff = '10ms', max_backoff = '100ms', delays = [{delays}], give_up_after = '2s' }}
+             retry = {{ backoff = '10ms', max_backoff = '100ms', delays = [{delays}], give_up_after = '2s', in_progress_timeout = '0s' }}
              breaker.probe = '50ms'\n"
         );
     }

@@ -52,6 +52,12 @@ impl Fleet {
         (0..NAMES.len()).for_each(|index| drop(self.lock(index).end("TERM")));
     }
 
+    /// Counts the attempts that the running processes have made in batches.
+    pub fn batched_records(&self) -> u64 {
+        let of = |index| self.lock(index).process.as_mut()?.metric("nixie_batched_records_total", &[]);
+        (0..NAMES.len()).filter_map(of).sum::<f64>() as u64
+    }
+
     pub fn unplanned_exits(&self) -> Vec<String> {
         self.0.iter().flat_map(|instance| instance.lock().unwrap().unplanned_exits.clone()).collect()
     }

@@ -57,12 +57,14 @@ fn main() -> ExitCode {
     traffic.flow_while(0, || faults::inject(&env, &clean));
     env.settle(&mut traffic);
     let clean_records = traffic.sent();
+    let batched_when_clean = env.fleet.batched_records();
     env.clean_ends.set(env.rig.kafka.ends(SOURCE)).unwrap();
 
     let began = Instant::now();
     let faults = faults::schedule(&Fault::ALL, arguments.faults.into(), &mut random);
     traffic.flow_while(arguments.records, || faults::inject(&env, &faults));
     env.settle(&mut traffic);
+    let batched = env.fleet.batched_records();
     env.fleet.stop();
     let lasted = Duration::from_secs(began.elapsed().as_secs());
 
@@ -79,6 +81,10 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     assert!(report.has_seen_followers(), "no follower waited on Kafka, so the run says nothing of them");
+    assert!(batched_when_clean + batched > 0, "no record ran in a batch, so the run says nothing of them");
+    println!(
+        "in batches, since the instances last started: {batched_when_clean} clean records, and {batched} at the end"
+    );
     checker.check_planted_faults(&env, &mut traffic, clean_records);
     println!("passed, and the checker then caught each planted fault");
     ExitCode::SUCCESS

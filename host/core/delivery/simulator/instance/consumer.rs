@@ -8,7 +8,7 @@ use crate::delivery::simulator::retry_logs::SOURCE;
 use crate::delivery::simulator::scenario::{DRAIN_TIMEOUT, pick};
 use crate::delivery::simulator::violation::Checked;
 use crate::delivery::simulator::world::Environment;
-use crate::record::{Millis, MonotonicTime, OffsetCommit, OffsetCommits, Origin, PartitionId, Record};
+use crate::record::{FetchedBatch, Millis, MonotonicTime, OffsetCommit, OffsetCommits, PartitionId};
 
 #[derive(Default)]
 pub struct Consumer {
@@ -63,6 +63,23 @@ impl Consumer {
         if revoke.are_lost || self.is_fenced() { Ok(()) } else { env.commit(commits) }
     }
 
+    fn fetch(&mut self, env: &mut Environment) -> FetchedBatch {
+        let mut fetched = FetchedBatch::new([SOURCE.into()].into());
+        for (&id, position) in self.positions.iter_mut().filter(|(id, _)| !self.paused.contains(id)) {
+            let log = &env.broker.source[&id];
+            let most = pick(&mut env.scenario.random, [0, 1, 20]);
+            for (&offset, content) in log.records.range(*position..).take(env.scenario.random.usize(..=most)) {
+                fetched.push(id, offset, None, [content.key(), content.value()], &[]);
+                *position = offset + 1;
+            }
+            if log.records.range(*position..).next().is_none() {
+                *position = log.end;
+                fetched.push_end(id, log.end);
+            }
+        }
+        fetched
+    }
+
     pub fn close(&mut self, commits: &OffsetCommits, env: &mut Environment) -> Checked {
         let is_losing = self.revoke.iter().any(|revoke| revoke.are_lost);
         if is_losing || self.is_fenced() { Ok(()) } else { env.commit(commits) }
@@ -112,7 +129,7 @@ impl Instance {
         Ok(())
     }
 
-    pub(super) fn poll(&mut self, env: &mut Environment) {
+    pub(super) fn poll(&mut self, env: &mut Environment) -> Checked {
         while let Some(it) = self.consumer.acknowledgements.pop_front_if(|it| it.arrives_at <= env.now) {
             self.machine.commit_acknowledged(it.sent_at, &it.commits);
         }
@@ -126,7 +143,11 @@ impl Instance {
                 env.count("paused partition");
             }
         }
-        self.fetch(env);
+        if env.scenario.runs_batches {
+            self.carry_out_actions(env)?;
+        }
+        let fetched = self.consumer.fetch(env);
+        self.take_fetched(&fetched, env)
     }
 
     /// The instance joins the group again once it has given up all that it had.
@@ -135,22 +156,5 @@ impl Instance {
             self.consumer.learns_of_fence_at = None;
         }
         self.revoke(self.consumer.positions.keys().copied().collect(), true, env);
-    }
-
-    fn fetch(&mut self, env: &mut Environment) {
-        let Consumer { positions, paused, .. } = &mut self.consumer;
-        for (&id, position) in positions.iter_mut().filter(|(id, _)| !paused.contains(id)) {
-            let log = &env.broker.source[&id];
-            let most = pick(&mut env.scenario.random, [0, 1, 20]);
-            for (&offset, content) in log.records.range(*position..).take(env.scenario.random.usize(..=most)) {
-                let origin = Origin { topic: SOURCE.into(), partition: id.index, offset, timestamp: None };
-                self.machine.fetched(id, Record::fresh(origin, content.clone()));
-                *position = offset + 1;
-            }
-            if log.records.range(*position..).next().is_none() {
-                *position = log.end;
-                self.machine.reached_end(id, log.end);
-            }
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! One simulated process. Like the daemon's driver, it only tells the machine of events and carries out its actions.
 
+mod batches;
 mod consumer;
 mod producer;
 mod readers;
@@ -7,6 +8,7 @@ mod readers;
 use super::broker::serial_of;
 use super::control_checker::InstanceView;
 use super::planted_bug::Bug;
+use super::record_checker::Serial;
 use super::retry_logs::names;
 use super::scenario::{DRAIN_TIMEOUT, pick};
 use super::service::Call;
@@ -137,17 +139,15 @@ impl Instance {
         self.end_calls(env)?;
         self.answer_writes(env)?;
         self.answer_reads(env);
-        self.poll(env);
+        self.poll(env)?;
+        if self.has_exited {
+            return Ok(());
+        }
         self.follow_control_topic(env);
         if self.plugins != env.plugins && env.scenario.random.u8(..4) == 0 {
             self.swap_plugins(env)?;
         }
-        let mut batch = self.machine.start_call_batch(pick(&mut env.scenario.random, [0, 0, 0, 6]));
         self.carry_out_actions(env)?;
-        if !batch.is_empty() && !self.has_exited {
-            env.count("call batch");
-            self.begin_call(batch.remove(0), Some(batch), env)?;
-        }
         // The reports must not panic, whatever the state.
         if env.scenario.random.u8(..50) == 0 {
             let waiting = self.machine.waiting();
@@ -160,7 +160,7 @@ impl Instance {
     fn carry_out_actions(&mut self, env: &mut Environment) -> Checked {
         while let Some(action) = self.machine.next_action() {
             match action {
-                Action::Call(job) => self.begin_call(job, None, env)?,
+                Action::Call(job) => self.begin_call(job, env)?,
                 Action::Classify(job, _) => self.begin_classification(job, env)?,
                 Action::Write(job, write) => self.send(job, write, env),
                 Action::WriteCheckpoint(handle, record) => self.producer.send_checkpoint(handle, record, env),
@@ -196,14 +196,14 @@ impl Instance {
         Ok(())
     }
 
-    fn begin_call(&mut self, job: Job, rest_of_batch: Option<Vec<Job>>, env: &mut Environment) -> Checked {
-        self.check_may_call(&job, env)?;
-        self.calls.push(env.begin_call(job, rest_of_batch)?);
+    fn begin_call(&mut self, job: Job, env: &mut Environment) -> Checked {
+        self.check_may_call(serial_of(&job.record), env)?;
+        self.calls.push(env.begin_call(job)?);
         Ok(())
     }
 
     fn begin_classification(&mut self, job: Job, env: &mut Environment) -> Checked {
-        self.check_may_call(&job, env)?;
+        self.check_may_call(serial_of(&job.record), env)?;
         self.calls.push(env.begin_classification(job));
         Ok(())
     }
@@ -212,9 +212,6 @@ impl Instance {
         let now = env.now;
         for call in self.calls.extract_if(.., |call| call.ends_at <= now) {
             let result = env.end_call(&call)?;
-            if let Some(rest) = call.rest_of_batch {
-                self.machine.end_call_batch(1, rest);
-            }
             match result {
                 Err(classified) if call.is_classification => {
                     self.machine.classification_finished(call.job.handle, classified);
@@ -246,8 +243,8 @@ impl Instance {
         env.control_checker.swapped(env.now, &InstanceView { plugins: &old_plugins, undisturbed_since })
     }
 
-    fn check_may_call(&self, job: &Job, env: &Environment) -> Checked {
-        require(!self.consumer.is_fenced(), Violation::CalledAfterFence { serial: serial_of(&job.record) })?;
+    fn check_may_call(&self, serial: Serial, env: &Environment) -> Checked {
+        require(!self.consumer.is_fenced(), Violation::CalledAfterFence { serial })?;
         require(self.calls.len() < env.scenario.policy.concurrency, Violation::TooManyCalls)?;
         env.control_checker.call_began(env.now, &self.view())
     }

@@ -122,7 +122,7 @@ impl Instance {
                 WriteResult::Failed("not enough replicas".into())
             });
             if matches!(result, WriteResult::OutputRefused(_)) && env.scenario.has(Bug::ClassifiesOutsideLimits) {
-                self.check_may_call(&queued.job, env)?;
+                self.check_may_call(serial_of(&queued.job.record), env)?;
             }
             if queued.is_awaited && !(has_failed && env.scenario.has(Bug::ForgetsFailedWrites)) {
                 self.machine.write_finished(queued.job.handle, result);

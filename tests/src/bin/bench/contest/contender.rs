@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use clap::ValueEnum;
 use nixie_tests::{Nixie, component};
 
 use super::jvm::Jvm;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Contender {
     /// With its defaults, so with `/metrics`.
     Nixie,

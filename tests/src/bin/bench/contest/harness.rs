@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use nixie_tests::{Broker, Client, JavaProgram, Reply, Rig, Service, jars};
+use nixie_tests::{Client, JavaProgram, Reply, Rig, Service, jars};
 
 use super::contender::{Contender, Job, Running};
 use super::jvm::Jvm;
@@ -29,14 +29,14 @@ pub struct Launcher {
 }
 
 impl Harness {
-    pub fn new(broker: &Broker, records: i64) -> Self {
+    pub fn new(addresses: &str, records: i64) -> Self {
         let launcher = Launcher {
-            rig: Rig::bare(&broker.address, "contest"),
+            rig: Rig::bare(addresses, "contest"),
             collector: Service::start(|_| Reply::now(200)),
             jvms: BTreeMap::new(),
             program: LazyCell::new(|| JavaProgram::compile("contenders", &jars("CONTENDER"))),
         };
-        Self { records, kafka: Client::new(&broker.address), launcher, produced: BTreeSet::new(), jobs: 0 }
+        Self { records, kafka: Client::new(addresses), launcher, produced: BTreeSet::new(), jobs: 0 }
     }
 
     /// The job uses the same topics as every other job with that backlog.

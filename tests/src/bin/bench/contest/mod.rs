@@ -14,8 +14,8 @@ mod workloads;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use nixie_tests::Broker;
 
+use contender::Contender;
 use harness::Harness;
 use results::Results;
 use workloads::Workload;
@@ -25,9 +25,9 @@ pub struct Options {
     /// Only these workloads
     #[arg(long, value_delimiter = ',')]
     only: Vec<Workload>,
-    /// Leave out the Java contenders, for a quick look at a change
-    #[arg(long)]
-    no_java: bool,
+    /// Only these contenders, for a quick look at a change
+    #[arg(long, value_delimiter = ',')]
+    contenders: Vec<Contender>,
     /// The usual backlog
     #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(i64).range(1_000_000..=6_000_000))]
     records: i64,
@@ -39,17 +39,33 @@ pub struct Options {
     chart: Option<PathBuf>,
 }
 
-pub fn run(broker: &Broker, options: &Options, runs: u8) {
-    let workloads = if options.only.is_empty() { Workload::value_variants() } else { &options.only };
-    let mut harness = Harness::new(broker, options.records);
+#[derive(Clone, Copy, PartialEq)]
+pub enum Brokers {
+    One,
+    /// Each record has three replicas.
+    Three,
+}
+
+pub fn run(addresses: &str, brokers: Brokers, options: &Options, runs: u8) {
+    use Contender::{Nixie, SpringByBatch, SpringByRecord};
+    let (usual_workloads, usual_contenders) = match brokers {
+        Brokers::One => (Workload::value_variants(), Contender::value_variants()),
+        Brokers::Three => (
+            &[Workload::NoFailures, Workload::OnePercent, Workload::TenPercent][..],
+            &[Nixie, SpringByRecord, SpringByBatch][..],
+        ),
+    };
+    let workloads = if options.only.is_empty() { usual_workloads } else { &options.only };
+    let chosen = if options.contenders.is_empty() { usual_contenders } else { &options.contenders };
+    let mut harness = Harness::new(addresses, options.records);
     let mut results = Results::default();
     // The first round only warms the JVMs, the broker's too.
     for round in 0..=usize::from(runs) {
         for workload in workloads.iter().filter(|workload| round > 0 || workload.needs_warming()) {
             let mut contenders = workload.contenders();
-            contenders.retain(|contender| !(options.no_java && contender.java_name().is_some()));
+            contenders.retain(|contender| chosen.contains(contender));
             // So that none always follows the same other.
-            let shift = round % contenders.len();
+            let shift = round % contenders.len().max(1);
             contenders.rotate_left(shift);
             for contender in contenders {
                 let figures = workload.measure(&mut harness, contender);
@@ -58,7 +74,7 @@ pub fn run(broker: &Broker, options: &Options, runs: u8) {
             }
         }
     }
-    let targets = targets::of(&results);
+    let targets = targets::of(&results, brokers);
     println!("Median (lowest to highest) of {runs} runs.\n\n{}\n{}", results.table(), targets::table(&targets));
     if let Some(file) = &options.json {
         let targets = Vec::from_iter(targets.iter().map(targets::Target::json));

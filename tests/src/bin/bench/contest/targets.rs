@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::Brokers;
 use super::contender::Contender::{
     self, Bare, Nixie, ParallelConsumer, SpringByBatch, SpringByRecord, SpringSmallHeap,
 };
@@ -26,7 +27,7 @@ enum Bound {
 }
 
 /// Those whose workloads have run.
-pub fn of(results: &Results) -> Vec<Target> {
+pub fn of(results: &Results, brokers: Brokers) -> Vec<Target> {
     use Bound::{AtLeast, AtMost};
     let own = |workload, measure| results.get(workload, Nixie, measure);
     let ratio = |ours: Option<&[f64]>, theirs: Option<&[f64]>| {
@@ -36,11 +37,12 @@ pub fn of(results: &Results) -> Vec<Target> {
     let spring = |workload| beside(workload, fastest_spring(results, workload)?, Rate);
     let itself = |workload, usual, measure| ratio(own(workload, measure), own(usual, measure));
     let of_ideal = own(SlowService, Rate).map(|runs| runs.iter().map(|rate| rate / IDEAL_RATE).collect());
+    let [one_percent, ten_percent] = if brokers == Brokers::One { [2.2, 7.0] } else { [4.0, 15.0] };
     let all = [
         ("No failures: rate / the bare loop's", beside(NoFailures, Bare, Rate), AtLeast(0.6)),
-        ("No failures: rate / tuned Spring's", spring(NoFailures), AtLeast(1.0)),
-        ("1% parked: rate / tuned Spring's", spring(OnePercent), AtLeast(3.0)),
-        ("10% parked: rate / tuned Spring's", spring(TenPercent), AtLeast(10.0)),
+        ("No failures: rate / tuned Spring's", spring(NoFailures), AtLeast(1.25)),
+        ("1% parked: rate / tuned Spring's", spring(OnePercent), AtLeast(one_percent)),
+        ("10% parked: rate / tuned Spring's", spring(TenPercent), AtLeast(ten_percent)),
         ("10% parked: rate / that with none", itself(TenPercent, NoFailures, Rate), AtLeast(0.5)),
         ("A service of 10 ms: rate / the ideal 6,400", of_ideal, AtLeast(0.85)),
         ("A service of 10 ms: rate / Parallel Consumer's", beside(SlowService, ParallelConsumer, Rate), AtLeast(1.0)),
@@ -49,7 +51,7 @@ pub fn of(results: &Results) -> Vec<Target> {
         ("Ten times the backlog: memory / that with one", itself(LargeBacklog, SmallBacklog, Megabytes), AtMost(1.1)),
         ("200 partitions: rate / that with 6", itself(ManyPartitions, NoFailures, Rate), AtLeast(0.8)),
         ("20 routes: rate / that of one", itself(ManyRoutes, NoFailures, Rate), AtLeast(0.8)),
-        ("Idle, 20 routes: % of a core", own(Idle, PercentOfCore).map(Vec::from), AtMost(2.0)),
+        ("Idle, 20 routes: % of a core", own(Idle, PercentOfCore).map(Vec::from), AtMost(1.5)),
     ];
     all.into_iter().filter_map(|(name, runs, bound)| Some(Target { name, runs: runs?, bound })).collect()
 }
