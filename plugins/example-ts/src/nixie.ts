@@ -124,7 +124,7 @@ interface WitBatch {
 
 /**
  * One record of a batch. A promise that `process` did not await may use it after the next record has begun. The batch is
- * then abandoned, since only a single call lets such a promise finish.
+ * then abandoned, or its output would be lost in silence. In a single call, that use is a trap.
  */
 class BatchMessage implements Message {
   #message: Message | undefined;
