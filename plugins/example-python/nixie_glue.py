@@ -21,22 +21,28 @@ class Lifecycle:
 
 
 class _BatchMessage:
-    """Stands for each record of a batch in turn."""
+    """One record of a batch. It ends with its record, so that a message that is kept cannot act for a later one."""
 
-    def __init__(self, message: Message) -> None:
-        self._message = message
-        self.batch_value = b""
+    __slots__ = ("host", "known_value")
+
+    def __init__(self, host: Message, known_value: bytes) -> None:
+        self.host: Message | None = host
+        self.known_value = known_value
 
     def value(self) -> bytes | None:
-        return self.batch_value or self._message.value()
+        return self.known_value or self._present().value()
 
     def value_json(self) -> bytes | None:
-        return self.batch_value or self._message.value_json()
+        return self.known_value or self._present().value_json()
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(self._message, name)
-        setattr(self, name, method)
-        return method
+        return getattr(self._present(), name)
+
+    def _present(self) -> Message:
+        if self.host is None:
+            batch.abandon()
+        assert self.host is not None
+        return self.host
 
 
 def processing(process: Callable[[Message, Settings], None]) -> type:
@@ -52,15 +58,16 @@ def processing(process: Callable[[Message, Settings], None]) -> type:
         def process_batch(
             self, message: Message, values: bytes, offsets: list[int]
         ) -> None:
-            present: Any = _BatchMessage(message)
             while (index := batch.next()) >= 0:
-                present.batch_value = values[offsets[index] : offsets[index + 1]]
+                value = values[offsets[index] : offsets[index + 1]]
+                present: Any = _BatchMessage(message, value)
                 try:
                     process(present, _settings)
                 except Failure as failure:
                     batch.fail(_to_wit(failure))
                 except Exception as error:  # noqa: BLE001
                     _panic(error)
+                present.host = None
 
     return Processor
 
