@@ -220,7 +220,10 @@ impl Client {
 
     fn wait_for_partitions(&self, topic: &str, partitions: i32) {
         wait_until("the topic's partitions", || self.partitions(topic) == partitions);
-        self.ends(topic);
+        // Another broker may still list a deleted topic, whose partitions will never have a leader.
+        if partitions > 0 {
+            self.ends(topic);
+        }
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::{Content, Origin, PartitionId, Record, Timestamp};
 
 const MAX_ITEMS: usize = 2048;
-const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct FetchedBatch {
@@ -101,14 +100,14 @@ impl FetchedBatch {
         self.bytes.len()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.items.len() >= MAX_ITEMS || self.bytes.len() >= MAX_BYTES
+    pub fn is_full(&self, max_bytes: usize) -> bool {
+        self.items.len() >= MAX_ITEMS || self.bytes.len() >= max_bytes
     }
 
     /// Leaves an empty batch with room for as much again.
-    pub fn hand_over(&mut self) -> Self {
+    pub fn hand_over(&mut self, max_bytes: usize) -> Self {
         let items = Vec::with_capacity(self.items.len());
-        let bytes = Vec::with_capacity(self.bytes.len().min(MAX_BYTES));
+        let bytes = Vec::with_capacity(self.bytes.len().min(max_bytes + max_bytes / 8));
         std::mem::replace(self, Self { topics: self.topics.clone(), items, bytes })
     }
 

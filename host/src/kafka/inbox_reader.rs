@@ -5,13 +5,13 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use super::client_builder::ConsumerClient;
+use super::client_builder::{ClientBuilder, ConsumerClient};
 use super::error_reporter::{self, ErrorReporter};
 use super::raw::{Queue, QueueEvent};
 use crate::record::{Content, Origin};
@@ -19,6 +19,8 @@ use crate::record::{Content, Origin};
 const MAX_BATCH_RECORDS: usize = 512;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const IDLE_WAIT: Duration = Duration::from_secs(60);
+/// The broker answers as soon as it has a record, so a long wait only saves an idle route from asking.
+const FETCH_WAIT_MS: &str = "5000";
 
 pub enum InboxEvent {
     Record(Origin, Content),
@@ -41,11 +43,13 @@ impl Cluster {
         let mut config = self.settings.consumer(group);
         // A topic that was recreated is read anew.
         config.set("auto.offset.reset", "earliest").set("queued.max.messages.kbytes", "2048");
-        let client: ConsumerClient = config.build(ErrorReporter::quiet())?;
+        if config.get("fetch.wait.max.ms").is_none() {
+            config.set("fetch.wait.max.ms", FETCH_WAIT_MS);
+        }
         let (starts, start_receiver) = sync::channel();
         let (batch_sender, batches) = mpsc::channel(1);
         let topic = Arc::from(topic);
-        let work = move || follow(&client, &topic, &start_receiver, &batch_sender);
+        let work = move || serve(&config, &topic, &start_receiver, &batch_sender);
         let running = std::thread::Builder::new().name("inbox".into()).spawn(work).context("cannot start a thread")?;
         Ok(InboxReader { starts: Some(starts), batches, start_number: 0, thread: running.thread().clone() })
     }
@@ -77,37 +81,52 @@ impl Drop for InboxReader {
     }
 }
 
-fn follow(
-    client: &BaseConsumer<ErrorReporter>,
-    topic: &Arc<str>,
-    starts: &sync::Receiver<Start>,
-    batches: &mpsc::Sender<(u64, Vec<InboxEvent>)>,
-) {
-    let queue = Queue::of_consumer(client.client()).waking_this_thread();
-    let mut start_number = 0;
-    loop {
-        let batch = match starts.try_recv() {
-            Ok((number, offset)) => {
-                start_number = number;
-                let Err(error) = assign(client, topic, offset) else { continue };
-                vec![InboxEvent::Failed(format!("cannot read `{topic}`: {error}"))]
+type BatchSender = mpsc::Sender<(u64, Vec<InboxEvent>)>;
+
+/// Each start has a client of its own, since a new assignment would wait for the fetch that is under way.
+fn serve(config: &ClientBuilder, topic: &Arc<str>, starts: &sync::Receiver<Start>, batches: &BatchSender) {
+    let mut next = starts.recv().ok();
+    while let Some(start) = next {
+        let (number, offset) = starts.try_iter().last().unwrap_or(start);
+        next = match connect(config, topic, offset) {
+            Ok(client) => follow(&client, topic, number, starts, batches),
+            Err(error) => {
+                let failed = vec![InboxEvent::Failed(format!("cannot read `{topic}`: {error}"))];
+                batches.blocking_send((number, failed)).ok().and_then(|()| starts.recv().ok())
             }
-            Err(sync::TryRecvError::Empty) => read_batch(&queue, topic),
-            Err(sync::TryRecvError::Disconnected) => return,
         };
-        if batch.is_empty() {
-            std::thread::park_timeout(IDLE_WAIT);
-        } else if batches.blocking_send((start_number, batch)).is_err() {
-            return;
-        }
     }
 }
 
-fn assign(client: &BaseConsumer<ErrorReporter>, topic: &str, offset: i64) -> Result<()> {
+fn connect(config: &ClientBuilder, topic: &str, offset: i64) -> Result<ConsumerClient> {
+    let client: ConsumerClient = config.build(ErrorReporter::quiet())?;
     let mut assignment = TopicPartitionList::new();
     assignment.add_partition_offset(topic, 0, Offset::Offset(offset))?;
-    // Once this returns, librdkafka drops what it had fetched for the earlier assignment.
-    Ok(client.assign(&assignment)?)
+    client.assign(&assignment)?;
+    Ok(client)
+}
+
+/// Returns the next start, or `None` once the route has ended.
+fn follow(
+    client: &ConsumerClient,
+    topic: &Arc<str>,
+    start_number: u64,
+    starts: &sync::Receiver<Start>,
+    batches: &BatchSender,
+) -> Option<Start> {
+    let queue = Queue::of_consumer(client.client()).waking_this_thread();
+    loop {
+        match starts.try_recv() {
+            Err(sync::TryRecvError::Empty) => {}
+            start => return start.ok(),
+        }
+        let batch = read_batch(&queue, topic);
+        if batch.is_empty() {
+            std::thread::park_timeout(IDLE_WAIT);
+        } else {
+            batches.blocking_send((start_number, batch)).ok()?;
+        }
+    }
 }
 
 fn read_batch(queue: &Queue, topic: &Arc<str>) -> Vec<InboxEvent> {

@@ -137,6 +137,11 @@ impl Settings {
         Self { routes: routes.max(1), ..self }
     }
 
+    /// The poll thread hands a route this much at once. A few such batches are on their way for each route.
+    pub(super) fn max_batch_bytes(&self) -> usize {
+        ((2 << 20) / self.routes).clamp(128 << 10, 1 << 20)
+    }
+
     /// A mock cluster answers an empty fetch only when its whole wait is over.
     pub(super) fn for_mock(brokers: String) -> Self {
         Self {

@@ -189,6 +189,11 @@ impl Instance {
         self.call_timer.has_waited()
     }
 
+    /// How long the last call has waited for a core.
+    pub fn queued(&self) -> Duration {
+        self.call_timer.queued()
+    }
+
     /// Tells how the last call's HTTP requests have ended.
     pub fn request_summary(&self) -> RequestSummary {
         self.store.data().call.requests.as_ref().map(CallRequests::summary).unwrap_or_default()

@@ -216,8 +216,10 @@ impl Plugin {
             }
         }
         let was_smooth = !instance.has_waited();
+        // With many busy routes, the wait for a core would make the records seem too slow for batches.
+        let took = began.elapsed().saturating_sub(instance.queued());
         self.idle.put(instance, results.len());
-        FinishedBatch { results, was_smooth, took: began.elapsed() }
+        FinishedBatch { results, was_smooth, took }
     }
 
     /// The error's message may quote a record, so only its type is logged.

@@ -3,6 +3,7 @@
 mod bounds;
 mod cache;
 mod gaps;
+mod read_ahead;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -222,7 +223,7 @@ impl Scanner {
             };
             let mut uncached = logs.to_vec();
             if self.cache.as_ref().is_some_and(|cache| cache.read(topic, &mut uncached, &mut visit).is_break())
-                || self.context().tail(topic).read(&uncached, |at, stored| visit(&at, &stored))?.is_break()
+                || read_ahead::read(self.context().tail(topic), &uncached, &mut visit)?.is_break()
             {
                 break;
             }

@@ -38,6 +38,7 @@ pub struct RouteLink {
     pub commands: Receiver<Command>,
     /// The embedded broker gives no topic ids.
     pub has_topic_ids: bool,
+    pub max_batch_bytes: usize,
 }
 
 pub struct Member<'a> {
@@ -144,7 +145,7 @@ impl Member<'_> {
                         message.headers,
                     );
                 }
-                return Ok(!self.batch.is_full());
+                return Ok(!self.batch.is_full(self.link.max_batch_bytes));
             }
             QueueEvent::Assign(partitions) => {
                 self.owes_assignment = true;
@@ -292,7 +293,7 @@ impl Member<'_> {
 
     fn send_batch(&mut self) {
         if !self.batch.is_empty() {
-            let batch = self.batch.hand_over();
+            let batch = self.batch.hand_over(self.link.max_batch_bytes);
             self.send(ConsumerEvent::Batch(batch));
         }
     }

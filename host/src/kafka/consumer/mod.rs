@@ -112,6 +112,7 @@ impl Consumer {
             events: event_sender,
             commands: command_receiver,
             has_topic_ids: !settings.is_for_mock(),
+            max_batch_bytes: settings.max_batch_bytes(),
         };
         let poll = move || member::serve(client, &subscription, &link, commit_sender);
         let running = std::thread::Builder::new().name("poll".into()).spawn(poll).context("cannot start a thread")?;
