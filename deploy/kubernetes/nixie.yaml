@@ -35,7 +35,7 @@ spec:
             httpGet: { path: /readyz, port: admin }
           resources:
             requests: { cpu: 250m, memory: 256Mi }
-            # With room for the console's letters and one large batch.
+            # With room for the console's dead letters and one large batch.
             limits: { memory: 1536Mi }
           securityContext:
             allowPrivilegeEscalation: false

@@ -283,10 +283,10 @@ tests:
         exp_alerts:
           - exp_labels: { route: grows, owner: o, topic: t, severity: warning }
             exp_annotations:
-              summary: The open letters of grows on t keep growing
+              summary: The open dead letters of grows on t keep growing
               runbook_url: docs/runbook.md#nixiebackloggrowing
 
-  - name: an open letter with less than three days left
+  - name: an open dead letter with less than three days left
     interval: 1m
     input_series:
       - { series: 'nixie_oldest_letter_expiry_seconds{route="soon", owner="o", topic="t"}', values: 259199+0x2 }
@@ -297,7 +297,7 @@ tests:
         exp_alerts:
           - exp_labels: { route: soon, owner: o, topic: t, severity: critical }
             exp_annotations:
-              summary: An open letter of soon on t expires within three days
+              summary: An open dead letter of soon on t expires within three days
               runbook_url: docs/runbook.md#nixieevidenceexpiring
 
   - name: redrives of which over a tenth come back, if there are ten at least

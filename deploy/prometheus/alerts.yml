@@ -196,7 +196,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The open letters of {{ $labels.route }} on {{ $labels.topic }} keep growing"
+          summary: "The open dead letters of {{ $labels.route }} on {{ $labels.topic }} keep growing"
           runbook_url: docs/runbook.md#nixiebackloggrowing
 
       - alert: NixieEvidenceExpiring
@@ -204,7 +204,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "An open letter of {{ $labels.route }} on {{ $labels.topic }} expires within three days"
+          summary: "An open dead letter of {{ $labels.route }} on {{ $labels.topic }} expires within three days"
           runbook_url: docs/runbook.md#nixieevidenceexpiring
 
       - alert: NixieRedrivesFailing

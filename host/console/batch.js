@@ -28,7 +28,7 @@ const COUNTS = [
   ["taken", "Taken by another run", false],
   ["refused", "Refused by Kafka", true],
   ["uncertain", "Uncertain", true],
-  ["held_back", "Held behind their key", true],
+  ["held_back", "Not sent, to keep key order", true],
   ["left_out", "Left out", true],
   ["not_reached", "Not reached", true],
 ];

@@ -25,7 +25,7 @@ const NAMES = {
   plugin: "Plugin",
   batch: "Batch",
   limit: "At most",
-  id: "Letter",
+  id: "Dead letter",
 };
 const CLASSES = ["transient", "systemic", "rejected", "corrupt", "defect", "harmless"];
 const STATES = ["open", "uncertain", "redriven", "discarded", "quarantined", "skipped"];
@@ -61,7 +61,7 @@ export function filterBar(session, path, filters, usualState) {
     const onchange = (event) => go({ [name]: event.target.value });
     return h("select", { name, "aria-label": NAMES[name], onchange }, Object.entries(options).map(option));
   };
-  const placeholder = "Trace id, key, header value, letter, origin or batch";
+  const placeholder = "Trace id, key, header value, dead letter, origin or batch";
   const search = h("input", { type: "search", placeholder, "aria-label": placeholder, value: filters.search?.[0] });
   const onsubmit = (event) => {
     event.preventDefault();

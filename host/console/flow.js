@@ -7,8 +7,8 @@ const KINDS = { "dead-letter": "Dead letters", quarantine: "Quarantine", compens
 
 export function flow(route, tone) {
   const of = (...kinds) => kinds.flatMap((kind) => route.flow.filter((stop) => stop.kind === kind));
-  const blocked = route.instances.flatMap((instance) => instance.troubles).flatMap((it) => it.record ?? []);
-  const toneOf = ({ topic }) => (blocked.some((record) => record.startsWith(`${topic}:`)) ? "bad" : "plain");
+  const troubled = route.instances.flatMap((instance) => instance.troubles).flatMap((it) => it.record ?? []);
+  const toneOf = ({ topic }) => (troubled.some((record) => record.startsWith(`${topic}:`)) ? "bad" : "plain");
   const sources = of("source").map((stop) => h("li", {}, source(stop, toneOf(stop)), edge(stop.settled_rate)));
   const exit = (stop, node) => h("li", {}, edge(stop.written_rate), node);
   const exits = [

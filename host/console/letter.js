@@ -41,7 +41,7 @@ export function letterPage(session, id) {
     fill(state, stateBadge(letter.state));
     fill(buttons, letter.masked && control(session, "Reveal…", { onclick: reveal }), actions(session, letter));
     return [
-      letter.problem && notice("bad", "The original record cannot be had", sentence(letter.problem)),
+      letter.problem && notice("bad", "The original record is not available", sentence(letter.problem)),
       h("div.columns", {}, failure(letter), record(letter)),
       letter.schema_problem && notice("warn", "The value is not decoded", sentence(letter.schema_problem)),
       value(letter),

@@ -47,7 +47,7 @@ function showRunningBatch({ running_batch }) {
   const name = path && path !== location.pathname ? running_batch : "";
   if (part("aside").dataset.batch === name) return;
   part("aside").dataset.batch = name;
-  fill(part("aside"), name !== "" && notice("info", null, "A batch is at work: ", link(path, name)));
+  fill(part("aside"), name !== "" && notice("info", null, "A batch is running: ", link(path, name)));
 }
 
 function caller({ name, may_act, has_token }) {

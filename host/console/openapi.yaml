@@ -138,7 +138,7 @@ paths:
   /letters:
     get:
       operationId: listLetters
-      summary: A page of letters, the newest first
+      summary: A page of dead letters, the newest first
       parameters:
         - $ref: "#/components/parameters/filter"
         - $ref: "#/components/parameters/size"
@@ -159,26 +159,26 @@ paths:
   /letters/{id}:
     get:
       operationId: getLetter
-      summary: One letter, as `nixie dlt show --json` prints it
+      summary: One dead letter, as `nixie dlt show --json` prints it
       parameters: [{ name: id, in: path, required: true, schema: { type: string }, example: "orders.DLT:0:17" }]
       responses:
-        "200": { description: The letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
+        "200": { description: The dead letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
         default: { $ref: "#/components/responses/Refusal" }
   /letters/{id}/reveal:
     post:
       operationId: revealLetter
-      summary: One letter with nothing masked. It is audited first.
+      summary: One dead letter with nothing masked. It is audited first.
       parameters: [{ name: id, in: path, required: true, schema: { type: string } }]
       requestBody:
         required: true
         content: { application/json: { schema: { type: object, required: [reason], properties: { reason: { type: string } } } } }
       responses:
-        "200": { description: The letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
+        "200": { description: The dead letter, content: { application/json: { schema: { $ref: "#/components/schemas/Letter" } } } }
         default: { $ref: "#/components/responses/Refusal" }
   /stats:
     get:
       operationId: getStats
-      summary: Letters counted and clustered, as `nixie dlt stats --json` prints them
+      summary: Dead letters counted and clustered, as `nixie dlt stats --json` prints them
       parameters:
         - $ref: "#/components/parameters/filter"
         - name: by
@@ -221,7 +221,7 @@ paths:
   /batches:
     post:
       operationId: startBatch
-      summary: Redrive, discard or quarantine letters
+      summary: Redrive, discard or quarantine dead letters
       requestBody: { $ref: "#/components/requestBodies/Order" }
       responses:
         "202": { $ref: "#/components/responses/Batch" }
@@ -250,7 +250,7 @@ paths:
     parameters: [{ $ref: "#/components/parameters/batch" }]
     post:
       operationId: stopBatch
-      summary: Stop it after the letters in hand. Posting its order again with its `batch` resumes it.
+      summary: Stop it after the dead letters in flight. Posting its request again with its `batch` resumes it.
       responses:
         "200": { $ref: "#/components/responses/Batch" }
         default: { $ref: "#/components/responses/Refusal" }
@@ -357,13 +357,13 @@ components:
         routes:
           type: array
           items: { type: object, properties: { name: { type: string }, has_retry_topic: { type: boolean } } }
-        topics: { type: array, items: { type: string }, description: Those that take letters }
+        topics: { type: array, items: { type: string }, description: Those that take dead letters }
 
     Filter:
       type: object
-      description: A letter must match every field, and any one value of a list. What is masked matches nothing.
+      description: A dead letter must match every field, and any one value of a list. What is masked matches nothing.
       properties:
-        id: { $ref: "#/components/schemas/Texts", description: "The letter's topic:partition:offset" }
+        id: { $ref: "#/components/schemas/Texts", description: "The dead letter's topic:partition:offset" }
         origin: { $ref: "#/components/schemas/Texts", description: The source record's }
         class: { $ref: "#/components/schemas/Texts" }
         error_type: { $ref: "#/components/schemas/Texts" }
@@ -376,7 +376,7 @@ components:
         cluster: { type: string, description: The `id` of a cluster in the stats }
         redriven_by: { type: string, description: The batch from which the record has come back }
         route: { type: string }
-        topic: { type: string, description: The one that the letter lies on }
+        topic: { type: string, description: The topic that the dead letter is on }
         group: { type: string }
         plugin: { type: string, description: The start of a digest }
         since: { type: string, description: "A time such as 2026-03-01T14:00Z, or an age such as 2h" }
@@ -424,7 +424,7 @@ components:
         problem: { $ref: "#/components/schemas/Text", description: Why no instance can report }
         troubles: { $ref: "#/components/schemas/Troubles", description: "What Kafka shows, whether or not an instance runs" }
         lag_problem: { $ref: "#/components/schemas/Text", description: "Why `flow` lacks the sources and retry topics, and each lag is null" }
-        letters_problem: { $ref: "#/components/schemas/Text", description: Why `flow` lacks the topics that take letters }
+        letters_problem: { $ref: "#/components/schemas/Text", description: Why `flow` lacks the topics that take dead letters }
         flow:
           type: array
           items:
@@ -566,7 +566,7 @@ components:
 
     Brief:
       type: object
-      description: A letter without its record. Each text is cut at 400 bytes.
+      description: A dead letter without its record. Each text is cut at 400 bytes.
       required: [id, state, original_key, error_type]
       properties:
         id: { type: string }
@@ -628,7 +628,7 @@ components:
               value_base64: { $ref: "#/components/schemas/Base64" }
         history:
           type: array
-          description: Also of the record's earlier and later letters
+          description: Also of the record's earlier and later dead letters
           items: { $ref: "#/components/schemas/Event" }
     Stats:
       type: object
@@ -679,7 +679,7 @@ components:
       required: [version, action, at]
       additionalProperties: true
       properties:
-        event_id: { type: string, description: "Its own place, except in a letter's history" }
+        event_id: { type: string, description: "Its own place, except in a dead letter's history" }
         version: { type: integer }
         action: { type: string, enum: [redrive, discard, quarantine, skip, retry-now, give-up, pause, resume, deploy, promote, rollback, reveal] }
         step: { enum: [intent, done, undone, null] }
@@ -688,24 +688,24 @@ components:
         principal: { $ref: "#/components/schemas/Text" }
         reason: { $ref: "#/components/schemas/Text" }
         batch: { $ref: "#/components/schemas/Text" }
-        id: { $ref: "#/components/schemas/Text", description: The letter }
+        id: { $ref: "#/components/schemas/Text", description: The dead letter }
         new_id: { $ref: "#/components/schemas/Text", description: Where it was sent }
         fix: { $ref: "#/components/schemas/Text" }
-        value_json: { type: string, description: "In a letter's history, the value that was sent, if it names a schema" }
+        value_json: { type: string, description: "In a dead letter's history, the value that was sent, if it names a schema" }
 
     Order:
       type: object
       required: [action, filter]
       properties:
         action: { type: string, enum: [redrive, discard, quarantine] }
-        filter: { $ref: "#/components/schemas/Filter", description: "`{}` is every open letter." }
+        filter: { $ref: "#/components/schemas/Filter", description: "`{}` is every open dead letter." }
         to: { type: string, enum: [source, route], description: A redrive needs this or `to_topic`. }
         to_topic: { type: string, description: "For a redrive, or in place of the route's quarantine topic" }
         jq: { type: string, description: It fixes each JSON value. Its `env` is empty. }
-        value: { type: string, description: The new value of the one letter that `filter.id` names }
+        value: { type: string, description: The new value of the one dead letter that `filter.id` names }
         value_base64: { $ref: "#/components/schemas/Base64" }
-        value_json: { type: string, description: "Like `value`, as JSON that is encoded under the letter's schema" }
-        rate: { type: number, minimum: 0.01, description: Letters a second }
+        value_json: { type: string, description: "Like `value`, as JSON that is encoded under the dead letter's schema" }
+        rate: { type: number, minimum: 0.01, description: Dead letters a second }
         max_redrives: { type: integer, default: 3, description: Leave out a record that has been redriven so often. }
         force: { type: boolean, description: Send to a topic that is or may be compacted. }
         keep_going: { type: boolean, description: Go on even if most of the records are parked again. }
@@ -716,7 +716,7 @@ components:
         snapshot: { $ref: "#/components/schemas/Snapshot" }
     Snapshot:
       type: object
-      description: What a dry run has seen. A batch that is given it leaves out the letters that were parked since,
+      description: What a dry run has seen. A batch that is given it leaves out the dead letters that were parked since,
         and is refused if the others have changed.
       required: [at, ends, digest]
       properties:
@@ -738,7 +738,7 @@ components:
         left_out: { type: integer }
         examples:
           type: array
-          description: "Of a redrive, up to 20 for each predicted outcome, with the failures first; otherwise the first 20 letters"
+          description: "Of a redrive, up to 20 for each predicted outcome, with the failures first; otherwise the first 20 dead letters"
           items: { anyOf: [{ $ref: "#/components/schemas/Preview" }, { $ref: "#/components/schemas/Brief" }] }
         warnings: { type: array, items: { $ref: "#/components/schemas/Warning" } }
         obstacle: { $ref: "#/components/schemas/Text", description: Why the batch would be refused }

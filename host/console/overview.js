@@ -157,7 +157,7 @@ function steering({ session, refresh }, { route, paused, instances, revision }) 
   });
   const isDeployHeld = hasHold(instances, "broken_deploy");
   const ofDeploy = paused
-    ? "This ends its pause. The hold for its broken deploy goes on."
+    ? "This ends its pause. It is still held for a broken deploy."
     : "This ends its holds, on every instance. Records that keep failing then become dead letters.";
   const resume = () => ({
     title: `Resume ${route}?`,

@@ -170,7 +170,7 @@ function options() {
   const redrives = number("max_redrives", { min: 0, placeholder: 3 });
   const all = [
     h("label", {}, named("Dead letters a second", "rate"), rate),
-    h("label", {}, named("Leave out a record that has been redriven so often", "max_redrives"), redrives),
+    h("label", {}, named("Leave out a record that has been redriven this many times", "max_redrives"), redrives),
     h("label.check", {}, box("force"), named("Send also to a topic that is or may be compacted", "force")),
     h("label.check", {}, box("keep_going"), named("Go on even if most are parked again", "keep_going")),
   ];

@@ -77,7 +77,7 @@ fn a_skipped_record_goes_back_from_its_source_or_else_from_its_event() {
     assert_has(&rig.run(&words("dlt discard --state skipped --reason x"), 1).stderr, &["can only be redriven"]);
 
     let redrive = "dlt redrive --to route --state skipped";
-    let warnings = ["does not hold all of it", "sent without its headers"];
+    let warnings = ["does not contain all of it", "sent without its headers"];
     assert_has(&rig.run(&words(redrive), 0).stdout, &[&warnings[..], &["would redrive 3"]].concat());
     assert_has(&rig.run(&words(&format!("{redrive} --execute")), 1).stdout, &warnings);
     rig.catch_up();

@@ -82,7 +82,7 @@ fn waiting_records_on_a_retry_topic_that_is_renamed_or_deleted_are_named_and_a_d
 
     configure("delays = ['10ms', '10ms', '8s'], topic = '{topic}.again.{n}'");
     rig.run(&words("topics --create"), 0);
-    let parts = ["1 records wait on `lost-retries.again.3`, which holds 0", "`retry.topic`"];
+    let parts = ["1 records wait on `lost-retries.again.3`, which has only 0", "`retry.topic`"];
     assert_has(&findings(&rig, "waiting-missing")[0], &parts);
     assert_has(&rig.run(&["status"], 0).stdout, &parts);
 

@@ -123,7 +123,7 @@ fn a_token_for_msk_is_that_of_awss_own_signer_from_each_source_of_credentials() 
     let of_container = ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*container);
     let role = ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/nixie");
     let failed = rig.spawn_with(&[("AWS_WEB_IDENTITY_TOKEN_FILE", "missing"), role, of_container], &["check"]).wait();
-    assert_has(&failed.expect_status(1).stderr, &["the AWS credentials cannot be had"]);
+    assert_has(&failed.expect_status(1).stderr, &["the AWS credentials cannot be loaded"]);
     rig.configure_probe(&format!("{properties}\n'sasl.aws.profile' = 'missing'"));
     let failed = rig.spawn_with(&[of_container], &["check"]).wait();
     assert_has(&failed.expect_status(1).stderr, &["no AWS credentials are found"]);

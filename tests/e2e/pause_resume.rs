@@ -102,7 +102,7 @@ fn a_record_that_fails_in_place_is_named_and_parked_on_request() {
     rig.wait_for_status("the first record", names("stranded:0:0"));
     assert_has(
         &rig.run(&["status"], 0).stdout,
-        &["blocked", "keeps failing in place at stranded:0:0", "nixie retry give-up"],
+        &["stuck", "keeps failing in place at stranded:0:0", "nixie retry give-up"],
     );
 
     rig.run(&["resume", "stranded", "--park", "1"], 0);

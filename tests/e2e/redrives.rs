@@ -142,7 +142,7 @@ fn a_record_that_kafka_refuses_stays_open_and_holds_back_its_key_alone() {
     rig.produce([Record::keyed("a", "1"), Record::keyed("a", noise), Record::keyed("a", "3"), Record::keyed("b", "4")]);
     rig.catch_up();
     let ended = rig.run(&words("dlt redrive --to-topic refusing.small --execute"), 1);
-    assert_has(&ended.stdout, &["max.message.bytes", "2 dead letters redriven; 1 refused by Kafka; 1 held back"]);
+    assert_has(&ended.stdout, &["max.message.bytes", "2 dead letters redriven; 1 refused by Kafka; 1 not sent"]);
     assert_eq!(Vec::from_iter(rig.expect("small", 2).iter().map(Record::text)), ["1", "4"]);
     assert_eq!(column(&rig.ask(&words("dlt list")), "state"), ["open", "open"]);
 }

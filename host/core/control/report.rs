@@ -127,6 +127,16 @@ pub struct Disagreement {
 impl Problem {
     pub const PAUSED: &str = "route is paused";
     pub const MISSING_SOURCE: &str = "source is missing";
+    pub const BLOCKED: &str = "partition is blocked";
+    pub const WAITING_NOT_LOADED: &str = "waiting records are not loaded yet";
+    pub const WAITING_UNREADABLE: &str = "waiting records cannot be read";
+    pub const FAILS_IN_PLACE: &str = "record keeps failing in place";
+    pub const FILLS_MAX_PENDING: &str = "partition is paused";
+    pub const MISSING_OFFSETS: &str = "offsets are missing";
+    pub const WAITING_UNLOADABLE: &str = "waiting records cannot be loaded";
+    pub const WAITING_MISSING: &str = "waiting records are missing";
+    pub const TOO_MANY_WAITING: &str = "too many records wait";
+    pub const OPEN_TRANSACTION: &str = "transaction is open";
 
     pub fn missing_source(source: &str) -> Self {
         let cause =

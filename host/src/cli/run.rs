@@ -14,7 +14,7 @@ pub struct Options {
     /// Use a broker inside the process, to try a config with no Kafka at hand; its address is printed
     #[arg(long)]
     embedded: bool,
-    /// Stop when the records that the sources hold now are settled, and no retry is waiting
+    /// Stop when the records now on the source topics are settled, and no retry is waiting
     #[arg(long)]
     until_caught_up: bool,
 }

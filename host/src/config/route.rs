@@ -153,7 +153,7 @@ pub struct Breaker {
     /// Besides `defect`, these error types mean a broken deploy if most records fail with them.
     /// Default: ["http.404", "http.415"].
     pub error_types: Vec<String>,
-    /// For how long the records of a broken deploy are retried, before they are blamed. Default: "15m".
+    /// For how long the records of a broken deploy are retried, before they count as bad records. Default: "15m".
     pub max_hold: ConfigDuration,
 }
 

@@ -91,7 +91,7 @@ fn a_bad_address_or_url_is_refused_with_its_key_and_the_fix() {
         ("tracing.endpoint = 'http://localhost:4318/v1/traces'", "tracing.endpoint", "remove /v1/traces"),
         ("tracing.protocol = 'gprc'", "tracing.protocol", "did you mean `grpc`?"),
         ("tracing.success_ratio = 10", "tracing.success_ratio", "from 0 to 1"),
-        ("tracing.url = 'http://localhost:16686'", "tracing.url", "holds {trace_id}"),
+        ("tracing.url = 'http://localhost:16686'", "tracing.url", "contains {trace_id}"),
     ] {
         let message = message(&format!("{line}\n{MINIMAL}"));
         assert!(message.starts_with(&format!("`{key}`: ")) && message.contains(fix), "{message}");

@@ -75,6 +75,6 @@ impl TryFrom<String> for TraceUrl {
         let is_link = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme)) && text.contains(TRACE_ID);
         is_link
             .then_some(Self(text))
-            .ok_or(r#"write a URL that holds {trace_id}, like "http://localhost:16686/trace/{trace_id}""#)
+            .ok_or(r#"write a URL that contains {trace_id}, like "http://localhost:16686/trace/{trace_id}""#)
     }
 }

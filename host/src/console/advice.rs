@@ -10,7 +10,7 @@ pub fn describe_error(error: &DltError) -> String {
     match error {
         NoAuditTopic { is_of_route: true, .. } => format!("{error}; create it as `nixie topics` lists it"),
         NoAuditTopic { .. } => format!("{error}; start the console with the DLT's own audit topic"),
-        NotOnLetterTopic { .. } => format!("{error}; the filter `origin` finds a source record's"),
+        NotOnLetterTopic { .. } => format!("{error}; the filter `origin` finds the dead letters of a source record"),
         SkipsSelected => format!("{error}; remove `filter.state`"),
         WaitingRecord { .. } => format!("{error}; `nixie retry give-up` dead-letters it"),
         UnfitQuarantine { .. } => format!("{error}; name another with `to_topic`"),
@@ -18,7 +18,7 @@ pub fn describe_error(error: &DltError) -> String {
             format!("{error}; see its history, and set `filter.state` to `{}` only to act on it again", state.name())
         }
         BatchTooLarge => format!("{error}; take them in parts, with `filter.limit`"),
-        DryRunOutdated => format!("{error}; make it again"),
+        DryRunOutdated => format!("{error}; repeat the dry run"),
         BatchChanged { .. } => format!("{error}; repeat those to resume it, or name a new `batch`"),
         QuarantineTopicUnknown => format!("{error}; name one with `to_topic`"),
         RouteUnknown => format!("{error}; set `to` to `source`, or use `to_topic`"),
@@ -46,7 +46,7 @@ pub fn describe_risk(risk: &Risk) -> String {
     let advice = match risk {
         Risk::LeftOut(reason) => return format!("left out, since {}", describe_left_out(reason)),
         Risk::Uncertain => {
-            "when no run is at work, repeat this with `filter.state` set to `uncertain`, which sends only what the \
+            "when no run is in progress, repeat this with `filter.state` set to `uncertain`, which sends only what the \
              target lacks"
         }
         Risk::Repartitioned => "`to_topic` would go by the key",

@@ -65,7 +65,7 @@ pub async fn start(
     Extension(caller): Extension<Caller>,
     Json(body): Json<BatchBody>,
 ) -> ApiResult {
-    let busy = |_| ApiError::conflict("another batch is at work here; wait for its end, or stop it");
+    let busy = |_| ApiError::conflict("another batch is running here; wait for it to end, or stop it");
     let running = backend.batches.running.clone().try_lock_owned().map_err(busy)?;
     let hangup = CancelToken::default();
     let _cancel_on_hangup = hangup.cancel_on_drop();

@@ -45,7 +45,7 @@ pub async fn dry_run(
     Extension(caller): Extension<Caller>,
     Json(body): Json<BatchBody>,
 ) -> ApiResult {
-    let busy = |_| ApiError::conflict("another dry run is at work here; try again shortly");
+    let busy = |_| ApiError::conflict("another dry run is in progress here; try again shortly");
     let guard = backend.dry_run_lock.clone().try_lock_owned().map_err(busy)?;
     let cancel = CancelToken::default();
     let _cancel_on_hangup = cancel.cancel_on_drop();

@@ -88,7 +88,7 @@ impl RouteMonitor {
         let (lag, letters) = match outage {
             Some((problem, _)) => (Err(problem.clone()), Err(problem.clone())),
             None => {
-                let slow = || Err("Kafka is slow to tell it; check that the route's partitions have leaders".into());
+                let slow = || Err("Kafka is slow to answer; check that the route's partitions have leaders".into());
                 let lag = self.lag.current(PATIENCE).await.or_else(|| self.lag.last(SHOWN_FOR));
                 let lag = lag.as_deref().cloned().unwrap_or_else(slow);
                 let letters = self.letters.current(COUNT_PATIENCE).await.or_else(|| self.letters.last(SHOWN_FOR));

@@ -96,7 +96,8 @@ impl Order {
         let route_handle = backend.route_handle(route)?;
         let control = route_handle.control()?;
         let operator = RouteOperator::new(route, &control, caller.name, checked("reason", body.reason, str::parse)?);
-        let busy = |_| ApiError::conflict("nothing was done, since another order to the route is under way; try again");
+        let busy =
+            |_| ApiError::conflict("nothing was done, since another command to the route is under way; try again");
         let _turn = tokio::time::timeout(PATIENCE, route_handle.order_lock.lock()).await.map_err(busy)?;
         if let Some(seen) = body.revision {
             self.require_unchanged(&route_handle.state(), &seen)?;

@@ -25,7 +25,7 @@ pub enum DltError {
     AuditReadDenied { topic: String },
     #[error("`{topic}` has events of a newer nixie, so states may be wrong; upgrade this one")]
     AuditTooNew { topic: String },
-    #[error("`{topic}` tells of over {limit} dead letters; lower its retention.ms")]
+    #[error("`{topic}` has events for over {limit} dead letters; lower its retention.ms")]
     AuditTooLarge { topic: String, limit: usize },
     #[error("there is no audit topic `{topic}`")]
     NoAuditTopic { topic: String, is_of_route: bool },
@@ -46,7 +46,7 @@ pub enum DltError {
     ConditionFailed(JqError),
     #[error("the filter on the value takes too long; add other filters, or use `nixie dlt`")]
     ConditionTooSlow,
-    #[error("these dead letters hold over 512 MiB")]
+    #[error("these dead letters total over 512 MiB")]
     BatchTooLarge,
     #[error("since the dry run, dead letters that match have been acted on or have expired")]
     DryRunOutdated,

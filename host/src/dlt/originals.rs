@@ -110,7 +110,7 @@ impl OriginalFetcher {
                 Ok(Content::new(found.key(), metadata.value.as_deref(), found.headers()))
             }
             None if is_its_value(metadata.value.as_deref()) && has_exact_key(event) => Ok(inline(metadata)),
-            _ => Err("its source no longer has the record, and its audit event does not hold all of it".into()),
+            _ => Err("its source no longer has the record, and its audit event does not contain all of it".into()),
         })
     }
 

@@ -72,7 +72,7 @@ fn of_partitions(cluster: &Cluster, route: &Route) -> Result<RouteLag> {
         }
         let lost = lost_copies(cluster, route, source, &commits)?;
         lag.problems.extend(lost.into_iter().map(|lost| Problem {
-            problem: "waiting records are missing".into(),
+            problem: Problem::WAITING_MISSING.into(),
             record: None,
             cause: format!("{lost}; {}", LostCopies::FIX),
         }));

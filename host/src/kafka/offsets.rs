@@ -79,7 +79,7 @@ impl OpenTransaction {
 
     pub fn problem(&self) -> Problem {
         let cause = format!("the records from there on cannot be read; {}", Self::FIX);
-        Problem { problem: "transaction is open".into(), record: Some(self.to_string()), cause }
+        Problem { problem: Problem::OPEN_TRANSACTION.into(), record: Some(self.to_string()), cause }
     }
 }
 

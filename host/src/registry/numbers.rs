@@ -50,5 +50,5 @@ pub fn float<F: FromStr + Into<f64> + Copy>(json: &Json) -> Fit<F> {
         Json::Text(text) if ["NaN", "Infinity", "-Infinity"].contains(&text.as_str()) => text.parse().ok(),
         _ => None,
     };
-    number.ok_or_else(|| json.is_not(format_args!("a number that {} bits hold", 8 * size_of::<F>())))
+    number.ok_or_else(|| json.is_not(format_args!("a number that fits in {} bits", 8 * size_of::<F>())))
 }

@@ -131,7 +131,7 @@ impl Reloader {
         }
         if !needs_restart.is_empty() {
             let keys = Vec::from_iter(needs_restart).join(", ");
-            tracing::warn!(keys, mend = "restart, or take them back", "some changes to the config need a restart");
+            tracing::warn!(keys, mend = "restart, or undo them", "some changes to the config need a restart");
         }
         Ok(())
     }

@@ -22,9 +22,9 @@ impl LostCopies {
 impl fmt::Display for LostCopies {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { topic, waiting, held } = self;
-        write!(formatter, "by the group's commits {waiting} records wait on `{topic}`, which ")?;
+        write!(formatter, "the group's commits say that {waiting} records wait on `{topic}`, which ")?;
         match held {
-            Some(held) => write!(formatter, "holds {held}"),
+            Some(held) => write!(formatter, "has only {held}"),
             None => write!(formatter, "does not exist"),
         }
     }

@@ -72,7 +72,7 @@ pub fn of_passed_gap(gap: &OffsetGap) -> Problem {
 }
 
 fn of_gap(gap: &OffsetGap, policy: OutOfRange) -> Problem {
-    Problem { problem: "offsets are missing".into(), record: None, cause: format!("{gap}; {}", policy.fix()) }
+    Problem { problem: Problem::MISSING_OFFSETS.into(), record: None, cause: format!("{gap}; {}", policy.fix()) }
 }
 
 /// A failure's message is left out, since it may quote the record.
@@ -111,7 +111,7 @@ fn of_hold(route: &str, hold: HoldReason, is_paused: bool, details: &HoldDetails
                 "too many records were parked or skipped; swap in a fixed plugin, or fix the cause and run {resume}"
             ),
         ),
-        HoldReason::Paused => (Problem::PAUSED, format!("an operator has paused it; {resume} lets it go on")),
+        HoldReason::Paused => (Problem::PAUSED, format!("an operator has paused it; {resume} ends the pause")),
     };
     Problem { problem: headline.into(), record: None, cause }
 }
@@ -125,17 +125,19 @@ fn of_stuck_partition(StuckPartition { partition, record, reason }: &StuckPartit
                     writer.topic(*partition, write)
                 )
             };
-            ("partition is blocked", cause.clone().unwrap_or_else(silent))
+            (Problem::BLOCKED, cause.clone().unwrap_or_else(silent))
         }
         StuckReason::Stranded => (
-            "record keeps failing in place",
-            "it is held, or cannot be told from an outage; fix the service, swap in a classifier that rejects it, \
-             or run `nixie retry give-up`"
+            Problem::FAILS_IN_PLACE,
+            "it is stuck, since its policy is `hold` or its failure may be an outage; fix the service, swap in a \
+             classifier that rejects it, or run `nixie retry give-up`"
                 .into(),
         ),
         StuckReason::FillsMemory => (
-            "partition is paused",
-            "the records behind a failing one have filled `max_pending`; fix its failure".into(),
+            Problem::FILLS_MAX_PENDING,
+            "the records behind a failing one have filled `max_pending`, so nixie stops fetching from the partition; \
+             fix its failure"
+                .into(),
         ),
     };
     Problem { problem: headline.into(), record: Some(record.origin.to_string()), cause }
@@ -147,34 +149,34 @@ pub fn of_retries(route: &Route, problem: &RetryProblem, last_recovery_error: Op
     let silent = || format!("Kafka does not answer; check the brokers and `{topic}`");
     let (headline, record, cause) = match problem.clone() {
         RetryProblem::CheckpointBlocked { partition, cause } => {
-            ("partition is blocked", Some(name(partition)), cause.unwrap_or_else(silent))
+            (Problem::BLOCKED, Some(name(partition)), cause.unwrap_or_else(silent))
         }
         RetryProblem::SlowTakeover { partition } => {
             let cause =
                 last_recovery_error.unwrap_or("the partition starts once they are read; wait, or check the brokers");
-            ("waiting records are not loaded yet", Some(name(partition)), cause.into())
+            (Problem::WAITING_NOT_LOADED, Some(name(partition)), cause.into())
         }
         RetryProblem::CannotRecover { partition, error } => {
             let fix = match error {
                 RecoveryError::Newer => "upgrade nixie",
                 RecoveryError::Missing { .. } => HELD_FOR_LOSS,
             };
-            ("waiting records cannot be loaded", Some(name(partition)), format!("on `{topic}`, {error}; {fix}"))
+            (Problem::WAITING_UNLOADABLE, Some(name(partition)), format!("on `{topic}`, {error}; {fix}"))
         }
         RetryProblem::CopiesMissing { first, count } => {
             let cause = format!("Kafka no longer has the copy of {count} of them, so their keys wait; {HELD_FOR_LOSS}");
-            ("waiting records are missing", Some(location(route, first)), cause)
+            (Problem::WAITING_MISSING, Some(location(route, first)), cause)
         }
-        RetryProblem::CannotReadCopies { cause } => ("waiting records cannot be read", None, cause),
+        RetryProblem::CannotReadCopies { cause } => (Problem::WAITING_UNREADABLE, None, cause),
         RetryProblem::IndexFull { limit } => {
             let cause = format!(
-                "the route has on this instance the {limit} that it can keep, so a source pauses once its memory is full; \
-                 fix what `nixie retry list` shows, or start more instances"
+                "this instance has reached the route's limit of {limit} waiting records, so nixie stops fetching once \
+                 `max_pending` is full; fix what `nixie retry list` shows, or start more instances"
             );
-            ("too many records wait", None, cause)
+            (Problem::TOO_MANY_WAITING, None, cause)
         }
         RetryProblem::NothingSucceeds => {
-            let cause = "that cannot be told from an outage, so no record is given up; fix the service, or if the records \
+            let cause = "this may be an outage, so no record is given up; fix the service, or if the records \
                          are at fault, see `nixie retry list` and `nixie retry give-up`";
             ("no call has succeeded for a minute", None, cause.into())
         }
@@ -185,14 +187,14 @@ pub fn of_retries(route: &Route, problem: &RetryProblem, last_recovery_error: Op
 /// `out_of_range = "earliest"` has passed over a waiting record.
 pub fn of_passed_copy(route: &Route, missing: MissingCopy) -> Problem {
     let cause = "Kafka no longer has its copy, so its key goes on without it; recover it upstream".into();
-    Problem { problem: "waiting records are missing".into(), record: Some(location(route, missing)), cause }
+    Problem { problem: Problem::WAITING_MISSING.into(), record: Some(location(route, missing)), cause }
 }
 
 pub fn of_passed_checkpoint(route: &Route, partition: PartitionId, error: &RecoveryError) -> Problem {
     let record = Some(format!("{}:{}", route.topics[partition.topic], partition.index));
     let cause =
         format!("{error}, so the partition goes on without them; their copies may still be on the retry topics");
-    Problem { problem: "waiting records are missing".into(), record, cause }
+    Problem { problem: Problem::WAITING_MISSING.into(), record, cause }
 }
 
 fn location(route: &Route, MissingCopy { source, copy }: MissingCopy) -> String {

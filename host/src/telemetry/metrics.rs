@@ -43,22 +43,34 @@ pub enum Gauge {
 
 const GAUGES: [(Gauge, &str, &str); 17] = [
     (Gauge::Lag, "nixie.lag.records", "Offsets between the commits and the ends of this instance's partitions"),
-    (Gauge::BlockedPartitions, "nixie.blocked.partitions", "Partitions that wait for a write to Kafka"),
-    (Gauge::StuckOffset, "nixie.stuck.offset", "The offset of the record that keeps a partition from moving"),
-    (Gauge::Held, "nixie.route.held", "1 while the route is held for this reason"),
+    (
+        Gauge::BlockedPartitions,
+        "nixie.blocked.partitions",
+        "Partitions that wait for Kafka to take a write or answer a read",
+    ),
+    (
+        Gauge::StuckOffset,
+        "nixie.stuck.offset",
+        "The offset of a stuck record, or of one whose write blocks its partition",
+    ),
+    (Gauge::Held, "nixie.route.held", "1 while the route is held or paused for this reason"),
     (Gauge::ConsecutiveParked, "nixie.consecutive.parked", "Records parked in a row, with no success after them"),
-    (Gauge::ConsecutiveParkedPeak, "nixie.consecutive.parked.peak", "The longest such run of the last minute"),
+    (
+        Gauge::ConsecutiveParkedPeak,
+        "nixie.consecutive.parked.peak",
+        "The most records parked in a row in the last minute",
+    ),
     (Gauge::PluginInfo, "nixie.plugin.info", "1 for each plugin in use"),
     (Gauge::ShadowAttempts, "nixie.shadow.attempts", "Attempts since the shadow started, by how it compared"),
     (Gauge::OpenLetters, "nixie.open.letters", "Dead letters that nobody has dealt with; one instance reports them"),
     (
         Gauge::LetterExpiry,
         "nixie.oldest_letter.expiry_seconds",
-        "Until retention may delete the oldest open dead letter",
+        "Time until retention may delete the oldest open dead letter",
     ),
     (Gauge::Waiting, "nixie.waiting.records", "Records that have failed and will be retried, with those behind them"),
     (Gauge::Failing, "nixie.failing.records", "The waiting records that have failed themselves"),
-    (Gauge::OldestFailure, "nixie.oldest_failure.age_seconds", "Since the oldest failing record first failed"),
+    (Gauge::OldestFailure, "nixie.oldest_failure.age_seconds", "Time since the oldest failing record first failed"),
     (Gauge::ConcurrencyLimit, "nixie.concurrency.limit", "The calls in flight that the route allows itself now"),
     (Gauge::RateLimit, "nixie.rate.limit", "The calls a second that the route allows itself now, if it has a limit"),
     (Gauge::MissingSources, "nixie.missing.sources", "Sources that do not exist, or may not be read"),
@@ -121,11 +133,15 @@ impl Metrics {
                 .build()
         };
         Ok(Self {
-            records: counter("nixie.records", "Records that were settled, by how"),
+            records: counter("nixie.records", "Records that were settled, by outcome"),
             batched: counter("nixie.batched_records", "First attempts that were made in a batch"),
-            redriven: counter("nixie.redriven_records", "Redriven records that have ended, by how"),
+            redriven: counter("nixie.redriven_records", "Redriven records that have ended, by outcome"),
             failures: counter("nixie.failures", "Failed attempts"),
-            time_to_park: seconds("nixie.time_to_park", "From a record's first failure to its parking", &PARK_SECONDS),
+            time_to_park: seconds(
+                "nixie.time_to_park",
+                "Time from a record's first failure to its parking",
+                &PARK_SECONDS,
+            ),
             plugin_call: seconds("nixie.plugin.call", "How long a call into a plugin takes", &CALL_SECONDS),
             plugin_swaps: counter("nixie.plugin.swaps", "New versions of plugins, swapped in, refused or rolled back"),
             dropped_spans: counter("nixie.dropped_spans", "Spans that did not reach the collector"),
@@ -185,6 +201,6 @@ fn observe_gauges(meter: &Meter, gauges: &GaugeStore) {
     let dropped = dropped.with_description("Log lines that were dropped, since stderr was not read in time");
     dropped.with_callback(|observer| observer.observe(super::stderr::dropped_lines(), &[])).build();
     let started = Instant::now();
-    let uptime = meter.f64_observable_gauge("nixie.uptime").with_description("Since the process started");
+    let uptime = meter.f64_observable_gauge("nixie.uptime").with_description("Time since the process started");
     uptime.with_unit("s").with_callback(move |observer| observer.observe(started.elapsed().as_secs_f64(), &[])).build();
 }

@@ -106,7 +106,7 @@ impl Demo {
         self.produce_loans((0..9).map(|book| (book, if book == 4 { "bad-payload" } else { "ok" }))).await?;
         print(format_args!("\n2. The dead letter, read back from {dlt}: the original, with its evidence appended."))?;
         let letters = self.show(&dlt, &from, |_| true)?;
-        print(format_args!("\n3. The commits of {group}. The bad record held up no other.\n"))?;
+        print(format_args!("\n3. The commits of {group}. The bad record delayed no other.\n"))?;
         self.show_commits().await?;
         let (id, letter) = letters.last().context("the bad loan left no dead letter; report this as a bug")?;
         let traceparent = String::from_utf8_lossy(letter.header("x-failure-traceparent").unwrap_or_default());

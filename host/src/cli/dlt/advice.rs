@@ -20,7 +20,9 @@ pub fn describe_error(error: &DltError) -> String {
     match error {
         NoAuditTopic { is_of_route: true, .. } => format!("{error}; `nixie topics --create` makes it"),
         NoAuditTopic { .. } => format!("{error}; name the DLT's with --audit-topic"),
-        NotOnLetterTopic { id, .. } => format!("{error}; `nixie dlt list --origin {id}` finds a source record's"),
+        NotOnLetterTopic { id, .. } => {
+            format!("{error}; `nixie dlt list --origin {id}` finds the dead letters of a source record")
+        }
         SkipsSelected => format!("{error}; drop --state"),
         WaitingRecord { .. } => {
             format!("{error}; `nixie retry give-up` dead-letters it, and `nixie retry now` runs it")
@@ -31,7 +33,7 @@ pub fn describe_error(error: &DltError) -> String {
             format!("{error}; see `nixie dlt show`, and add --state {} only to act on it again", state.name())
         }
         BatchTooLarge => format!("{error}; take them in parts, with --limit"),
-        DryRunOutdated => format!("{error}; make it again"),
+        DryRunOutdated => format!("{error}; repeat the dry run"),
         BatchChanged { .. } => format!("{error}; repeat those to resume it, or name a new --batch"),
         QuarantineTopicUnknown => "name the quarantine topic with --to-topic".into(),
         RouteUnknown => "--to route needs the route's config; use --to source or --to-topic".into(),
@@ -64,7 +66,7 @@ pub fn describe_risk(risk: &Risk) -> String {
     let advice = match risk {
         Risk::LeftOut(reason) => return format!("left out, since {}", describe_left_out(reason)),
         Risk::Uncertain => {
-            "when no run is at work, repeat this with --state uncertain, which sends only what the target lacks"
+            "when no run is in progress, repeat this with --state uncertain, which sends only what the target lacks"
         }
         Risk::Repartitioned => "--to-topic would go by the key",
         Risk::Compacted => "this needs --force",

@@ -22,7 +22,7 @@ pub const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct ExecutionOptions {
-    /// Really do it
+    /// Carry it out; without this, it is a dry run
     #[arg(long)]
     pub execute: bool,
     /// A name for the audit; running the command again with it resumes the batch [default: from the time]
@@ -147,7 +147,7 @@ fn print_outcome(
         (counts.parked_again, "parked again so far"),
         (counts.refused, "refused by Kafka"),
         (counts.uncertain, "uncertain"),
-        (counts.held_back, "held back behind an earlier dead letter of the same key"),
+        (counts.held_back, "not sent, to stay behind an earlier dead letter of the same key"),
         (*left_out, "left out"),
         (counts.not_reached, "not reached"),
     ];

@@ -51,16 +51,16 @@ pub struct SelectionOptions {
     /// The source record, as logs name it: topic:partition:offset; it may be repeated
     #[arg(long, value_name = "ID", value_parser = record_id)]
     origin: Vec<RecordId>,
-    /// It may be repeated
+    /// The class of the failure; it may be repeated
     #[arg(long, ignore_case = true, value_parser = Class::ALL.map(Class::name))]
     class: Vec<String>,
-    /// Exactly this; it may be repeated
+    /// Exactly this error type; it may be repeated
     #[arg(long, value_name = "TYPE")]
     error_type: Vec<String>,
     /// A part of the failure's message, or of its cluster as `stats` shows it
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     message: Option<String>,
-    /// Exactly this; it may be repeated
+    /// Exactly this key; it may be repeated
     #[arg(long, allow_hyphen_values = true)]
     key: Vec<String>,
     /// A W3C or B3 trace id, or the value of a header in `tracing.headers`
@@ -90,13 +90,13 @@ pub struct SelectionOptions {
     /// A time such as 2026-03-01T14:00, in UTC unless it has an offset; or an age such as 2h
     #[arg(long, value_name = "TIME")]
     since: Option<TimeBound>,
-    /// Likewise, and not including it
+    /// The end of the range, exclusive, written like --since
     #[arg(long, value_name = "TIME")]
     until: Option<TimeBound>,
     /// [default: open; for `audit` and `archive`, all]
     #[arg(long, ignore_case = true)]
     state: Option<StateFlag>,
-    /// At most so many; an action takes the lowest offsets of the source
+    /// At most this many; an action takes the lowest offsets of the source
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     /// Read them from this folder of `nixie dlt archive`, and not from their topics

@@ -55,7 +55,7 @@ impl Fleet {
                 }
             }
             let reporting = done.len() + awaited.len() + refusals.len();
-            ensure!(reporting + members > 0, "no instance runs, so none has confirmed; it holds for those that start");
+            ensure!(reporting + members > 0, "no instance runs, so none has confirmed; it applies to those that start");
             let is_late = Instant::now() >= deadline;
             if !refusals.is_empty() && (awaited.is_empty() || is_late) {
                 let count = counted(refusals.len(), "instance");
@@ -73,7 +73,7 @@ impl Fleet {
             }
             let awaited = awaited.join(", ");
             let timeout = humantime::format_duration(timeout);
-            ensure!(!is_late, "not confirmed within {timeout} by {awaited}; it still holds, so see `nixie status`");
+            ensure!(!is_late, "not confirmed within {timeout} by {awaited}; it still applies, so see `nixie status`");
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
@@ -83,7 +83,7 @@ impl Wait {
     /// Returns the last line of a command's result.
     pub fn summary(confirmed: Option<&[String]>) -> String {
         confirmed.map_or(
-            "This holds for every instance, also one that starts later; `nixie status` shows how far they are.".into(),
+            "This applies to every instance, even one that starts later; `nixie status` shows their progress.".into(),
             |confirmed| format!("Confirmed by every live instance: {}.", confirmed.join(", ")),
         )
     }

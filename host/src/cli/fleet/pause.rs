@@ -58,7 +58,7 @@ pub async fn resume(config: &Path, ResumeOptions { common, park }: ResumeOptions
     let has_deploy_hold = has_deploy_hold(&before);
     let headline = match (park, before.pause().is_some() || before.flood().is_some()) {
         (0, _) if has_deploy_hold && before.pause().is_some() => format!(
-            "`{route}` is resumed. The hold for its broken deploy goes on; another `resume` has the records dead-lettered."
+            "`{route}` is resumed. It is still held for a broken deploy; a second `resume` dead-letters the failing records."
         ),
         (0, _) if has_deploy_hold => {
             format!("`{route}` is resumed. The records that keep failing now become dead letters.")
@@ -82,7 +82,7 @@ impl CommonOptions {
         }
         let confirmed = fleet.confirmations(&self.wait, |state, report| {
             let is_overruled = state.pause().is_some() != is_pause;
-            ensure!(!is_overruled, "somebody else has given the opposite order since; see `nixie status`");
+            ensure!(!is_overruled, "somebody else has reversed it since; see `nixie status`");
             Ok((report.obeyed >= Some(receipt.offset)).into())
         });
         let confirmed = confirmed.await?;

@@ -1,5 +1,6 @@
 //! `nixie status`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -116,12 +117,26 @@ fn describe_trouble(Problem { problem, record, cause }: &Problem) -> String {
 
 fn describe_waiting(waiting: Option<Waiting>) -> Option<String> {
     let Some(Waiting { records, failing, oldest_failure_at }) = waiting else {
-        return Some("How many records wait is not known yet; run `nixie retry list` to find them".into());
+        return Some("The number of waiting records is not known yet; run `nixie retry list` to find them".into());
     };
     let failing = failing.map(|failing| format!(", {failing} of them failing")).unwrap_or_default();
     let oldest = oldest_failure_at.map(|at| format!(", the oldest for {}", age(at))).unwrap_or_default();
     (records > 0)
         .then(|| format!("Waiting: {}{failing}{oldest}; see `nixie retry list`", counted(records as usize, "record")))
+}
+
+/// Returns the word that a trouble adds to the STATE column. The route's own holds are named from the report's `holds`.
+fn state_of(trouble: &Problem) -> Option<&'static str> {
+    match trouble.problem.as_str() {
+        Problem::BLOCKED | Problem::WAITING_NOT_LOADED | Problem::WAITING_UNREADABLE => Some("blocked"),
+        Problem::FAILS_IN_PLACE | Problem::FILLS_MAX_PENDING => Some("stuck"),
+        Problem::MISSING_OFFSETS
+        | Problem::WAITING_UNLOADABLE
+        | Problem::WAITING_MISSING
+        | Problem::TOO_MANY_WAITING => Some("held"),
+        Problem::OPEN_TRANSACTION => Some("open transaction"),
+        _ => None,
+    }
 }
 
 fn row(route: &Route, instance: &InstanceStatus, lacks_source: bool) -> [String; 6] {
@@ -132,7 +147,7 @@ fn row(route: &Route, instance: &InstanceStatus, lacks_source: bool) -> [String;
         _ => hold.clone(),
     };
     let mut states = Vec::from_iter(instance.holds.iter().map(hold));
-    states.extend(instance.troubles.iter().any(|trouble| trouble.record.is_some()).then(|| "blocked".into()));
+    states.extend(BTreeSet::from_iter(instance.troubles.iter().filter_map(state_of)).into_iter().map(String::from));
     states.extend(lacks_source.then(|| "source missing".into()));
     if states.is_empty() {
         states.push("running".into());

@@ -18,22 +18,22 @@ pub struct SelectionOptions {
     /// Only this route's; the default is every route of the config
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
-    /// Exactly this; it may be repeated
+    /// Exactly this key; it may be repeated
     #[arg(long, allow_hyphen_values = true)]
     key: Vec<String>,
     /// The source record, as logs name it: topic:partition:offset; it may be repeated
     #[arg(long, value_name = "ID")]
     origin: Vec<RecordId>,
-    /// It may be repeated
+    /// The class of the failure; it may be repeated
     #[arg(long, ignore_case = true, value_parser = Class::ALL.map(Class::name))]
     class: Vec<String>,
-    /// Exactly this; it may be repeated
+    /// Exactly this error type; it may be repeated
     #[arg(long, value_name = "TYPE")]
     error_type: Vec<String>,
     /// A W3C or B3 trace id
     #[arg(long, value_name = "ID")]
     trace_id: Option<String>,
-    /// At most so many, of those that have been failing longest
+    /// At most this many, of those that have been failing longest
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroUsize>,
 }

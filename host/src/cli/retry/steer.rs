@@ -22,7 +22,7 @@ pub struct Options {
     /// Why, for the audit
     #[arg(long, value_name = "TEXT", value_parser = parse_reason)]
     reason: String,
-    /// Really do it
+    /// Carry it out; without this, it is a dry run
     #[arg(long)]
     execute: bool,
     /// Who does it [default: USER@HOST]
@@ -98,7 +98,7 @@ fn print_outcome(outcome: &CommandOutcome) -> Result<()> {
             CommandResult::DeadLettered => format!("{records} dead-lettered."),
             CommandResult::Finished => format!("{records} stopped failing first, with no new dead letter."),
             CommandResult::Pending => format!(
-                "The command for {records} was taken in, but no dead letter was seen within {timeout} s; \
+                "The command for {records} was accepted, but no dead letter was seen within {timeout} s; \
                  see `nixie retry list` and `nixie status`."
             ),
             CommandResult::Stored => {

@@ -115,7 +115,7 @@ impl DryRunner {
             return unknown("the route does not read that topic");
         }
         if Instant::now() > self.deadline {
-            return unknown("the first dead letters took the 30 s that trying may take");
+            return unknown("the first dead letters used up the dry run's 30 s");
         }
         let plugins = match &self.plugins[&route.name] {
             Ok(plugins) => plugins,

@@ -71,7 +71,7 @@ impl Msk {
         let found = tokio::time::timeout(2 * REQUEST_TIMEOUT, self.credential()).await;
         let credential = found
             .map_err(|_| error("the source of AWS credentials does not answer in time".into()))?
-            .map_err(|cause| error(format!("the AWS credentials cannot be had: {cause}")))?
+            .map_err(|cause| error(format!("the AWS credentials cannot be loaded: {cause}")))?
             .ok_or_else(|| error("no AWS credentials are found".into()))?;
         let now = Timestamp::now();
         // The broker ends the session when the credentials expire, whatever the URL says.

@@ -118,7 +118,7 @@ fn what_does_not_fit_is_refused_by_field() {
         (r#"{"children":[{"big":"7"}]}"#, "at `.children[0].big`, it must be a whole number"),
         (r#"{"named":{"x":{}}}"#, "at `.named.x`, it must be a whole number"),
         (r#"{"kind":"MANY"}"#, "at `.kind`, it must be one of NONE, SOME"),
-        (r#"{"small":1e39}"#, "at `.small`, it must be a number that 32 bits hold"),
+        (r#"{"small":1e39}"#, "at `.small`, it must be a number that fits in 32 bits"),
         (r#"{"count":1,"flag":true}"#, "at `.count`, `flag` of the same oneof is set too"),
         (r#"{"child":{"Text":""}}"#, "at `.child.Text`, the schema has no such field"),
     ] {

@@ -41,10 +41,10 @@ pub struct Options {
     /// Why, for the audit
     #[arg(long, value_name = "TEXT", value_parser = parse_reason)]
     reason: Option<String>,
-    /// At most so many dead letters a second
+    /// At most this many dead letters a second
     #[arg(long, value_name = "N", value_parser = parse_rate)]
     rate: Option<f64>,
-    /// Leave out a record that has been redriven so often
+    /// Leave out a record that has been redriven this many times
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_REDRIVES)]
     max_redrives: u32,
     /// Send to a topic that is or may be compacted
