@@ -100,6 +100,7 @@ fn a_compacted_dlt_is_refused() {
 fn check_warns_of_each_risk_and_of_none_once_they_are_mended() {
     let rig = Rig::new("risky", 1);
     rig.kafka.create("risky.DLT", 1, &[("retention.ms", "3600000")]);
+    rig.produce_values(["ok"]);
     rig.configure_probe("");
     let foreigner = rig.kafka.consumer("risky");
     foreigner.subscribe(&["risky"]).unwrap();
@@ -107,7 +108,7 @@ fn check_warns_of_each_risk_and_of_none_once_they_are_mended() {
         foreigner.poll(Duration::from_millis(50));
         foreigner.assignment().unwrap().count() > 0
     });
-    assert_eq!(codes(&rig, 0), ["no-owner", "size-limit", "retention", "foreign-members", "no-offsets"]);
+    assert_eq!(codes(&rig, 0), ["size-limit", "retention", "foreign-members", "no-offsets"]);
     assert_eq!(rig.kafka.partitions("risky.quarantine"), 0, "check changes nothing");
 
     drop(foreigner);
@@ -116,6 +117,16 @@ fn check_warns_of_each_risk_and_of_none_once_they_are_mended() {
     let _nixie = rig.start();
     rig.wait_for_no_lag();
     assert_eq!(rig.spawn(&["check"]).wait().expect_status(0).stdout, "routes checked: 1, errors: 0, warnings: 0\n");
+}
+
+#[test]
+fn a_new_config_gets_no_warning() {
+    let rig = Rig::new("fresh", 1);
+    rig.produce_values(["{}"]);
+    rig.run(&["init", "--brokers", &rig.brokers, "--topic", "fresh"], 0);
+    assert_has(&rig.run(&["check"], 0).stdout, &["process the 1 records there", "errors: 0, warnings: 0"]);
+    let log = rig.catch_up().stderr;
+    assert!(!log.contains("WARN"), "{log}");
 }
 
 #[test]
@@ -163,14 +174,14 @@ fn topics_and_check_know_the_checkpoint_topic() {
         json!(["checkpoint", 1, "delete", ["DescribeConfigs", "Read", "Write"]])
     );
     rig.run(&["topics", "--create"], 0);
-    assert_eq!(codes(&rig, 0), ["no-offsets"]);
+    assert_eq!(codes(&rig, 0), [""; 0]);
 
     rig.kafka.alter(&topic, "retention.ms", "3600000");
     assert_has(&rig.run(&["check"], 0).stdout, &["checkpoint topic `checked.checkpoints` keeps records for 1h"]);
     rig.kafka.alter(&topic, "cleanup.policy", "compact");
     assert_eq!(codes(&rig, 1)[0], "topic-compacted");
     rig.kafka.delete(&topic);
-    assert_eq!(codes(&rig, 1), ["topic-missing", "no-offsets"]);
+    assert_eq!(codes(&rig, 1), ["topic-missing"]);
     assert_refused(&rig, "run", 1, &["the checkpoint topic `checked.checkpoints` does not exist", "nixie topics"]);
 }
 

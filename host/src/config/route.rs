@@ -164,6 +164,10 @@ impl Route {
         Self { name: "test".into(), is_stand_in: true, ..serde_json::from_value(table).expect("the rest has defaults") }
     }
 
+    pub fn names_its_group(&self) -> bool {
+        self.group.is_some()
+    }
+
     pub fn group(&self) -> &str {
         self.group.as_deref().unwrap_or(&self.name)
     }

@@ -60,7 +60,9 @@ pub async fn run(
             Daemon::start(config.clone(), &runtime, &cluster, reloader.routes(), console.clone(), options.embedded)
                 .await?;
         tokio::spawn(reloader.run(hangups));
-        of_routes.iter().for_each(|finding| tracing::warn!("{finding}"));
+        for finding in of_routes.iter().filter(|finding| finding.severity != setup::Severity::Note) {
+            tracing::warn!("{finding}");
+        }
         if options.embedded {
             on_embedded_broker(cluster.settings().brokers())?;
         }

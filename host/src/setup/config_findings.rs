@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Severity::{Error, Warning};
+use super::Severity::{Error, Note, Warning};
 use super::findings::Finding;
 use crate::config::{Config, PluginConfig, Route};
 use crate::oauth::TokenError;
@@ -28,7 +28,7 @@ pub fn of_config(config: &Config) -> Vec<Finding> {
     for route in config.routes.values() {
         if route.owner.is_none() {
             let problem = "it has no owner, so its dead letters will not say whom to tell";
-            findings.push(Finding::new(Warning, "no-owner", route, problem, r#"add owner = "TEAM""#));
+            findings.push(Finding::new(Note, "no-owner", route, problem, r#"add owner = "TEAM""#));
         }
         findings.extend(of_unchecked_formats(route, &route.processor));
     }

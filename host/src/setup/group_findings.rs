@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Severity::Warning;
+use super::Severity::{Note, Warning};
 use super::findings::Finding;
 use super::{ClusterSnapshot, Purpose};
 use crate::config::{Config, Start};
@@ -66,8 +66,11 @@ pub fn of_groups(cluster: &Cluster, config: &Config, snapshot: &ClusterSnapshot)
                     "the group `{group}` has no offsets on `{}`, so it will {fate} the {backlog} records there",
                     required.topic
                 );
+                // A group that is named, or whose DLT exists, was probably meant to go on where it had stopped.
+                let is_new = !route.names_its_group() && snapshot.facts(&route.dead_letter_topic(source)).is_none();
+                let is_expected = backlog == 0 || (is_new && route.start == Start::Earliest);
                 findings.push(Finding::new(
-                    Warning,
+                    if is_expected { Note } else { Warning },
                     "no-offsets",
                     route,
                     problem,
