@@ -1,4 +1,4 @@
-# Untested: it has not been built. From the checkout's root:
+# From the checkout's root:
 #   docker build -f deploy/Dockerfile -t nixie .
 #   docker run -v "$PWD/nixie.toml:/etc/nixie/nixie.toml:ro" -p 9464:9464 nixie
 

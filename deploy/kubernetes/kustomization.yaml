@@ -1,4 +1,5 @@
-# Untested: it has not been applied to a cluster. Push the image of deploy/Dockerfile, name it below, and run:
+# Checked against Kubernetes' schemas, but never applied to a cluster.
+# Push the image of deploy/Dockerfile, name it below, and run:
 #   kubectl create secret generic nixie --from-literal=ON_CALL_TOKEN="$(openssl rand -hex 24)"
 #   kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1

@@ -1,4 +1,3 @@
-# Untested; see kustomization.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
