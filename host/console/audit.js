@@ -48,9 +48,13 @@ function outcome({ action, step, state }) {
 }
 
 function subject(event) {
-  const { action, id, consumer_group, release, plugin, stage } = event;
+  const { action, id, consumer_group, release, plugin, stage, commit } = event;
   if (!Object.hasOwn(ROUTE_ACTIONS, action) || id) return letter(event);
-  return [mono(consumer_group), release && h("div", {}, muted(mono(release), " ", pluginLabel(plugin), `, ${stage}`))];
+  return [
+    mono(consumer_group),
+    release && h("div", {}, muted(mono(release), " ", pluginLabel(plugin), `, ${stage}`)),
+    commit && h("div", {}, muted("commit ", mono(commit))),
+  ];
 }
 
 // A skipped record has no letter but its event.

@@ -22,7 +22,7 @@ export function lettersPage(session) {
     return [awaited(get("/stats", filters), (stats) => summary(stats, filters)), list(session, filters, page)];
   };
   const topic = !session.routes.length && muted("on ", mono(session.topics[0]));
-  return [heading("Letters", topic), filterBar(session, "/letters", filters, "open"), awaited(page, draw)];
+  return [heading("Dead letters", topic), filterBar(session, "/letters", filters, "open"), awaited(page, draw)];
 }
 
 function nothing(filters) {

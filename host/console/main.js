@@ -34,7 +34,7 @@ function page(session) {
 
 function tabs({ routes }) {
   const current = { repair: "letters", batches: "audit", "": routes.length ? "" : "letters" }[first] ?? first;
-  const all = { "": "Overview", waiting: "Waiting", letters: "Letters", audit: "Audit", plugins: "Plugins" };
+  const all = { "": "Overview", waiting: "Waiting", letters: "Dead letters", audit: "Audit", plugins: "Plugins" };
   const tab = ([path, name]) => h("a", { href: `/${path}`, "aria-current": path === current && "page" }, name);
   return Object.entries(all)
     .filter(([path]) => routes.length || ["letters", "audit"].includes(path))

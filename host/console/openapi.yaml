@@ -522,6 +522,7 @@ components:
       properties:
         agreed: { type: integer }
         missed: { type: integer }
+        not_compared: { type: integer, description: Attempts in which the shadow's HTTP call was denied; absent if there were none }
         disagreements:
           type: array
           items:
@@ -561,6 +562,11 @@ components:
               percent: { type: [number, "null"] }
               probation_until: { $ref: "#/components/schemas/Whole" }
               cause: { $ref: "#/components/schemas/Text" }
+              deployed:
+                type: [object, "null"]
+                description: Who deployed the release, why, and from which commit
+                required: [by]
+                properties: { by: { type: string }, reason: { type: string }, commit: { type: string } }
               refusals: { type: array, items: { type: string } }
               shadow: { $ref: "#/components/schemas/Comparison" }
 

@@ -74,12 +74,18 @@ function releases(session, { route, revision, releases, configured }, refresh) {
   );
 }
 
-function note({ percent, probation_until, cause, refusals }) {
+function note({ percent, probation_until, cause, refusals, deployed }) {
   return [
     percent && `${percent}% of keys`,
     probation_until && `on probation until ${clock(probation_until)}`,
     cause ?? refusals.map((refusal) => h("div.refusal", {}, "Refused: ", sentence(refusal))),
+    deployed && deployment(deployed),
   ];
+}
+
+function deployment({ by, reason, commit }) {
+  const from = commit && [" from ", mono(commit.slice(0, 12))];
+  return h("div", { title: commit }, muted(`deployed by ${by}`, from, reason && `: ${reason}`));
 }
 
 function actions(session, route, revision, { release, state }, refresh) {
@@ -114,7 +120,7 @@ function actions(session, route, revision, { release, state }, refresh) {
 
 function comparison(shadow) {
   if (!shadow) return muted("No instance has reported on it yet.");
-  const { agreed, missed, disagreements } = shadow;
+  const { agreed, missed, not_compared, disagreements } = shadow;
   const disagreed = disagreements.reduce((sum, row) => sum + row.count, 0);
   const columns = [
     ["Live says", ({ live }) => live],
@@ -123,7 +129,8 @@ function comparison(shadow) {
     ["For example", ({ example }) => mono(example)],
   ];
   const counts = `${count(agreed)} agreed, ${count(disagreed)} disagreed, ${count(missed)} missed while it was busy`;
-  return [h("p", {}, counts), disagreed > 0 && table(columns, disagreements)];
+  const denied = not_compared ? `, ${count(not_compared)} not compared because its HTTP calls are denied` : "";
+  return [h("p", {}, counts + denied), disagreed > 0 && table(columns, disagreements)];
 }
 
 function instances(all) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 pub enum Class {
     /// Probably, soon: a timeout, a refused connection, 429, 503.
     Transient,
-    /// Not until somebody mends what all records need: credentials, a dependency.
+    /// Not until somebody fixes what all records need: credentials, a dependency.
     Systemic,
     /// No: the record is well formed, and the business refuses it.
     Rejected,
@@ -100,7 +100,7 @@ macro_rules! annotations {
                 Self { retry_after: Some(wait), ..self }
             }
 
-            /// Adds a name and a value to the letter's `x-failure-details`.
+            /// Adds a name and a value to the dead letter's `x-failure-details`.
             pub fn with_detail(mut self, name: impl Into<String>, value: impl ToString) -> Self {
                 self.details.push((name.into(), value.to_string()));
                 self

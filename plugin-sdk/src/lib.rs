@@ -33,6 +33,7 @@
 mod export;
 mod failure;
 pub mod http;
+mod json;
 mod message;
 mod surrogates;
 
@@ -48,11 +49,17 @@ use guest as platform;
 use testing as platform;
 
 pub use failure::{Class, Failure, Verdict};
+pub use json::{Json, Number, to_json};
 pub use message::{Header, Message, Origin};
 
 /// What nearly every plugin needs.
 pub mod prelude {
-    pub use crate::{Class, Failure, Header, Message, Verdict, http, log};
+    pub use crate::{Class, Failure, Header, Json, Message, Verdict, http, log, to_json};
+}
+
+/// The present time. `SystemTime::now` panics on `wasm32-unknown-unknown`.
+pub fn now() -> std::time::SystemTime {
+    platform::now()
 }
 
 /// Writes a line to nixie's log. `println!` goes nowhere on `wasm32-unknown-unknown`.

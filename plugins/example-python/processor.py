@@ -1,4 +1,4 @@
-from nixie import Failure, Message, Settings, read_json
+from nixie import Failure, Message, Settings, http, read_json, to_json
 
 
 def process(message: Message, settings: Settings) -> None:
@@ -8,6 +8,11 @@ def process(message: Message, settings: Settings) -> None:
         raise Failure("DESERIALIZE", "`copies` is not a number", "corrupt")
     if loan["copies"] < 1:
         raise Failure("loan.empty", "a loan needs a copy", "rejected")
+    if "url" in settings:
+        # If the service fails, this raises a `Failure` with the right hint.
+        response = http.post(settings["url"], json=loan)
+        receipt = {"loan": loan.get("id"), "status": response.status}
+        message.emit("receipts", message.key(), to_json(receipt), [])
     # One of the route's `outputs`, for the valid loans.
     if "output" in settings:
         message.forward(settings["output"])

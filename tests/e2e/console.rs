@@ -89,7 +89,7 @@ fn a_letter_full_of_html_is_found_by_its_trace_edited_and_redriven() {
     browser.expect(&["Redrive again", "pages.checkpoints:0:0", "Value that was sent", "\"n\": 7"]);
     browser.assert_fits_a_phone("letter-redriven");
 
-    browser.press("Letters");
+    browser.press("Dead letters");
     browser.click("//td//input");
     browser.press("Discard 1");
     browser.fill("//input[@name='reason']", "test traffic");
@@ -144,7 +144,7 @@ fn the_demo_serves_all_that_it_says_to_try() {
     let api = Api::new(&demo.console(), None);
     wait_until("letters to repair", || api.get("/letters?message=/ms")["total"].as_u64() > Some(1));
     browser.assert_fits_a_phone("overview-demo");
-    browser.press("Letters");
+    browser.press("Dead letters");
     browser.expect(&["By error"]);
     browser.assert_fits_a_phone("letters-demo");
     browser.click("//a[@class='cluster'][contains(., '/ms')]");

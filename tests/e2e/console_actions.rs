@@ -143,7 +143,7 @@ fn ticks_and_edits_outlast_a_reload_and_a_batch_shows_how_its_records_ended() {
     browser.expect(&["somebody has dealt with it already", "kept-work.DLT:0:58"]);
     browser.press("Redrive 2 dead letters");
     browser.expect(&["of 2 dead letters\n"]);
-    browser.press("Letters");
+    browser.press("Dead letters");
     browser.click("//aside//a");
     browser.expect(&["2 of them failed again", "2\ncame back as dead letters"]);
     browser.assert_fits_a_phone("batch-came-back");

@@ -193,7 +193,9 @@ fn a_shadow_that_spins_sends_and_calls_out_changes_nothing() {
     rig.produce_values(["ok", &format!("get {}/shadow", service.origin), "sleep 0"]);
     nixie.expect_metric("nixie_shadow_attempts", &[], 3);
     nixie.expect_metric("nixie_shadow_attempts", &[("result", "agreed")], 1);
-    assert_has(&rig.run(&["plugin", "list"], 0).stdout, &["shadow", "processed with other outputs", "configured"]);
+    nixie.expect_metric("nixie_shadow_attempts", &[("result", "not_compared")], 1);
+    let compared = ["1 disagreed", "1 not compared", "processed with other outputs", "configured"];
+    assert_has(&rig.run(&["plugin", "list"], 0).stdout, &compared);
 
     rig.produce_values(["spin"; 10_000]);
     rig.wait_for_no_lag();

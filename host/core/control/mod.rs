@@ -13,7 +13,7 @@ mod tests;
 
 pub use active_releases::ActiveReleases;
 pub use record::{Attribution, ControlRecord, FloodRecord, OperatorCommand, ReleaseEnd};
-pub use release::{ChunkLocation, Release, Stage};
+pub use release::{ChunkLocation, Deployment, Release, Stage};
 pub use report::{
     ActivePlugin, FailingInPlaceReport, HEARTBEAT, InstanceReport, LimitsReport, Problem, ShadowComparison,
     WaitingReport,

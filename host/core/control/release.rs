@@ -25,6 +25,18 @@ pub struct Release {
     #[serde(flatten)]
     pub stage: Stage,
     pub chunks: ChunkLocation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<Deployment>,
+}
+
+/// Unlike a release's attribution, this stays the same when it is promoted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub by: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

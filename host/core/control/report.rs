@@ -112,6 +112,9 @@ pub struct ShadowComparison {
     pub agreed: u64,
     /// The shadow was too busy to run this many attempts.
     pub missed: u64,
+    /// In this many attempts the shadow made an HTTP call, which it may not.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub not_compared: u64,
     pub disagreements: Vec<Disagreement>,
 }
 
@@ -131,7 +134,7 @@ impl Problem {
     pub const WAITING_NOT_LOADED: &str = "waiting records are not loaded yet";
     pub const WAITING_UNREADABLE: &str = "waiting records cannot be read";
     pub const FAILS_IN_PLACE: &str = "record keeps failing in place";
-    pub const FILLS_MAX_PENDING: &str = "partition is paused";
+    pub const FILLS_MAX_PENDING: &str = "fetching has stopped";
     pub const MISSING_OFFSETS: &str = "offsets are missing";
     pub const WAITING_UNLOADABLE: &str = "waiting records cannot be loaded";
     pub const WAITING_MISSING: &str = "waiting records are missing";
@@ -167,6 +170,7 @@ impl ShadowComparison {
     pub fn merged(mut self, other: Self) -> Self {
         self.agreed = self.agreed.saturating_add(other.agreed);
         self.missed = self.missed.saturating_add(other.missed);
+        self.not_compared = self.not_compared.saturating_add(other.not_compared);
         other.disagreements.into_iter().for_each(|row| self.add(row));
         self
     }
@@ -184,4 +188,8 @@ impl ShadowComparison {
             None => self.add(Disagreement { live: "other".into(), shadow: "other".into(), ..new }),
         }
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

@@ -40,6 +40,7 @@ fn release(id: &str, roles: &[Role], stage: Stage) -> Content {
         settings: None,
         stage,
         chunks,
+        deployed: None,
     }))
     .encode()
 }
@@ -66,6 +67,15 @@ fn version_1_is_frozen() {
     assert_eq!(state.pause().unwrap().reason.as_deref(), Some("database upgrade"));
     assert_eq!(state.flood().unwrap().1.plugins, "0123456789abcdef");
     assert_eq!(state.comparison(1_700_000_000_000).unwrap().disagreed(), 2);
+}
+
+#[test]
+fn a_release_with_its_deployment_is_frozen() {
+    let stored = include_str!("samples/v1-deployed.json").trim_end();
+    let state = state_of([record("release/000000a5", stored)]);
+    let release = state.releases()[0].clone();
+    assert_eq!(release.deployed.as_ref().and_then(|it| it.commit.as_deref()), Some("0123abc"));
+    assert_eq!(ControlRecord::Release(Box::new(release)).encode().value(), Some(stored.as_bytes()));
 }
 
 #[test]

@@ -158,13 +158,15 @@ pub struct AuditEvent {
     /// The key, the message and the value went through the route's `mask`, which had this fingerprint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mask: Option<String>,
-    /// These three describe the release that was deployed, promoted or rolled back.
+    /// These four describe the release that was deployed, promoted or rolled back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 /// These fields of an event decide a dead letter's state. They parse faster than a whole event.

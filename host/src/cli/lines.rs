@@ -29,6 +29,10 @@ impl Lines {
         Ok(Self { text: read().with_context(|| name.clone())?, name })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.text.trim_start_matches('\u{feff}').trim().is_empty()
+    }
+
     /// `each` gets a line's number and its text. An error names the line.
     pub fn parse<T>(&self, noun: &str, mut each: impl FnMut(usize, &str) -> Result<T>) -> Result<Vec<T>> {
         let lines =

@@ -53,10 +53,14 @@ impl RouteAudit {
             at: now(),
             operator: Some(operator.into()),
             principal: self.cluster.settings().principal().map(String::from),
-            reason: reason.map(|reason| masked_remark(self.mask.as_ref(), reason)),
+            reason: reason.map(|reason| self.masked(reason)),
             consumer_group: Some(self.group.clone()),
             ..AuditEvent::default()
         }
+    }
+
+    pub(super) fn masked(&self, reason: &str) -> String {
+        masked_remark(self.mask.as_ref(), reason)
     }
 
     pub(super) async fn write(&self, producer: &Producer, event: &AuditEvent) -> Result<()> {

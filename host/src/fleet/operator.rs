@@ -7,7 +7,9 @@ use std::sync::OnceLock;
 
 use super::{ControlTopic, Rollout};
 use crate::clock::now;
-use crate::control::{Attribution, ControlRecord, ControlState, OperatorCommand, Release, ReleaseEnd, Stage};
+use crate::control::{
+    Attribution, ControlRecord, ControlState, Deployment, OperatorCommand, Release, ReleaseEnd, Stage,
+};
 use crate::letter::{AuditAction, AuditEvent};
 
 const MAX_REASON_BYTES: usize = 1024;
@@ -76,8 +78,13 @@ impl<'a> RouteOperator<'a> {
         Self { route, control, name, reason: reason.map(|reason| reason.0), audit_problem: OnceLock::new() }
     }
 
-    pub fn attribution(&self) -> Attribution {
+    fn attribution(&self) -> Attribution {
         Attribution { at: now(), by: self.name.clone() }
+    }
+
+    pub fn deployment(&self, commit: Option<String>) -> Deployment {
+        let reason = self.reason.as_deref().map(|reason| self.control.audit.masked(reason));
+        Deployment { by: self.name.clone(), reason, commit }
     }
 
     /// Pauses the route. Without a reason, a route that is paused already keeps the reason that it has.
@@ -197,6 +204,7 @@ impl<'a> RouteOperator<'a> {
             release: release.map(|release| release.id.clone()),
             plugin: release.map(Release::label),
             stage: release.map(|release| release.stage.to_string()),
+            commit: release.and_then(|release| release.deployed.as_ref()?.commit.clone()),
             ..audit.event(action, &self.name, self.reason.as_deref())
         };
         if let Err(error) = audit.write(producer, &event).await {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::clock::now;
 use crate::config::Route;
-use crate::control::{Attribution, ControlState, Release, ShadowComparison, Stage};
+use crate::control::{Attribution, ControlState, Deployment, Release, ShadowComparison, Stage};
 use crate::record::{Millis, Role};
 
 #[derive(Serialize)]
@@ -21,6 +21,7 @@ pub struct ReleaseSummary<'a> {
     /// This says when the release got its state, and from whom.
     #[serde(flatten)]
     pub attribution: &'a Attribution,
+    pub deployed: Option<&'a Deployment>,
     /// This many live instances run it.
     pub instances: usize,
     pub percent: Option<f64>,
@@ -62,6 +63,7 @@ impl<'a> ReleaseSummary<'a> {
             plugin: release.label(),
             size: release.size,
             attribution: ending.map_or(&release.attribution, |ending| &ending.attribution),
+            deployed: release.deployed.as_ref(),
             instances: control_state.live_reports(now).filter(|report| report.releases.has(id)).count(),
             percent: match release.stage {
                 Stage::Canary { percent } if ending.is_none() => Some(percent),

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use super::ControlTopic;
 use crate::clock::now;
 use crate::config::PluginSettings;
-use crate::control::{Attribution, ChunkLocation, ControlRecord, Release, Stage};
+use crate::control::{Attribution, ChunkLocation, ControlRecord, Deployment, Release, Stage};
 use crate::letter::overflow::{ChunkAssembler, chunks};
 use crate::plugin::{Component, ComponentSource, MAX_COMPONENT_BYTES};
 use crate::record::Content;
@@ -26,10 +26,10 @@ pub fn new_release(
     source: &ComponentSource,
     settings: Option<PluginSettings>,
     stage: Stage,
-    attribution: Attribution,
+    deployed: Deployment,
 ) -> Release {
     Release {
-        attribution,
+        attribution: Attribution { at: now(), by: deployed.by.clone() },
         id: format!("{:08x}", fastrand::u32(..)),
         name: component.name.clone(),
         sha256: component.digest.clone(),
@@ -38,6 +38,7 @@ pub fn new_release(
         settings,
         stage,
         chunks: ChunkLocation::default(),
+        deployed: Some(deployed),
     }
 }
 

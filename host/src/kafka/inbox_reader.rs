@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use super::Cluster;
 use super::client_builder::{ClientBuilder, ConsumerClient};
 use super::error_reporter::{self, ErrorReporter};
-use super::raw::{Queue, QueueEvent};
+use super::raw::{self, Queue, QueueEvent};
 use crate::record::{Content, Origin};
 
 const MAX_BATCH_RECORDS: usize = 512;
@@ -120,7 +120,14 @@ fn follow(
             Err(sync::TryRecvError::Empty) => {}
             start => return start.ok(),
         }
-        let batch = read_batch(&queue, topic);
+        let mut batch = read_batch(&queue, topic);
+        // librdkafka tells of the end only after a fetch has waited in vain, which on a busy topic it never does.
+        if let Some(InboxEvent::Record(last, _)) = batch.last()
+            && let next = last.offset + 1
+            && next == raw::fetched_end(client.client(), topic.as_bytes(), 0)
+        {
+            batch.push(InboxEvent::End { next });
+        }
         if batch.is_empty() {
             std::thread::park_timeout(IDLE_WAIT);
         } else {

@@ -248,6 +248,6 @@ fn check_property(name: &str, value: &str) -> Result<()> {
         Err(KafkaError::ClientConfig(_, reason, ..)) => {
             bail!("{reason}; see librdkafka's CONFIGURATION.md for names and values")
         }
-        Err(_) => bail!("it holds a NUL character; remove that"),
+        Err(_) => bail!("it contains a NUL character; remove that"),
     }
 }

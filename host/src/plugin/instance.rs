@@ -225,14 +225,9 @@ impl Instance {
     }
 }
 
-/// The panic message that the plugin printed before it trapped.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Panic(String);
-
 fn with_panic(error: wasmtime::Error, store: &Store<InstanceState>) -> wasmtime::Error {
     match store.data().stderr.last_panic() {
-        Some(message) => error.context(Panic(message)),
+        Some(panic) => error.context(panic),
         None => error,
     }
 }

@@ -87,6 +87,7 @@ impl Plugin {
             route: route.clone(),
             http,
             denied_http: DeniedHttp::Logged,
+            offline_requests: Arc::default(),
             registry: runtime.registry.clone(),
             log,
             telemetry: runtime.telemetry.clone(),
@@ -121,7 +122,13 @@ impl Plugin {
 
     /// Returns a copy for dry runs, with instances of its own and no HTTP.
     pub fn offline(&self, denied_http: DeniedHttp) -> Arc<Self> {
-        let grants = Grants { http: None, denied_http, cpu_permits: CpuPermits::default(), ..(*self.grants).clone() };
+        let grants = Grants {
+            http: None,
+            denied_http,
+            offline_requests: Arc::default(),
+            cpu_permits: CpuPermits::default(),
+            ..(*self.grants).clone()
+        };
         Arc::new(Self {
             label: self.label.clone(),
             component: self.component.clone(),

@@ -14,6 +14,21 @@ use crate::telemetry::Throttle;
 
 const MAX_LINE_BYTES: usize = 1024;
 const WRITE_BYTES: usize = 64 * 1024;
+const MAX_STACK_BYTES: usize = 8192;
+/// The SDKs print these before they trap: Rust's the first, and the others the second. A line that the plugin left
+/// unfinished may come before them.
+const PANIC_PREFIX: &str = "panicked at ";
+const EXCEPTION_PREFIX: &str = "nixie-exception: ";
+const STACK_PREFIX: &str = "nixie-stack: ";
+
+/// What a plugin printed about a panic or an uncaught exception, before it trapped.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Panic {
+    message: String,
+    /// An interpreted language has a stack of its own, and the Wasm backtrace would show only its interpreter.
+    pub stack: Option<String>,
+}
 
 /// All instances of a plugin share one log and its rate limit.
 pub struct PluginLog {
@@ -31,7 +46,7 @@ pub struct LogStream {
 #[derive(Default)]
 struct LineBuffer {
     unfinished: Vec<u8>,
-    last_panic: Option<String>,
+    last_panic: Option<Panic>,
     trace_id: Option<TraceId>,
 }
 
@@ -40,13 +55,14 @@ impl LogStream {
         Self { log, lines: Arc::default() }
     }
 
-    /// Sets the trace id of the lines that follow.
-    pub fn set_trace_id(&self, trace_id: Option<TraceId>) {
-        self.lines().trace_id = trace_id;
+    /// The lines that follow are about another record.
+    pub fn begin_record(&self, trace_id: Option<TraceId>) {
+        let mut lines = self.lines();
+        lines.trace_id = trace_id;
+        lines.last_panic = None;
     }
 
-    /// Takes the message of a Rust plugin's last panic.
-    pub fn last_panic(&self) -> Option<String> {
+    pub fn last_panic(&self) -> Option<Panic> {
         self.lines().last_panic.take()
     }
 
@@ -64,9 +80,18 @@ impl LogStream {
             }
             let line = std::mem::take(&mut lines.unfinished);
             let line = String::from_utf8_lossy(line.trim_ascii_end());
-            if line.starts_with("panicked at ") {
-                // It may quote the record, so it goes into the dead letter and not the log.
-                lines.last_panic = Some(line.into_owned());
+            // A panic may quote the record, so it goes into the dead letter and not the log.
+            if let Some(panic) = &mut lines.last_panic {
+                // Any other line after it is the language runtime's account of its own end.
+                if let (Some(frame), Some(stack)) = (line.strip_prefix(STACK_PREFIX), &mut panic.stack)
+                    && stack.len() < MAX_STACK_BYTES
+                {
+                    stack.extend([frame, "\n"]);
+                }
+            } else if let Some((_, message)) = line.split_once(EXCEPTION_PREFIX) {
+                lines.last_panic = Some(Panic { message: message.into(), stack: Some(String::new()) });
+            } else if let Some(start) = line.find(PANIC_PREFIX) {
+                lines.last_panic = Some(Panic { message: line[start..].into(), stack: None });
             } else if let Some(admitted) = self.log.throttle.admit() {
                 let PluginLog { route, plugin, .. } = &*self.log;
                 let trace_id = lines.trace_id.map(tracing::field::display);

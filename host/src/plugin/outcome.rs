@@ -6,8 +6,8 @@ use wasmtime::WasmBacktrace;
 
 use super::bindings;
 use super::deadline::DeadlineExceeded;
-use super::instance::Panic;
 use super::limits::OutOfMemory;
+use super::log::Panic;
 use crate::record::{Class, Content, Failure, FinalAction, Millis, Verdict};
 use crate::registry::DecodeError;
 
@@ -78,7 +78,9 @@ pub fn from_error(error: &wasmtime::Error) -> Failure {
         None if error.is::<OutOfMemory>() => ("nixie.out-of-memory", None),
         None => ("nixie.trap", None),
     };
-    let backtrace = error.downcast_ref::<WasmBacktrace>().map(|frames| cap(frames.to_string(), BACKTRACE_BYTES));
+    let own_stack = error.downcast_ref::<Panic>().and_then(|panic| panic.stack.clone());
+    let backtrace = own_stack.or_else(|| error.downcast_ref::<WasmBacktrace>().map(WasmBacktrace::to_string));
+    let backtrace = backtrace.filter(|text| !text.is_empty()).map(|text| cap(text, BACKTRACE_BYTES));
     Failure { backtrace, ..from_host(error_type, hint, cause(error)) }
 }
 

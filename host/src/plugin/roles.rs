@@ -1,6 +1,7 @@
 //! A route's processor and classifier, and one attempt through them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
@@ -40,6 +41,12 @@ impl Plugins {
 
     pub fn label(&self, role: Role) -> Option<&str> {
         self.chain(role).live().map(|plugin| &*plugin.label)
+    }
+
+    /// Counts the requests that were denied because HTTP is off. A result that met one says nothing of the plugin.
+    pub fn offline_requests(&self) -> u64 {
+        let live = Role::ALL.into_iter().filter_map(|role| self.chain(role).live());
+        live.map(|plugin| plugin.grants.offline_requests.load(Relaxed)).sum()
     }
 
     /// Lists each version that gets records, with its role and its stage.

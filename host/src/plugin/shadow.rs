@@ -105,12 +105,17 @@ impl Shadow {
     async fn compare(&self, ShadowSample { record, attempt, live }: ShadowSample) {
         // The shadow gets its own copy, so that it adds nothing to the record's trace.
         let record = Arc::new(record.without_trace());
+        let offline_requests = self.plugins.offline_requests();
         let own = match &live {
             Err(live) if self.plugins.processor.live().is_none() => {
                 Err(self.plugins.classify_failure(&record, attempt, live.0.clone()).await)
             }
             _ => self.plugins.attempt(CallArgs::new(&record, attempt)).await.result,
         };
+        if self.plugins.offline_requests() > offline_requests {
+            self.comparison.lock().unwrap_or_else(PoisonError::into_inner).not_compared += 1;
+            return;
+        }
         let failures = [own.as_ref().err().map(|own| &own.failure), live.as_ref().err().map(|live| &live.0)];
         if failures.into_iter().flatten().any(|failure| failure.error_type == REGISTRY_UNAVAILABLE) {
             self.missed.fetch_add(1, Relaxed);

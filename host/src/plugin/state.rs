@@ -1,6 +1,7 @@
 //! What the host keeps beside each instance, and all that a plugin is granted.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -34,6 +35,8 @@ pub struct Grants {
     pub route: Arc<Route>,
     pub http: Option<Arc<HttpClient>>,
     pub denied_http: DeniedHttp,
+    /// This counts the requests of a plugin that may make none at all.
+    pub offline_requests: Arc<AtomicU64>,
     pub registry: Registry,
     pub log: Arc<PluginLog>,
     pub telemetry: Arc<Telemetry>,
@@ -119,8 +122,8 @@ impl WasiView for InstanceState {
         // Every WASI function passes here first, so a call that uses none pays nothing for this.
         if !std::mem::replace(&mut self.call.logs_have_trace_id, true) {
             let trace_id = self.call.present_record().map(|record| self.call.grants.telemetry.tracer.trace_id(record));
-            self.stdout.set_trace_id(trace_id);
-            self.stderr.set_trace_id(trace_id);
+            self.stdout.begin_record(trace_id);
+            self.stderr.begin_record(trace_id);
         }
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
     }

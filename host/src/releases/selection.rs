@@ -118,6 +118,7 @@ fn a_standby_on_probation_has_what_it_would_fall_back_on_loaded_too() {
             settings: None,
             stage: Stage::Live { probation_until },
             chunks: ChunkLocation::default(),
+            deployed: None,
         };
         control_state.apply(offset as i64, &ControlRecord::Release(Box::new(release)).encode()).unwrap();
     }

@@ -13,7 +13,8 @@ use crate::http::{Error, Request, Response};
 const READ_SIZE: u64 = 64 * 1024;
 
 pub(crate) fn now() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(wasip2::clocks::wall_clock::now().seconds)
+    let now = wasip2::clocks::wall_clock::now();
+    SystemTime::UNIX_EPOCH + Duration::new(now.seconds, now.nanoseconds)
 }
 
 pub(crate) fn send(request: &Request) -> Result<Response, Error> {

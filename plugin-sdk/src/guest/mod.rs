@@ -90,7 +90,7 @@ pub(crate) fn log(line: &str) {
     let _ = write_all(&wasip2::cli::stderr::get_stderr(), format!("{line}\n").as_bytes());
 }
 
-/// The host puts the last line on stderr before a trap into the letter.
+/// The host puts the last line on stderr before a trap into the dead letter.
 fn report_panics() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| std::panic::set_hook(Box::new(|panic| log(&panic.to_string().replace('\n', " ")))));

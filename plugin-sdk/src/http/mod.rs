@@ -62,10 +62,11 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
-    /// Sets the body and its `Content-Type`.
+    /// Sets the body, and its `Content-Type` unless the request has one.
     pub fn json(self, body: &impl serde::Serialize) -> Result<Self, Failure> {
-        let body = serde_json::to_vec(body).map_err(|error| Failure::defect("SERIALIZE", error))?;
-        Ok(self.header("content-type", "application/json").body(body))
+        let has_type = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        let typed = if has_type { self } else { self.header("content-type", "application/json") };
+        Ok(typed.body(crate::to_json(body)?))
     }
 
     /// Keeps only the first `bytes` of the response's body. By default the memory limit is the bound.

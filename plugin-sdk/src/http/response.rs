@@ -30,7 +30,8 @@ impl Response {
 
     /// The body as JSON. An unreadable answer is the service's fault, so it is `transient`.
     pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, Failure> {
-        serde_json::from_slice(&self.body).map_err(|error| Failure::transient("http.body", error))
+        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
+        serde_json::from_slice(body).map_err(|error| Failure::transient("http.body", error))
     }
 
     /// Turns any status but 2xx into a failure of type `http.STATUS`.

@@ -1,4 +1,5 @@
 import * as processorBatch from "nixie:plugin/batch@1.0.0";
+import "./nixie/wasi-http.ts";
 import * as nixie from "./nixie.ts";
 import { classify } from "./classifier.ts";
 import { process } from "./processor.ts";

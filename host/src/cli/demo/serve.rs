@@ -51,9 +51,9 @@ async fn deploy_shadow(runtime: &Runtime, control: &ControlTopic) -> Result<()> 
     let source = ComponentSource::read(SHADOW)?;
     let component = Component::compile(runtime, &source)?;
     let operator = RouteOperator::new("inventory", control, "demo".into(), None);
-    let attribution = operator.attribution();
+    let deployed = operator.deployment(None);
     let mut release =
-        new_release(&component, &source, Some(Default::default()), Stage::Shadow { allow_http: false }, attribution);
+        new_release(&component, &source, Some(Default::default()), Stage::Shadow { allow_http: false }, deployed);
     control.upload(&mut release, &source.bytes).await?;
     operator.activate(release).await?;
     Ok(())

@@ -76,7 +76,8 @@ pub fn cells(event: &AuditEvent) -> [String; 7] {
         (Some(AuditStep::Undone), _) => format!("not sent: {}", text(&event.cause)),
         _ if let Some(release) = &event.release => {
             let plugin = event.plugin.as_deref().map(short_label).unwrap_or_default();
-            format!("release {release} ({plugin})\n{}", text(&event.stage))
+            let commit = event.commit.as_ref().map(|_| format!("\ncommit {}", text(&event.commit)));
+            format!("release {release} ({plugin})\n{}{}", text(&event.stage), commit.unwrap_or_default())
         }
         (_, Some(new_id)) => format!("to {new_id}"),
         (None, _) => text(&event.error_type),

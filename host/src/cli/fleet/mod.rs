@@ -43,7 +43,11 @@ impl Fleet {
 
     /// Acts in the name of this process's user.
     pub fn operator(&self, reason: Option<CommandReason>) -> RouteOperator<'_> {
-        RouteOperator::new(&self.route.name, &self.control, fleet::local_operator(), reason)
+        self.operator_named(None, reason)
+    }
+
+    pub fn operator_named(&self, name: Option<String>, reason: Option<CommandReason>) -> RouteOperator<'_> {
+        RouteOperator::new(&self.route.name, &self.control, name.unwrap_or_else(fleet::local_operator), reason)
     }
 }
 

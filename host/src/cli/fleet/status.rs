@@ -184,10 +184,13 @@ fn describe_release(state: &ControlState, release: &Release) -> Option<String> {
 }
 
 pub fn print_comparison(comparison: &ShadowComparison) -> Result<()> {
-    let ShadowComparison { agreed, missed, disagreements } = comparison;
+    let ShadowComparison { agreed, missed, not_compared, disagreements } = comparison;
+    let denied =
+        (*not_compared > 0).then(|| format!(", {not_compared} not compared because its HTTP calls are denied"));
     let disagreed = comparison.disagreed();
     print(format_args!(
-        "\nThe shadow's attempts: {agreed} agreed, {disagreed} disagreed, {missed} missed while it was busy"
+        "\nThe shadow's attempts: {agreed} agreed, {disagreed} disagreed, {missed} missed while it was busy{}",
+        denied.unwrap_or_default()
     ))?;
     if disagreements.is_empty() {
         return Ok(());

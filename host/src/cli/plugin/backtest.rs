@@ -2,23 +2,25 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
+use serde_json::json;
 use tokio::sync::mpsc;
 
+use super::expected_changes::{ExpectedChanges, NOT_COMPARED, PROCESSED};
 use super::offline_runner::{self, OfflineRunner};
 use crate::cli::dlt::ProgressBars;
 use crate::cli::output::{counted, excerpt, print, print_json, short_label, table};
-use crate::cli::{choose_route, load};
+use crate::cli::{Misconfigured, choose_route, load};
 use crate::delivery::Policy;
 use crate::dlt::{DltContext, DltTopics, Filter, Matcher, OriginalFetcher, Scanner};
 use crate::kafka::Cluster;
 use crate::letter::RestoredFailure;
 use crate::masking::Masker;
-use crate::record::{Origin, Role};
+use crate::record::{Failure, Origin, Role};
 use crate::registry::Registry;
 
 const EXAMPLES: usize = 3;
@@ -36,6 +38,9 @@ pub struct Options {
     /// How many of the newest records to read, on each partition that takes dead letters
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(i64).range(1..=10_000_000))]
     limit: i64,
+    /// Fail on any change that no line of this file allows, such as {"old": "rejected", "new": "harmless"}
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
     /// Print each row as a line of JSON
     #[arg(long)]
     json: bool,
@@ -45,10 +50,14 @@ pub struct Options {
 struct BacktestRow {
     old: String,
     new: String,
-    changed: bool,
-    /// This says what the route would do after the new ruling.
+    /// It is `None` if the plugin needed HTTP, which is denied.
+    changed: Option<bool>,
+    /// This says what the route would do with the new result.
     then: String,
     letters: usize,
+    /// With `--expect`, this many of them were not expected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unexpected: Option<usize>,
     examples: Vec<Example>,
 }
 
@@ -59,11 +68,16 @@ struct Example {
     message: String,
 }
 
-/// The rows are keyed by the old ruling and the new one.
-#[derive(Default)]
-struct BacktestResults(BTreeMap<(String, String), BacktestRow>);
+struct BacktestResults {
+    /// The rows are keyed by the old result and the new one.
+    rows: BTreeMap<(String, String), BacktestRow>,
+    expected: Option<ExpectedChanges>,
+    /// This counts the dead letters by what `--expect` finds wrong with them.
+    problems: BTreeMap<String, usize>,
+}
 
 pub async fn backtest(config: &Path, options: Options) -> Result<()> {
+    let expected = options.expect.as_deref().map(ExpectedChanges::read).transpose().map_err(Misconfigured)?;
     let (config, settings) = load(config)?;
     let route = Arc::new(choose_route(&config, options.route.as_deref())?.clone());
     let runtime = super::runtime(Registry::new(config.registry.as_ref())?)?;
@@ -78,20 +92,34 @@ pub async fn backtest(config: &Path, options: Options) -> Result<()> {
     let context = DltContext::new(&cluster, DltTopics::of_routes(std::slice::from_ref(&route)), &config.tracing)
         .with_progress(ProgressBars);
     let reading = tokio::task::spawn_blocking(move || read(&context, options.limit, &sender));
-    let mut results = BacktestResults::default();
+    let mut results = BacktestResults { rows: BTreeMap::new(), expected, problems: BTreeMap::new() };
     while let Some((id, letter)) = letters.recv().await {
         let masker = route.mask().map(|mask| Masker::new(mask, &runtime.registry, &[&letter.record.content]));
         results.replay(&runner, &policy, &id, letter, masker).await?;
     }
-    reading.await??;
+    let unreadable = reading.await??;
 
-    let mut rows = Vec::from_iter(results.0.into_values());
-    rows.sort_by_key(|row| (!row.changed, Reverse(row.letters)));
-    if options.json { rows.iter().try_for_each(print_json) } else { print_table(&runner.label, &rows) }
+    let BacktestResults { rows, expected, mut problems } = results;
+    let mut rows = Vec::from_iter(rows.into_values());
+    rows.sort_by_key(|row| (row.changed != Some(true), row.changed, Reverse(row.letters)));
+    if options.json { rows.iter().try_for_each(print_json) } else { print_table(&runner.label, &rows) }?;
+
+    let Some(expected @ ExpectedChanges { file, .. }) = &expected else { return Ok(()) };
+    if unreadable > 0 && !expected.allows_not_compared() {
+        problems.insert(format!("{} (the record cannot be read)", json!({ "new": NOT_COMPARED })), unreadable);
+    }
+    let lines = problems.iter().map(|(problem, count)| format!("\n  {count} × {problem}"));
+    ensure!(
+        problems.is_empty(),
+        "not as expected for {}; fix the plugin, or add each change that you mean to {file}{}",
+        counted(problems.values().sum(), "dead letter"),
+        String::from_iter(lines)
+    );
+    Ok(())
 }
 
-/// Reads the dead letters of every state among the `last` records of each partition.
-fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, RestoredFailure)>) -> Result<()> {
+/// Reads the dead letters of every state among the `last` records of each partition. Returns how many have lost their record.
+fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, RestoredFailure)>) -> Result<usize> {
     let mut scanner = Scanner::new(context);
     scanner.catch_up()?;
     let mut bounds = scanner.bounds()?;
@@ -99,13 +127,17 @@ fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, Restore
     let all = Filter::default();
     let older = bounds.keep_last(last);
     let mut foreign = 0;
+    let mut unreadable = 0;
     let mut matcher = Matcher::new(&all);
     let _ = scanner.scan(&bounds, |letter| {
         if matcher.accept(letter)? {
             match originals.fetch(letter)?.map(|original| letter.metadata.restore(original)) {
                 Ok(Some(restored)) => drop(letters.blocking_send((letter.at.clone(), restored))),
                 Ok(None) => foreign += 1,
-                Err(cause) => tracing::warn!(letter = %letter.at, cause, "dead letter passed over"),
+                Err(cause) => {
+                    unreadable += 1;
+                    tracing::warn!(letter = %letter.at, cause, "dead letter passed over");
+                }
             }
         }
         Ok(matcher.flow())
@@ -116,7 +148,7 @@ fn read(context: &DltContext, last: i64, letters: &mpsc::Sender<(Origin, Restore
     if foreign > 0 {
         tracing::warn!(records = foreign, "records that are no dead letters of nixie's were passed over");
     }
-    Ok(())
+    Ok(unreadable)
 }
 
 impl BacktestResults {
@@ -130,25 +162,61 @@ impl BacktestResults {
     ) -> Result<()> {
         let RestoredFailure { record, attempts, classified: old } = letter;
         let failure = (!runner.has(Role::Processor)).then(|| old.failure.clone());
-        let new = runner.run(&Arc::new(record), attempts, failure).await?.err();
-        let changed = new.as_ref().is_none_or(|new| new.describe_verdict() != old.describe_verdict());
-        let mut key = (old.describe_verdict(), new.as_ref().map_or("processed".into(), |new| new.describe_verdict()));
-        if self.0.len() >= MAX_DETAILED_ROWS && !self.0.contains_key(&key) {
-            let new = new.as_ref().map_or("processed", |new| new.class().name());
-            key =
-                (format!("{} …", old.class().name()), format!("{new}{}", if changed { " … (changed)" } else { " …" }));
+        let record = Arc::new(record);
+        let offline_requests = runner.offline_requests();
+        let mut new = runner.run(&record, attempts, failure).await?.err();
+        let mut is_compared = runner.offline_requests() == offline_requests;
+        if !is_compared {
+            // What the classifier would make of the original failure can still be told, and a change there counts.
+            let offline_requests = runner.offline_requests();
+            new = runner.run(&record, attempts, Some(old.failure.clone())).await?.err();
+            new = new.filter(|new| {
+                runner.offline_requests() == offline_requests && new.describe_verdict() != old.describe_verdict()
+            });
+            is_compared = new.is_some();
         }
-        let then = new.as_ref().map(|new| policy.describe_steps(new)).unwrap_or_default();
-        let empty =
-            BacktestRow { old: key.0.clone(), new: key.1.clone(), changed, then, letters: 0, examples: Vec::new() };
-        let row = self.0.entry(key).or_insert(empty);
+        let unclassified = if is_compared { PROCESSED } else { NOT_COMPARED };
+        let mut key = (old.describe_verdict(), new.as_ref().map_or(unclassified.into(), |new| new.describe_verdict()));
+        let changed = is_compared.then_some(key.0 != key.1);
+        let classifier_failure = new.as_ref().and_then(|new| new.classifier_failure.as_ref());
+        let is_unexpected = self.check(&key, &old.failure.error_type, classifier_failure);
+        if self.rows.len() >= MAX_DETAILED_ROWS && !self.rows.contains_key(&key) {
+            let new = new.as_ref().map_or(unclassified, |new| new.class().name());
+            let rest = if changed == Some(true) { " … (changed)" } else { " …" };
+            key = (format!("{} …", old.class().name()), format!("{new}{rest}"));
+        }
+        let empty = BacktestRow {
+            old: key.0.clone(),
+            new: key.1.clone(),
+            changed,
+            then: new.as_ref().map(|new| policy.describe_steps(new)).unwrap_or_default(),
+            letters: 0,
+            unexpected: self.expected.as_ref().map(|_| 0),
+            examples: Vec::new(),
+        };
+        let row = self.rows.entry(key).or_insert(empty);
         row.letters += 1;
+        row.unexpected = row.unexpected.map(|count| count + usize::from(is_unexpected));
         if row.examples.len() < EXAMPLES {
             let failure = new.map_or(old.failure, |new| new.classifier_failure.unwrap_or(new.failure));
             let message = masker.map(|masker| masker.message(&failure.message)).unwrap_or(failure.message);
             row.examples.push(Example { id: id.to_string(), error_type: failure.error_type, message });
         }
         Ok(())
+    }
+
+    /// Counts the result if `--expect` does not allow it, and returns whether it has.
+    fn check(&mut self, (old, new): &(String, String), error_type: &str, classifier_failure: Option<&Failure>) -> bool {
+        let Some(expected) = &self.expected else { return false };
+        let problem = match classifier_failure {
+            // The hint decides then, which may look like no change.
+            Some(failure) => format!("the classifier failed with {}", failure.error_type),
+            None if old == new || expected.allow(old, new, error_type) => return false,
+            None => json!({ "old": old, "new": new, "error_type": error_type }).to_string(),
+        };
+        let has_room = self.problems.len() < MAX_DETAILED_ROWS || self.problems.contains_key(&problem);
+        *self.problems.entry(if has_room { problem } else { "other changes".into() }).or_default() += 1;
+        true
     }
 }
 
@@ -157,17 +225,22 @@ fn print_table(label: &str, rows: &[BacktestRow]) -> Result<()> {
     if all == 0 {
         return print("The route has no dead letters to replay.");
     }
-    let changed: usize = rows.iter().filter(|row| row.changed).map(|row| row.letters).sum();
-    print(format_args!(
-        "{} would route {changed} of {} differently.\n",
-        short_label(label),
-        counted(all, "dead letter")
-    ))?;
+    let count = |changed| rows.iter().filter(|row| row.changed == changed).map(|row| row.letters).sum::<usize>();
+    let not_compared = count(None);
+    if not_compared < all {
+        let compared = counted(all - not_compared, "dead letter");
+        print(format_args!("{} would route {} of {compared} differently.", short_label(label), count(Some(true))))?;
+    }
+    if not_compared > 0 {
+        let letters = counted(not_compared, "dead letter");
+        print(format_args!("Not compared: {letters}, for which it calls a service. --allow-http lets it."))?;
+    }
+    print("")?;
     let example =
         |it: &Example| format!("{} {}", it.id, excerpt(&format!("{}: {}", it.error_type, it.message), MESSAGE_CHARS));
     let cells = |row: &BacktestRow| {
-        let examples = row.examples.iter().take(if row.changed { EXAMPLES } else { 1 }).map(example);
-        let new = if row.changed { &row.new } else { "the same" };
+        let examples = row.examples.iter().take(if row.changed == Some(true) { EXAMPLES } else { 1 }).map(example);
+        let new = if row.changed == Some(false) { "the same" } else { &row.new };
         [row.old.clone(), new.into(), row.then.clone(), row.letters.to_string(), Vec::from_iter(examples).join("\n")]
     };
     print(table(["OLD", "NEW", "THEN", "LETTERS", "FOR EXAMPLE"], rows.iter().map(cells)))

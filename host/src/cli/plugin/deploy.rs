@@ -12,8 +12,10 @@ use crate::registry::Registry;
 
 use crate::config::ConfigDuration;
 use crate::control::{ControlState, InstanceReport, Release, Stage};
+use crate::dlt::batch::parse_name;
 use crate::fleet::{
-    Activation, CommandReason, RollbackTarget, Rollout, new_release, parse_percent, require_not_withdrawn,
+    Activation, CommandReason, RollbackTarget, Rollout, RouteOperator, new_release, parse_percent,
+    require_not_withdrawn,
 };
 use crate::record::Role;
 use crate::releases::PluginOverrides;
@@ -28,6 +30,9 @@ pub struct DeployOptions {
     /// Let the shadow call the route's `allow_http`, so that those calls are made twice
     #[arg(long, requires = "shadow")]
     allow_http: bool,
+    /// The commit that it was built from, for `plugin list` and the audit
+    #[arg(long, value_name = "SHA", value_parser = parse_name)]
+    commit: Option<String>,
     #[command(flatten)]
     rollout: RolloutOptions,
     #[command(flatten)]
@@ -72,6 +77,9 @@ struct CommonOptions {
     /// Whose plugin; not needed if the config has one route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
+    /// Who does it [default: USER@HOST]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    operator: Option<String>,
     /// Why, for the audit
     #[arg(long, value_name = "TEXT")]
     reason: Option<CommandReason>,
@@ -83,7 +91,7 @@ struct CommonOptions {
 }
 
 pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
-    let DeployOptions { candidate, shadow, allow_http, rollout, common } = options;
+    let DeployOptions { candidate, shadow, allow_http, commit, rollout, common } = options;
     let source = candidate.read()?;
     let settings = candidate.settings()?;
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
@@ -92,8 +100,8 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
     let overrides = PluginOverrides::for_stage(stage(), settings.clone());
     let component =
         candidate.start(&*super::runtime(Registry::default())?, &fleet.route, &source, &overrides).await?.component;
-    let operator = fleet.operator(common.reason.clone());
-    let mut release = new_release(&component, &source, settings, stage(), operator.attribution());
+    let operator = common.operator(&fleet);
+    let mut release = new_release(&component, &source, settings, stage(), operator.deployment(commit));
     // A pipeline that deploys on every run must not push the versions to roll back to off the list.
     if let Some(identical) =
         fleet.state().identical_live_release(&release).filter(|identical| fleet.control.download(identical).is_ok())
@@ -108,8 +116,7 @@ pub async fn deploy(config: &Path, options: DeployOptions) -> Result<()> {
 
 pub async fn promote(config: &Path, PromoteOptions { release, rollout, common }: PromoteOptions) -> Result<()> {
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
-    let activation =
-        fleet.operator(common.reason.clone()).promote(release.as_deref(), rollout.rollout()).await.map_err(advise)?;
+    let activation = common.operator(&fleet).promote(release.as_deref(), rollout.rollout()).await.map_err(advise)?;
     report_activation(&fleet, activation, &common).await
 }
 
@@ -117,7 +124,7 @@ pub async fn rollback(config: &Path, RollbackOptions { release, configured, comm
     let fleet = Fleet::connect(config, common.route.as_deref()).await?;
     let unnamed = if configured { RollbackTarget::All } else { RollbackTarget::Newest };
     let target = release.as_deref().map_or(unnamed, RollbackTarget::Release);
-    let withdrawn = fleet.operator(common.reason.clone()).rollback(target).await.map_err(advise)?;
+    let withdrawn = common.operator(&fleet).rollback(target).await.map_err(advise)?;
     let state = fleet.state();
     if !common.json {
         withdrawn.iter().try_for_each(|release| print(format_args!("Release {} is withdrawn.", title(release))))?;
@@ -194,6 +201,12 @@ async fn await_confirmations(
 
 fn title(release: &Release) -> String {
     format!("{} ({})", release.id, short_label(&release.label()))
+}
+
+impl CommonOptions {
+    fn operator<'a>(&self, fleet: &'a Fleet) -> RouteOperator<'a> {
+        fleet.operator_named(self.operator.clone(), self.reason.clone())
+    }
 }
 
 impl RolloutOptions {

@@ -42,7 +42,7 @@ fn rows(found: &Inspection) -> impl Iterator<Item = (&'static str, String)> {
         ("roles", Vec::from_iter(found.roles.iter().map(|role| role.name())).join(", ")),
         ("takes settings", if found.takes_settings { "yes" } else { "no" }.into()),
         ("needs", if grants.is_empty() { "no grant".into() } else { grants }),
-        ("never gets", found.never_granted.join(", ")),
+        ("imports, but never gets", found.never_granted.join(", ")),
         ("exports", found.exports.join("\n")),
         ("imports", found.imports.join("\n")),
         ("cannot run", found.problem.clone().unwrap_or_default()),

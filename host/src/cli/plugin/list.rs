@@ -6,10 +6,14 @@ use anyhow::Result;
 
 use crate::cli::choose_route;
 use crate::cli::fleet::print_comparison;
-use crate::cli::output::{age, print, print_json, short_label, table};
+use crate::cli::output::{age, excerpt, print, print_json, short_label, table};
 use crate::config::Config;
+use crate::control::Deployment;
 use crate::fleet::{self, ReleaseSummary};
 use crate::kafka::{Cluster, Settings};
+
+const COMMIT_CHARS: usize = 12;
+const REASON_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -53,6 +57,7 @@ fn cells(row: &ReleaseSummary) -> [String; 8] {
         row.percent.map(|percent| format!("{percent}% of keys")),
         row.probation_until.map(|_| "on probation".into()),
         row.cause.map(String::from),
+        row.deployed.and_then(|deployed| describe(deployed, &row.attribution.by)),
     ];
     [
         row.release.into(),
@@ -64,4 +69,12 @@ fn cells(row: &ReleaseSummary) -> [String; 8] {
         row.attribution.by.clone(),
         Vec::from_iter(notes.into_iter().flatten().chain(refusals)).join("\n"),
     ]
+}
+
+/// Returns `None` if the row says it all.
+fn describe(Deployment { by, reason, commit }: &Deployment, shown_operator: &str) -> Option<String> {
+    let from = commit.as_ref().map(|commit| format!(" from {}", String::from_iter(commit.chars().take(COMMIT_CHARS))));
+    let why = reason.as_ref().map(|reason| format!(": {}", excerpt(reason, REASON_CHARS)));
+    let rest = String::from_iter(from.into_iter().chain(why));
+    (by != shown_operator || !rest.is_empty()).then(|| format!("deployed by {by}{rest}"))
 }

@@ -4,6 +4,7 @@ mod backtest;
 mod build;
 mod cases;
 mod deploy;
+mod expected_changes;
 mod inspect;
 mod list;
 mod new;
@@ -11,6 +12,7 @@ mod offline_runner;
 mod results;
 mod templates;
 mod try_cases;
+mod update;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -31,6 +33,8 @@ use crate::telemetry::Telemetry;
 pub enum Command {
     /// Make a project with a working plugin and its tests
     New(new::Options),
+    /// Replace a project's copy of the SDK with that of this nixie
+    Update(update::Options),
     /// Build a project into a component, with its language's own tools
     Build(build::Options),
     /// Show a component's digest, exports, imports and the grants that it needs
@@ -53,6 +57,7 @@ impl Command {
     pub async fn run(self, config: &Path) -> Result<ExitCode> {
         match self {
             Self::New(options) => new::new(&options)?,
+            Self::Update(options) => update::update(&options)?,
             Self::Build(options) => build::build(&options)?,
             Self::Inspect(options) => return inspect::inspect(&options),
             Self::Try(options) => try_cases::run(config, options).await?,
@@ -103,7 +108,13 @@ impl Candidate {
     ) -> Result<StartedComponent, Misconfigured> {
         let start =
             async { StartedComponent::new(runtime, route, Component::compile(runtime, source)?, overrides).await };
-        start.await.with_context(|| self.file.clone()).map_err(Misconfigured)
+        let advise = |error: anyhow::Error| match format!("{error:#}") {
+            cause if self.settings.is_none() && cause.ends_with("`settings`") => {
+                anyhow::anyhow!("{cause} in the route's config, or give it others with --settings")
+            }
+            _ => error,
+        };
+        start.await.map_err(advise).with_context(|| self.file.clone()).map_err(Misconfigured)
     }
 }
 

@@ -1,9 +1,8 @@
 //! `nixie plugin new`.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 
 use super::templates::{self, Language};
 use crate::cli::{Misconfigured, print};
@@ -44,19 +43,10 @@ pub fn new(Options { name: folder, lang, kind }: &Options) -> Result<()> {
         PluginKind::Processor => &[Role::Processor],
         PluginKind::Both => &Role::ALL,
     };
-    for (path, text) in templates::files(*lang, name, roles) {
-        let path = folder.join(path);
-        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(&path, text));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    templates::files(*lang, name, roles).iter().try_for_each(|file| file.write(folder))?;
 
-    let (prefix, suffix, steps) = match lang {
-        Language::Rust => ("src/", "rs", "cargo test"),
-        Language::Ts => ("src/", "ts", "npm install\n  npm test"),
-        Language::Python => {
-            ("", "py", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt\n  python3 -m unittest")
-        }
-    };
+    let (prefix, suffix) = [("src/", "rs"), ("src/", "ts"), ("", "py")][*lang as usize];
+    let steps = lang.test_commands().join("\n  ");
     let sources = Vec::from_iter(roles.iter().map(|role| format!("{prefix}{}.{suffix}", role.name()))).join(" and ");
     print(format_args!(
         "Made {}. Your code goes into {sources}. In that folder:\n\n  {steps}\n  nixie plugin build\n  \

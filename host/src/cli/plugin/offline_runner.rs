@@ -56,6 +56,11 @@ impl OfflineRunner {
         self.plugins.chain(role).live().is_some()
     }
 
+    /// Counts the requests that were denied for want of `--allow-http`.
+    pub fn offline_requests(&self) -> u64 {
+        self.plugins.offline_requests()
+    }
+
     /// Gives a role that the candidate lacks to one of the route's own plugins.
     pub fn fill_role(&mut self, role: Role, plugin: Option<&Arc<Plugin>>) {
         let chain = VersionChain::of(

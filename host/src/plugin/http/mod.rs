@@ -11,6 +11,7 @@ mod token_cache;
 mod token_mask;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -117,6 +118,7 @@ impl WasiHttpHooks for CallState {
             |client: &Arc<HttpClient>| origin.as_ref().is_some_and(|origin| client.allowed.contains(origin));
         let Some(client) = self.grants.http.clone().filter(is_allowed) else {
             self.log_denial(origin.as_ref());
+            self.grants.offline_requests.fetch_add(self.grants.http.is_none().into(), Relaxed);
             return Box::new(async { Err(Error::HttpRequestDenied) });
         };
         let tracer = &self.grants.telemetry.tracer;

@@ -195,7 +195,12 @@ impl RouteMetrics {
             );
         }
         if let Some(seen) = status.plugins.shadow.as_ref().map(|shadow| shadow.comparison()) {
-            for (result, count) in [("agreed", seen.agreed), ("disagreed", seen.disagreed()), ("missed", seen.missed)] {
+            for (result, count) in [
+                ("agreed", seen.agreed),
+                ("disagreed", seen.disagreed()),
+                ("missed", seen.missed),
+                ("not_compared", seen.not_compared),
+            ] {
                 read(Gauge::ShadowAttempts, count as i64, &[("result", result)]);
             }
         }

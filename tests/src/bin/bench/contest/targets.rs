@@ -41,9 +41,9 @@ pub fn of(results: &Results, brokers: Brokers) -> Vec<Target> {
     let all = [
         ("No failures: rate / the bare loop's", beside(NoFailures, Bare, Rate), AtLeast(0.6)),
         ("No failures: rate / tuned Spring's", spring(NoFailures), AtLeast(1.25)),
-        ("1% parked: rate / tuned Spring's", spring(OnePercent), AtLeast(one_percent)),
-        ("10% parked: rate / tuned Spring's", spring(TenPercent), AtLeast(ten_percent)),
-        ("10% parked: rate / that with none", itself(TenPercent, NoFailures, Rate), AtLeast(0.5)),
+        ("1% dead-lettered: rate / tuned Spring's", spring(OnePercent), AtLeast(one_percent)),
+        ("10% dead-lettered: rate / tuned Spring's", spring(TenPercent), AtLeast(ten_percent)),
+        ("10% dead-lettered: rate / that with none", itself(TenPercent, NoFailures, Rate), AtLeast(0.5)),
         ("A service of 10 ms: rate / the ideal 6,400", of_ideal, AtLeast(0.85)),
         ("A service of 10 ms: rate / Parallel Consumer's", beside(SlowService, ParallelConsumer, Rate), AtLeast(1.0)),
         ("1% transient: p99 of other keys / that with none", itself(Transient, Steady, P99Millis), AtMost(2.0)),

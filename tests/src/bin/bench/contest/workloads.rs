@@ -47,8 +47,8 @@ impl Workload {
     pub fn title(self) -> &'static str {
         match self {
             Self::NoFailures => "No failures",
-            Self::OnePercent => "1% parked",
-            Self::TenPercent => "10% parked",
+            Self::OnePercent => "1% dead-lettered",
+            Self::TenPercent => "10% dead-lettered",
             Self::SlowService => "A service of 10 ms",
             Self::Steady => "2,000 a second",
             Self::Transient => "2,000 a second, 1% transient",
