@@ -1,13 +1,14 @@
 //! JSON that keeps every number. A `serde_json::Value` rounds what does not fit 64 bits.
 
+use std::any::type_name;
 use std::fmt;
 use std::ops::Index;
 
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
 
-use crate::Failure;
+use crate::{Failure, finite};
 
 /// This is serde_json's own limit.
 const MAX_DEPTH: usize = 127;
@@ -15,6 +16,7 @@ const MAX_DEPTH: usize = 127;
 /// Any JSON, with its fields in order and its numbers as they were written.
 ///
 /// It can be a field of your own type too, but not under `#[serde(flatten)]` or in a tagged or untagged enum.
+/// `serde_json::to_value` fails, and so `json!` panics, if it would round one of the numbers.
 ///
 /// ```
 /// use nixie_sdk::prelude::*;
@@ -40,9 +42,13 @@ pub enum Json {
 #[derive(Debug, Clone)]
 pub struct Number(Box<RawValue>);
 
-/// Writes the value as JSON, for [`Message::emit`](crate::Message::emit). The failure is a `defect`.
+/// Writes the value as JSON, for [`Message::emit`](crate::Message::emit). A NaN or an infinity fails as a `defect`.
 pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Failure> {
-    serde_json::to_vec(value).map_err(unwritable)
+    let json = serde_json::to_string(value).map_err(unwritable)?;
+    if json.contains("null") {
+        finite::check(value).map_err(unwritable)?;
+    }
+    Ok(json.into())
 }
 
 fn unwritable(error: serde_json::Error) -> Failure {
@@ -117,6 +123,16 @@ impl Number {
     pub fn as_str(&self) -> &str {
         self.0.get()
     }
+
+    /// The nearest float has the same magnitude, so its digits alone say whether it is the same number.
+    fn fits_serde_value(&self) -> bool {
+        let digits = |text: &str| {
+            let significand = text.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit);
+            String::from_iter(significand).trim_matches('0').to_owned()
+        };
+        let nearest = self.as_str().parse::<serde_json::Number>();
+        nearest.is_ok_and(|nearest| digits(&nearest.to_string()) == digits(self.as_str()))
+    }
 }
 
 impl PartialEq for Number {
@@ -133,7 +149,11 @@ impl<'de> Deserialize<'de> for Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let builds_serde_value = type_name::<S::Ok>() == type_name::<serde_json::Value>();
         match self {
+            Self::Number(number) if builds_serde_value && !number.fits_serde_value() => Err(ser::Error::custom(
+                "`json!` and `serde_json::Value` would round this number; put the `Json` in a struct of your own",
+            )),
             Self::Null => serializer.serialize_unit(),
             Self::Bool(value) => value.serialize(serializer),
             Self::Number(Number(raw)) => raw.serialize(serializer),
@@ -163,4 +183,23 @@ impl<'de> Visitor<'de> for RawFields {
 fn nesting_is_bounded() {
     let nested = |depth| serde_json::from_str::<Json>(&("[".repeat(depth) + &"]".repeat(depth))).is_ok();
     assert_eq!([127, 128, 10_000].map(nested), [true, false, false]);
+}
+
+#[test]
+fn a_number_is_never_rounded_on_its_way_into_a_serde_value() {
+    let fits = |text| serde_json::to_value(serde_json::from_str::<Json>(text).unwrap()).is_ok();
+    assert_eq!(["9007199254740993123", "-0.0", "10.10", "1E3", "0.30000000000000004"].map(fits), [true; 5]);
+    assert_eq!(["[18446744073709551617]", "0.10000000000000001", "1E-400", "1E400"].map(fits), [false; 4]);
+}
+
+#[test]
+fn a_nan_is_not_written_as_null() {
+    #[derive(Serialize)]
+    enum Fine {
+        Late { rates: Vec<Option<f32>>, id: Json },
+    }
+    let write = |rate| to_json(&Fine::Late { rates: vec![None, Some(rate)], id: Json::of(&u128::MAX).unwrap() });
+    assert_eq!(write(0.5).unwrap(), format!(r#"{{"Late":{{"rates":[null,0.5],"id":{}}}}}"#, u128::MAX).as_bytes());
+    assert!(write(f32::NAN).unwrap_err().message.starts_with("JSON has no NaN"));
+    assert!(to_json(&std::collections::BTreeMap::from([("rate", (1, f64::NEG_INFINITY))])).is_err());
 }

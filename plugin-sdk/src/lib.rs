@@ -32,6 +32,7 @@
 
 mod export;
 mod failure;
+mod finite;
 pub mod http;
 mod json;
 mod message;

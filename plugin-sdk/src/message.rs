@@ -2,7 +2,8 @@ use std::cell::OnceCell;
 
 use serde::Deserialize;
 
-use crate::{Failure, platform, surrogates};
+use crate::surrogates::Repaired;
+use crate::{Failure, platform};
 
 /// A Kafka header. A null value is distinct from an empty one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,8 +38,7 @@ pub struct Message<'call> {
     value: OnceCell<Option<Vec<u8>>>,
     value_json: OnceCell<Decoded>,
     key_json: OnceCell<Decoded>,
-    /// This is the value with its unpaired surrogates replaced, if it has any.
-    repaired: OnceCell<Option<String>>,
+    repaired: Repaired,
 }
 
 impl<'call> Message<'call> {
@@ -50,7 +50,7 @@ impl<'call> Message<'call> {
             value: OnceCell::new(),
             value_json: OnceCell::new(),
             key_json: OnceCell::new(),
-            repaired: OnceCell::new(),
+            repaired: Repaired::default(),
         }
     }
 
@@ -91,11 +91,7 @@ impl<'call> Message<'call> {
     /// A byte order mark is passed over. An unpaired surrogate, as JavaScript writes it for half an emoji, is U+FFFD.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
         let text = text_of(self.value_json()?)?.trim_start_matches('\u{feff}');
-        let parsed = serde_json::from_str(text).or_else(|error| {
-            let repaired = self.repaired.get_or_init(|| surrogates::replace_unpaired(text));
-            repaired.as_deref().map_or(Err(error), serde_json::from_str)
-        });
-        parsed.map_err(unreadable)
+        serde_json::from_str(text).or_else(|error| self.repaired.parse(text.as_bytes(), error)).map_err(unreadable)
     }
 
     /// The value of the last header of that name.

@@ -1,9 +1,35 @@
 //! JSON's grammar allows an escaped surrogate with no partner, but a Rust string cannot hold one.
 
+use std::sync::OnceLock;
+
+use serde::Deserialize;
+use serde_json::Error;
+
 const ESCAPE_BYTES: usize = r"\uD83D".len();
 
+/// Keeps a text whose unpaired surrogates were replaced, since what is parsed from it may borrow from it.
+#[derive(Debug, Clone, Default, Eq)]
+pub(crate) struct Repaired(OnceLock<String>);
+
+impl Repaired {
+    /// Parses JSON that has failed with the error again, with U+FFFD for each unpaired surrogate.
+    pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self, json: &[u8], error: Error) -> Result<T, Error> {
+        let Some(repaired) = str::from_utf8(json).ok().and_then(replace_unpaired) else { return Err(error) };
+        let kept = self.0.get_or_init(|| repaired.clone());
+        // A response's body may have been changed since it was last read.
+        if *kept == repaired { serde_json::from_str(kept) } else { Err(error) }
+    }
+}
+
+/// A cache is no part of its owner's value.
+impl PartialEq for Repaired {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 /// Returns `None` if the JSON text has no unpaired surrogate.
-pub(crate) fn replace_unpaired(text: &str) -> Option<String> {
+fn replace_unpaired(text: &str) -> Option<String> {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + ESCAPE_BYTES)?.strip_prefix(r"\u")?, 16).ok();
     let mut repaired = None;
     let mut at = 0;

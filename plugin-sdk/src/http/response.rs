@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::surrogates::Repaired;
 use crate::{Class, Failure, platform};
 
 /// How much of an error's body becomes the failure's message.
@@ -11,11 +12,12 @@ pub struct Response {
     pub status: u16,
     pub headers: Vec<(String, Vec<u8>)>,
     pub body: Vec<u8>,
+    repaired: Repaired,
 }
 
 impl Response {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: Vec::new(), body: body.into() }
+        Self { status, headers: Vec::new(), body: body.into(), repaired: Repaired::default() }
     }
 
     pub fn with_header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
@@ -31,7 +33,8 @@ impl Response {
     /// The body as JSON. An unreadable answer is the service's fault, so it is `transient`.
     pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, Failure> {
         let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
-        serde_json::from_slice(body).map_err(|error| Failure::transient("http.body", error))
+        let parsed = serde_json::from_slice(body).or_else(|error| self.repaired.parse(body, error));
+        parsed.map_err(|error| Failure::transient("http.body", error))
     }
 
     /// Turns any status but 2xx into a failure of type `http.STATUS`.
@@ -76,6 +79,11 @@ mod tests {
         assert_eq!([400, 404, 409, 422].map(hint), [Some(Class::Rejected); 4]);
         let busy = Response::new(409, "").with_header("Retry-After", "1");
         assert_eq!(busy.error_for_status().unwrap_err().hint, Some(Class::Transient));
+    }
+
+    #[test]
+    fn half_an_emoji_in_a_response_is_no_failure() {
+        assert_eq!(Response::new(200, r#""a\ud83d""#).json::<String>().unwrap(), "a\u{fffd}");
     }
 
     #[test]

@@ -134,6 +134,7 @@ fn own(language: Language) -> Vec<ProjectFile> {
             Sdk => "sdk.toml" as "nixie-sdk/Cargo.toml",
             Sdk => "sdk/export.rs" as "nixie-sdk/src/export.rs",
             Sdk => "sdk/failure.rs" as "nixie-sdk/src/failure.rs",
+            Sdk => "sdk/finite.rs" as "nixie-sdk/src/finite.rs",
             Sdk => "sdk/guest/convert.rs" as "nixie-sdk/src/guest/convert.rs",
             Sdk => "sdk/guest/http.rs" as "nixie-sdk/src/guest/http.rs",
             Sdk => "sdk/guest/mod.rs" as "nixie-sdk/src/guest/mod.rs",
