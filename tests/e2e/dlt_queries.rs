@@ -77,7 +77,7 @@ fn each_filter_finds_its_letters_on_every_route_and_no_offset_moves() {
     );
     let odd = rig.run(&["dlt", "show", &id("c")], 0).stdout;
     assert_has(&odd, &["\n  \\u001b[2J\\xff\n  State  forged", "\\u001b]0;x", "\\u202e"]);
-    assert!(!odd.contains(['\x1b', '\u{202e}']));
+    assert!(!odd.contains(['\x1b', '\u{202e}']) && !odd.contains("\"verdict\":null"));
     assert_has(&rig.run(&words("dlt show filters.DLT.audit:0:0"), 0).stdout, &["skipped", "fail noise"]);
     assert_has(&rig.run(&words("dlt show filters.DLT:0:99"), 1).stderr, &["there is no dead letter filters.DLT:0:99"]);
     assert_has(&rig.run(&words("dlt list --since yesterday"), 2).stderr, &["an age like 90m"]);

@@ -68,6 +68,16 @@ fn the_python_example_serves_a_route() {
 }
 
 #[test]
+fn a_processor_that_also_classifies_is_listed_in_both_roles() {
+    let rig = Rig::new("listed-roles", 1);
+    rig.write("plugin.wasm", bytes("example-rust-both"));
+    rig.configure("processor.plugin = 'plugin.wasm'");
+    let _nixie = rig.start();
+    rig.wait_for_status("the instance's report", |status| status.to_string().contains("plugin.wasm@"));
+    assert_has(&rig.run(&["plugin", "list"], 0).stdout, &["processor", "classifier"]);
+}
+
+#[test]
 fn a_typescript_fetch_that_fails_is_caught_and_does_not_trap() {
     let ([nowhere], service) = (free_addresses(), Service::start(|_| Reply::now(404)));
     let rig = Rig::bare(&nowhere, "fetching");

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish};
 
 use super::{Misconfigured, print, print_json};
 use crate::config::Config;
@@ -23,7 +24,11 @@ pub struct Options {
 pub async fn check((config, settings): (Config, Settings), options: Options) -> Result<ExitCode> {
     let registry = Registry::new(config.registry.as_ref())?;
     let runtime = Runtime::new(&Telemetry::silent(&config.tracing).map_err(Misconfigured)?, registry)?;
+    // It is drawn only on a terminal.
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    spinner.set_message("Compiling the plugins, which is slow only the first time");
     let routes = ConfiguredRoutes::load(&runtime, &config).await.map_err(Misconfigured)?;
+    drop(spinner);
     let cluster = Cluster::new(settings)?;
     let snapshot = ClusterSnapshot::take(&cluster, &config).await?;
 

@@ -71,6 +71,11 @@ pub fn excerpt(text: &str, chars: usize) -> String {
     text.chars().take(chars).chain(ellipsis).collect::<String>().replace('\n', "\\n")
 }
 
+/// Describes a failure, whose message may be empty.
+pub fn error_text(error_type: &str, message: &str) -> String {
+    if message.is_empty() { error_type.into() } else { format!("{error_type}: {message}") }
+}
+
 /// Shortens `name@sha256:…`, keeping enough of the digest to tell versions apart.
 pub fn short_label(label: &str) -> String {
     let Some((name, digest)) = label.rsplit_once("@sha256:") else { return label.into() };

@@ -145,7 +145,8 @@ impl Reloader {
             match old.reload(&self.runtime, &unchanged, &is_stale).await {
                 Ok(Some(new)) => {
                     current.send_replace(new);
-                    let files = Vec::from_iter(files.map(|file| file.display().to_string())).join(", ");
+                    let names = BTreeSet::from_iter(files.map(|file| file.display().to_string()));
+                    let files = Vec::from_iter(names).join(", ");
                     tracing::info!(route = name, files, "files read again");
                 }
                 Ok(None) => {}

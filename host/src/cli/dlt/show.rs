@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::audit;
 use super::selection::{ScopeOptions, record_id};
@@ -53,7 +54,7 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
         ("Class", text(&metadata.class)),
         ("Error type", text(&metadata.error_type)),
         ("Message", text(&metadata.message)),
-        ("Details", detail.details.as_ref().map(|details| details.to_string())),
+        ("Details", detail.details.as_ref().and_then(without_empty_fields).map(|details| details.to_string())),
         ("Processor", text(&metadata.processor)),
         ("Classifier", text(&metadata.classifier)),
         ("Trace", detail.trace_url.clone().or(row.trace_id.clone())),
@@ -85,6 +86,19 @@ fn print_text(letter @ Letter { metadata, .. }: &Letter, row: &LetterRow, detail
             let what = if is_cut { "Value, as far as the audit keeps it" } else { "Value" };
             print(format_args!("\n{what}, {} bytes{form}:\n{}", value.len(), indented(&lines.join("\n"))))
         }
+    }
+}
+
+/// Returns `None` if nothing is left.
+fn without_empty_fields(value: &Value) -> Option<Value> {
+    match value {
+        Value::Null => None,
+        Value::Array(items) if items.is_empty() => None,
+        Value::Object(fields) => {
+            let kept = fields.iter().filter_map(|(name, field)| Some((name.clone(), without_empty_fields(field)?)));
+            Some(serde_json::Map::from_iter(kept)).filter(|kept| !kept.is_empty()).map(Value::Object)
+        }
+        _ => Some(value.clone()),
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use super::expected_changes::{ExpectedChanges, NOT_COMPARED, PROCESSED};
 use super::offline_runner::{self, OfflineRunner};
 use crate::cli::dlt::ProgressBars;
-use crate::cli::output::{counted, excerpt, print, print_json, short_label, table};
+use crate::cli::output::{counted, error_text, excerpt, print, print_json, short_label, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::delivery::Policy;
 use crate::dlt::{DltContext, DltTopics, Filter, Matcher, OriginalFetcher, Scanner};
@@ -237,7 +237,7 @@ fn print_table(label: &str, rows: &[BacktestRow]) -> Result<()> {
     }
     print("")?;
     let example =
-        |it: &Example| format!("{} {}", it.id, excerpt(&format!("{}: {}", it.error_type, it.message), MESSAGE_CHARS));
+        |it: &Example| format!("{} {}", it.id, excerpt(&error_text(&it.error_type, &it.message), MESSAGE_CHARS));
     let cells = |row: &BacktestRow| {
         let examples = row.examples.iter().take(if row.changed == Some(true) { EXAMPLES } else { 1 }).map(example);
         let new = if row.changed == Some(false) { "the same" } else { &row.new };

@@ -7,10 +7,12 @@ use anyhow::Result;
 use crate::cli::choose_route;
 use crate::cli::fleet::print_comparison;
 use crate::cli::output::{age, excerpt, print, print_json, short_label, table};
-use crate::config::Config;
-use crate::control::Deployment;
+use crate::clock::now;
+use crate::config::{Config, Route};
+use crate::control::{ControlState, Deployment};
 use crate::fleet::{self, ReleaseSummary};
 use crate::kafka::{Cluster, Settings};
+use crate::record::Role;
 
 const COMMIT_CHARS: usize = 12;
 const REASON_CHARS: usize = 60;
@@ -39,7 +41,8 @@ pub async fn list((config, settings): (Config, Settings), options: Options) -> R
             rows.iter().try_for_each(print_json)?;
             continue;
         }
-        let configured = route.plugins().map(|(role, table)| {
+        let second_role = processor_classifies(route, &control_state).then_some((Role::Classifier, &route.processor));
+        let configured = route.plugins().chain(second_role).map(|(role, table)| {
             let state = if ReleaseSummary::serving(&control_state, role).is_some() { "standby" } else { "live" };
             ["configured", state, role.name(), &table.plugin, "", "", "", ""].map(String::from)
         });
@@ -49,6 +52,14 @@ pub async fn list((config, settings): (Config, Settings), options: Options) -> R
         rows.iter().filter_map(|row| row.shadow.as_ref()).try_for_each(print_comparison)?;
     }
     Ok(())
+}
+
+/// Whether the configured processor serves as the classifier too. Only an instance that runs it can tell.
+fn processor_classifies(route: &Route, control_state: &ControlState) -> bool {
+    let mut active = control_state.live_reports(now()).flat_map(|report| &report.plugins);
+    route.classifier.is_none()
+        && ReleaseSummary::serving(control_state, Role::Classifier).is_none()
+        && active.any(|plugin| plugin.role == Role::Classifier && plugin.stage == "live")
 }
 
 fn cells(row: &ReleaseSummary) -> [String; 8] {

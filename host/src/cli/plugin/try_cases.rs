@@ -10,7 +10,7 @@ use super::cases::{self, TestCase};
 use super::offline_runner::{self, OfflineRunner};
 use super::results::{self, Expectation};
 use crate::cli::lines::Lines;
-use crate::cli::output::{counted, excerpt, print, print_json, table};
+use crate::cli::output::{counted, error_text, excerpt, print, print_json, table};
 use crate::cli::{Misconfigured, choose_route, load};
 use crate::config::Route;
 use crate::record::{ClassifiedFailure, Failure, Output, Role};
@@ -137,7 +137,7 @@ fn row(case: usize, result: &Result<Vec<Output>, Box<ClassifiedFailure>>, route:
             [case.to_string(), "processed".into(), String::new(), excerpt(&sent, MESSAGE_CHARS)]
         }
         Err(classified) => {
-            let failure = format!("{}: {}", classified.failure.error_type, classified.failure.message);
+            let failure = error_text(&classified.failure.error_type, &classified.failure.message);
             [
                 case.to_string(),
                 classified.describe_verdict(),

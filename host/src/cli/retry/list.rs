@@ -7,7 +7,7 @@ use tokio::task::block_in_place;
 
 use super::omissions;
 use super::selection::SelectionOptions;
-use crate::cli::output::{counted, excerpt, print, print_json, quoted, table, time};
+use crate::cli::output::{counted, error_text, excerpt, print, print_json, quoted, table, time};
 use crate::clock::now;
 use crate::retries::{FailingRecord, RetryContext, RetryFilter, Selection};
 
@@ -68,12 +68,8 @@ pub fn print_table(context: &RetryContext, records: &[FailingRecord], more: usiz
 
 fn cells(context: &RetryContext, record @ FailingRecord { entry, .. }: &FailingRecord) -> [String; 9] {
     let or_unknown = |text: Option<String>| text.unwrap_or_else(|| UNKNOWN.into());
-    let error = record.error_type.as_ref().map(|error_type| {
-        match record.message.as_ref().filter(|message| !message.is_empty()) {
-            Some(message) => format!("{error_type}: {message}"),
-            None => error_type.clone(),
-        }
-    });
+    let message = record.message.as_deref().unwrap_or_default();
+    let error = record.error_type.as_ref().map(|error_type| error_text(error_type, message));
     [
         context.route(entry.partition).name.clone(),
         or_unknown(record.origin.as_ref().map(ToString::to_string)),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::task::block_in_place;
 
 use crate::cli::dlt::execute::{ExecutionOptions, JsonLine, SHOWN};
-use crate::cli::output::{counted, excerpt, print, print_json, quoted};
+use crate::cli::output::{counted, error_text, excerpt, print, print_json, quoted};
 use crate::cli::plugin::{live_plugins, runtime};
 use crate::dlt::batch::{DryRunSummary, DryRunner, Prediction, PreparedBatch, RedrivePreview};
 use crate::dlt::{CancelToken, DltContext};
@@ -88,7 +88,7 @@ fn describe(prediction: &Prediction) -> String {
     match prediction {
         Prediction::Succeeds => "would succeed".into(),
         Prediction::Fails { class, error_type, message } => {
-            format!("would fail again as {class}, {}", excerpt(&format!("{error_type}: {message}"), VALUE_CHARS))
+            format!("would fail again as {class}, {}", excerpt(&error_text(error_type, message), VALUE_CHARS))
         }
         Prediction::Unknown { .. } => "not predicted".into(),
     }
