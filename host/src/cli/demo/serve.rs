@@ -21,7 +21,7 @@ use crate::telemetry::Telemetry;
 const SHADOW: &str = "builtin:library-classifier";
 const THINGS_TO_TRY: &str = "\
 Loans and clicks keep coming until Ctrl-C. Some things to try:
-  1. Under Letters, open the largest cluster, and redrive all of it with the fix `.ms |= tonumber`.
+  1. Under Dead letters, open the largest cluster, and redrive all of it with the fix `.ms |= tonumber`.
   2. Open a loan that is out of stock, edit it to `payload=ok`, and find it under Audit.
   3. Under Plugins, see where the shadow disagrees, and promote it.";
 
